@@ -1,0 +1,1 @@
+"""Small typed records that every other package shares."""

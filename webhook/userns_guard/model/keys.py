@@ -1,0 +1,44 @@
+"""The labels and annotations that userns-guard reads or writes. Users store these, so none is ever renamed."""
+
+PREFIX = "userns-guard.io/"
+API_VERSION = PREFIX + "v1"
+
+# On namespaces
+MODE = PREFIX + "mode"
+REQUIRE = PREFIX + "require"
+INJECT = PREFIX + "inject"
+EXCEPTIONS = PREFIX + "exceptions"
+
+# On nodes
+COMPATIBLE = PREFIX + "compatible"
+STATUS = PREFIX + "status"
+ROOTLESS = PREFIX + "rootless"
+
+# An annotation with evidence on nodes and storage classes; a label on the pods that gather it.
+PROBE = PREFIX + "probe"
+
+# On storage classes and persistent volumes
+IDMAP = PREFIX + "idmap"
+
+# On pods that admission changed
+INJECTED = PREFIX + "injected"
+STEERED = PREFIX + "steered"
+
+# Labels, set to "true", by which commands find our ConfigMaps
+POLICY = PREFIX + "policy"
+LEDGER = PREFIX + "ledger"
+
+# Other projects' keys
+BETA_STORAGE_CLASS = "volume.beta.kubernetes.io/storage-class"
+DEFAULT_CLASS = ("storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class")
+HOSTNAME = "kubernetes.io/hostname"
+MIRROR_POD = "kubernetes.io/config.mirror"
+OPENSHIFT_REQUIRED_SCC = "openshift.io/required-scc"
+OPENSHIFT_UID_RANGE = "openshift.io/sa.scc.uid-range"
+POD_SECURITY = "pod-security.kubernetes.io/enforce"
+VOLUME_GID = "pv.beta.kubernetes.io/gid"
+
+# Every annotation that can bear on a finding, besides those under PREFIX.
+FOREIGN_ANNOTATIONS = frozenset(
+    {BETA_STORAGE_CLASS, *DEFAULT_CLASS, MIRROR_POD, OPENSHIFT_REQUIRED_SCC, OPENSHIFT_UID_RANGE, VOLUME_GID}
+)
