@@ -35,6 +35,7 @@ HOSTNAME = "kubernetes.io/hostname"
 MIRROR_POD = "kubernetes.io/config.mirror"
 OPENSHIFT_REQUIRED_SCC = "openshift.io/required-scc"
 OPENSHIFT_UID_RANGE = "openshift.io/sa.scc.uid-range"
+OS = "kubernetes.io/os"
 POD_SECURITY = "pod-security.kubernetes.io/enforce"
 VOLUME_GID = "pv.beta.kubernetes.io/gid"
 

@@ -1,0 +1,105 @@
+"""What the engine knows of a cluster, wherever that knowledge came from."""
+
+from collections.abc import Callable, MutableMapping
+from typing import Any, NamedTuple
+
+from msgspec import Struct, field
+
+from userns_guard.model import keys
+from userns_guard.model.node import NodeObject, node_record
+from userns_guard.model.node_index import NodeIndex
+from userns_guard.model.selectors import Toleration
+from userns_guard.model.storage import (
+    Claim,
+    ClaimObject,
+    PersistentVolume,
+    PersistentVolumeObject,
+    StorageClass,
+    StorageClassObject,
+    claim_record,
+    storage_class_record,
+    volume_record,
+)
+from userns_guard.model.wire import Object, Wire
+
+
+class Namespace(Struct, frozen=True, gc=False):
+    """Only the labels and annotations that are ours, or that we read."""
+
+    name: str
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+
+
+def namespace_record(namespace: Object) -> Namespace:
+    meta = namespace.metadata
+    return Namespace(
+        meta.name,
+        {key: value for key, value in meta.labels.items() if "userns" in key or key == keys.POD_SECURITY},
+        {key: value for key, value in meta.annotations.items() if "userns" in key or key == keys.OPENSHIFT_UID_RANGE},
+    )
+
+
+class Scheduling(Wire):
+    node_selector: dict[str, str] = {}
+    tolerations: tuple[Toleration, ...] = ()
+
+
+class RuntimeClassObject(Object):
+    handler: str = ""
+    scheduling: Scheduling = Scheduling()
+
+
+class RuntimeClass(Struct, frozen=True, gc=False):
+    handler: str
+    scheduling: Scheduling
+
+
+def runtime_class_record(runtime_class: RuntimeClassObject) -> RuntimeClass:
+    return RuntimeClass(runtime_class.handler, runtime_class.scheduling)
+
+
+class Part(NamedTuple):
+    """One kind of object that a Cluster holds."""
+
+    api_version: str
+    kind: str
+    plural: str
+    attribute: str
+    shape: type[Object]
+    record: Callable[[Any], object]
+    namespaced: bool = False
+
+
+NAMESPACES = Part("v1", "Namespace", "namespaces", "namespaces", Object, namespace_record)
+NODES = Part("v1", "Node", "nodes", "nodes", NodeObject, node_record)
+CLAIMS = Part("v1", "PersistentVolumeClaim", "persistentvolumeclaims", "claims", ClaimObject, claim_record, True)
+VOLUMES = Part("v1", "PersistentVolume", "persistentvolumes", "volumes", PersistentVolumeObject, volume_record)
+STORAGE_CLASSES = Part(
+    "storage.k8s.io/v1", "StorageClass", "storageclasses", "storage_classes", StorageClassObject, storage_class_record
+)
+RUNTIME_CLASSES = Part(
+    "node.k8s.io/v1", "RuntimeClass", "runtimeclasses", "runtime_classes", RuntimeClassObject, runtime_class_record
+)
+PARTS = (NAMESPACES, NODES, CLAIMS, VOLUMES, STORAGE_CLASSES, RUNTIME_CLASSES)
+
+
+class Cluster(Struct):
+    """Records by name; claims by "namespace/name"."""
+
+    namespaces: MutableMapping[str, Namespace] = {}
+    nodes: NodeIndex = field(default_factory=NodeIndex)
+    claims: MutableMapping[str, Claim] = {}
+    volumes: MutableMapping[str, PersistentVolume] = {}
+    storage_classes: MutableMapping[str, StorageClass] = {}
+    runtime_classes: MutableMapping[str, RuntimeClass] = {}
+    # Plurals of the parts that may be out of date. No refusal rests on them.
+    stale: frozenset[str] = frozenset()
+    # Plurals of the parts that we were not allowed to list, in which absence proves nothing.
+    unlisted: frozenset[str] = frozenset()
+    # The API server drops hostUsers, so no pod can ask.
+    gate_off: bool = False
+
+    def store(self, part: Part) -> MutableMapping[str, Any]:
+        store: MutableMapping[str, Any] = getattr(self, part.attribute)
+        return store

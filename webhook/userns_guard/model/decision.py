@@ -1,0 +1,55 @@
+"""What the engine answers. It holds every conclusion, so that no caller works one out again."""
+
+from enum import Enum
+from typing import Literal
+
+from msgspec import Struct
+
+from userns_guard.model.selectors import Requirement
+
+Level = Literal["blocker", "risk", "note"]
+Verdict = Literal["ready", "uncertain", "blocked"]
+Mode = Literal["audit", "enforce"]
+NodeVerdict = Literal["compatible", "unproven", "incompatible"]
+
+
+class Occasion(Enum):
+    CHANGE = "change"  # a new pod or workload, or an update to a template's pod spec
+    REPLACEMENT = "replacement"  # made by one of Kubernetes' own workload controllers
+    BACKING_OUT = "backing-out"  # an update that stops asking, or ends injection
+
+
+class Finding(Struct, frozen=True, gc=False):
+    rule: str
+    level: Level
+    waived: bool
+    path: str
+    message: str
+    fix: str
+
+    def __str__(self) -> str:
+        return f"{self.rule}: {self.message} {self.fix}"
+
+
+class Decision(Struct, frozen=True, gc=False):
+    """What enforce mode does. `mode` says whether the namespace is in it."""
+
+    mode: Mode
+    findings: tuple[Finding, ...]
+    verdict: Verdict
+    # The blockers and risks that concern the workload as it is written, and those of them that refuse it.
+    concerns: tuple[Finding, ...]
+    refusals: tuple[Finding, ...]
+    exempt: bool
+    excepted: bool
+    inject: bool
+    # Why a pod that leaves hostUsers unset, in a namespace that injects, is not given a user namespace.
+    withheld: str
+    # What steering adds to each required affinity term of a pod in a user namespace.
+    steering: tuple[Requirement, ...]
+    # Whether the verdict counts on that, which audit mode does not do.
+    needs_steering: bool
+
+    @property
+    def denied(self) -> bool:
+        return bool(self.refusals)

@@ -1,0 +1,74 @@
+"""A node as the API sends it, and as a record that holds nothing that a heartbeat changes."""
+
+import sys
+
+from msgspec import Struct
+
+from userns_guard.model import keys
+from userns_guard.model.probe import Evidence, node_evidence
+from userns_guard.model.selectors import Taint
+from userns_guard.model.wire import Object, Wire
+
+
+class NodeInfo(Wire):
+    operating_system: str = ""
+    os_image: str = ""
+    kernel_version: str = ""
+    container_runtime_version: str = ""
+    kubelet_version: str = ""
+    running_in_user_namespace: bool = False
+
+
+class HandlerFeatures(Wire):
+    user_namespaces: bool = False
+
+
+class RuntimeHandler(Wire):
+    name: str = ""
+    features: HandlerFeatures = HandlerFeatures()
+
+
+class NodeStatus(Wire):
+    node_info: NodeInfo = NodeInfo()
+    runtime_handlers: tuple[RuntimeHandler, ...] = ()
+    declared_features: tuple[str, ...] = ()
+
+
+class NodeSpec(Wire):
+    taints: tuple[Taint, ...] = ()
+
+
+class NodeObject(Object):
+    spec: NodeSpec = NodeSpec()
+    status: NodeStatus = NodeStatus()
+
+
+class NodeTraits(Struct, frozen=True, gc=False, cache_hash=True):
+    """All that rules can tell apart in a node besides its labels and taints. A pool's nodes share one."""
+
+    info: NodeInfo
+    windows: bool
+    handlers: frozenset[RuntimeHandler]
+    supports_host_network: bool
+    probe: Evidence | None
+
+
+class Node(Struct, frozen=True, gc=False):
+    name: str
+    labels: dict[str, str]
+    taints: tuple[Taint, ...]
+    traits: NodeTraits
+
+
+def node_record(node: NodeObject) -> Node:
+    meta, status, info = node.metadata, node.status, node.status.node_info
+    probe = meta.annotations.get(keys.PROBE)
+    traits = NodeTraits(
+        info,
+        "windows" in (info.operating_system, meta.labels.get(keys.OS)),
+        frozenset(status.runtime_handlers),
+        "UserNamespacesHostNetworkSupport" in status.declared_features,
+        node_evidence(probe, info.kernel_version, info.container_runtime_version, info.os_image),
+    )
+    labels = {sys.intern(key): sys.intern(value) for key, value in meta.labels.items()}
+    return Node(meta.name, labels, node.spec.taints, traits)

@@ -1,0 +1,147 @@
+"""The parts of a pod spec that bear on a user namespace."""
+
+from msgspec import field
+
+from userns_guard.model.selectors import NodeSelector, Toleration
+from userns_guard.model.storage import ClaimObject, VolumeSources
+from userns_guard.model.wire import Wire
+
+
+class Capabilities(Wire):
+    add: tuple[str, ...] = ()
+
+
+class SecurityContext(Wire):
+    run_as_user: int | None = None
+    run_as_group: int | None = None
+    run_as_non_root: bool | None = None
+    privileged: bool = False
+    proc_mount: str = ""
+    capabilities: Capabilities = Capabilities()
+
+
+class Sysctl(Wire):
+    name: str = ""
+    value: str = ""
+
+
+class PodSecurityContext(Wire):
+    run_as_user: int | None = None
+    run_as_group: int | None = None
+    run_as_non_root: bool | None = None
+    fs_group: int | None = None
+    supplemental_groups: tuple[int, ...] = ()
+    sysctls: tuple[Sysctl, ...] = ()
+
+
+class VolumeMount(Wire):
+    name: str = ""
+    mount_path: str = ""
+    sub_path: str = ""
+
+
+class Named(Wire):
+    name: str = ""
+
+
+class Resources(Wire):
+    limits: dict[str, str | int | float] = {}
+    requests: dict[str, str | int | float] = {}
+
+
+class Container(Wire):
+    name: str = ""
+    image: str = ""
+    security_context: SecurityContext = SecurityContext()
+    resources: Resources = Resources()
+    volume_mounts: tuple[VolumeMount, ...] = ()
+    volume_devices: tuple[Named, ...] = ()
+
+
+class FileItem(Wire):
+    user: int | None = None
+
+
+class Files(Wire):
+    """A volume, or one source of a projected volume, whose files the kubelet writes."""
+
+    default_user: int | None = None
+    user: int | None = None
+    items: tuple[FileItem, ...] = ()
+
+
+class Projection(Wire):
+    config_map: Files | None = None
+    secret: Files | None = None
+    downward_api: Files | None = field(default=None, name="downwardAPI")
+    service_account_token: Files | None = None
+    cluster_trust_bundle: Files | None = None
+    pod_certificate: Files | None = None
+
+
+class Projected(Files):
+    sources: tuple[Projection, ...] = ()
+
+
+class EmptyDir(Wire):
+    medium: str = ""
+
+
+class ClaimReference(Wire):
+    claim_name: str = ""
+
+
+class Ephemeral(Wire):
+    volume_claim_template: ClaimObject = ClaimObject()
+
+
+class ImageVolume(Wire):
+    reference: str = ""
+
+
+class Volume(VolumeSources):
+    name: str = ""
+    persistent_volume_claim: ClaimReference | None = None
+    ephemeral: Ephemeral | None = None
+    empty_dir: EmptyDir | None = None
+    image: ImageVolume | None = None
+    config_map: Files | None = None
+    secret: Files | None = None
+    downward_api: Files | None = field(default=None, name="downwardAPI")
+    projected: Projected | None = None
+
+
+class NodeAffinity(Wire):
+    required: NodeSelector | None = field(default=None, name="requiredDuringSchedulingIgnoredDuringExecution")
+
+
+class Affinity(Wire):
+    node_affinity: NodeAffinity = NodeAffinity()
+
+
+class PodSpec(Wire):
+    host_users: bool | None = None
+    host_network: bool = False
+    host_pid: bool = field(default=False, name="hostPID")
+    host_ipc: bool = field(default=False, name="hostIPC")
+    os: Named = Named()
+    security_context: PodSecurityContext = PodSecurityContext()
+    init_containers: tuple[Container, ...] = ()
+    containers: tuple[Container, ...] = ()
+    ephemeral_containers: tuple[Container, ...] = ()
+    volumes: tuple[Volume, ...] = ()
+    resource_claims: tuple[Named, ...] = ()
+    node_name: str = ""
+    node_selector: dict[str, str] = {}
+    affinity: Affinity = Affinity()
+    tolerations: tuple[Toleration, ...] = ()
+    runtime_class_name: str = ""
+
+    def all_containers(self) -> list[tuple[str, Container]]:
+        """Every container of every kind, with its path below the spec."""
+        kinds = (
+            ("initContainers", self.init_containers),
+            ("containers", self.containers),
+            ("ephemeralContainers", self.ephemeral_containers),
+        )
+        return [(f"{kind}[{index}]", container) for kind, group in kinds for index, container in enumerate(group)]

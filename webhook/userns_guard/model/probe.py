@@ -1,0 +1,53 @@
+"""The record that a probe leaves on a node or a storage class, and the evidence that the engine takes from it."""
+
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+
+class ProbeRecord(Struct, rename="camel", frozen=True, omit_defaults=True):
+    """Version 1 of the annotation. An inconclusive probe is no evidence, and is never recorded."""
+
+    version: Literal[1]
+    result: Literal["passed", "failed"]
+    time: str = ""
+    detail: str = ""
+    # On a node: the size of the ID range, and what the node ran. The record is void once any of that changes.
+    ids_per_pod: int = 0
+    kernel: str = ""
+    runtime: str = ""
+    os_image: str = ""
+
+
+class Evidence(Struct, frozen=True, gc=False):
+    """A record without its time, so that nodes which were probed alike stay one kind of node."""
+
+    passed: bool
+    detail: str = ""
+    ids_per_pod: int = 0
+
+
+def read_record(annotation: str | None) -> ProbeRecord | None:
+    """None also for a damaged record or a later version's: what cannot be read proves nothing."""
+    try:
+        return msgspec.json.decode(annotation, type=ProbeRecord) if annotation else None
+    except (msgspec.DecodeError, RecursionError):
+        return None
+
+
+def class_evidence(annotation: str | None) -> Evidence | None:
+    record = read_record(annotation)
+    return _evidence(record) if record else None
+
+
+def node_evidence(annotation: str | None, kernel: str, runtime: str, os_image: str) -> Evidence | None:
+    record = read_record(annotation)
+    if record and (record.kernel, record.runtime, record.os_image) == (kernel, runtime, os_image):
+        return _evidence(record)
+    return None
+
+
+def _evidence(record: ProbeRecord) -> Evidence:
+    passed = record.result == "passed"
+    return Evidence(passed, "" if passed else record.detail, record.ids_per_pod)

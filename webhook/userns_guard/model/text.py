@@ -1,0 +1,40 @@
+"""Wording that messages share, and the guard that keeps users' text from acting on a terminal or a header."""
+
+from collections.abc import Iterable, Sequence
+
+
+def printable(text: str) -> str:
+    """The text on one line, with control and direction characters spelt out."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else " " if c.isspace() else ascii(c)[1:-1] for c in text)
+
+
+def shorten(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def counted(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def listed(names: Sequence[str], total: int | None = None, limit: int = 3) -> str:
+    """Up to `limit` names, and how many more there are."""
+    shown = names[:limit]
+    more = (len(names) if total is None else total) - len(shown)
+    return ", ".join(shown) + (f" and {more:,} more" if more > 0 else "")
+
+
+def closest(word: str, choices: Iterable[str]) -> str | None:
+    from difflib import get_close_matches  # only mistakes pay for the import
+
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    matches = get_close_matches(word[:100].lower(), by_lower_case, n=1)
+    return by_lower_case[matches[0]] if matches else None
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """The end of a sentence about a word that is not among the choices."""
+    choices = list(choices)
+    match = closest(word, choices)
+    return f'did you mean "{match}"?' if match else f"use one of: {', '.join(choices)}"
