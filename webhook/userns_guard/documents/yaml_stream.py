@@ -1,0 +1,141 @@
+"""Builds plain data from libyaml's events.
+
+PyYAML's own loader recurses in C without a limit, expands aliases without one, and takes several times as long.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import yaml
+from yaml.events import (
+    AliasEvent,
+    DocumentEndEvent,
+    MappingEndEvent,
+    MappingStartEvent,
+    ScalarEvent,
+    SequenceEndEvent,
+    SequenceStartEvent,
+)
+
+from userns_guard.documents.scalars import key_text, resolve
+from userns_guard.model.errors import InputError
+
+MAX_DEPTH = 200
+MAX_ALIASED_VALUES = 1_000_000
+
+Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+
+_TYPED_TAGS = frozenset(f"tag:yaml.org,2002:{name}" for name in ("bool", "int", "float", "null"))
+_NOTHING = object()
+
+
+def yaml_values(text: str, source: str, *, unique_keys: bool) -> Iterator[tuple[Any, int]]:
+    """Each document of the stream, with the line that it starts on."""
+    try:
+        builder = _Builder(text, source, unique_keys)
+        while (event := builder.next_event()) is not None:
+            if isinstance(event, yaml.NodeEvent):
+                yield builder.document(event), _line(event)
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark
+        raise InputError(source, mark.line + 1 if mark else None, _cause(error, text)) from None
+    except yaml.reader.ReaderError as error:
+        line = text.encode()[: error.position].count(b"\n") + 1
+        raise InputError(source, line, f"not valid YAML: {error.reason}") from None
+
+
+class _Builder:
+    def __init__(self, text: str, source: str, unique_keys: bool) -> None:
+        self.next_event = Loader(text).get_event
+        self._source = source
+        self._unique_keys = unique_keys
+        self._anchors: dict[str, tuple[Any, int]] = {}  # the value, and how many values it expands to
+        self._values = 0
+        self._aliased = 0
+
+    def document(self, event: Any) -> Any:
+        self._anchors.clear()
+        value = self._value(event, 0)
+        while not isinstance(self.next_event(), DocumentEndEvent):
+            pass
+        return value
+
+    def _value(self, event: Any, depth: int) -> Any:
+        kind, before = type(event), self._values
+        self._values += 1
+        value: Any
+        if kind is ScalarEvent:
+            value = resolve(event.value) if event.implicit[0] or event.tag in _TYPED_TAGS else event.value
+        elif kind is AliasEvent:
+            return self._alias(event)
+        elif depth >= MAX_DEPTH:
+            raise self._error(event, f"nested more than {MAX_DEPTH} levels deep")
+        elif kind is MappingStartEvent:
+            value = self._mapping(depth + 1)
+        else:
+            assert kind is SequenceStartEvent
+            value = []
+            while type(item := self.next_event()) is not SequenceEndEvent:
+                value.append(self._value(item, depth + 1))
+        if event.anchor:
+            self._anchors[event.anchor] = value, self._values - before
+        return value
+
+    def _mapping(self, depth: int) -> dict[str, Any]:
+        mapping: dict[str, Any] = {}
+        written: set[str] = set()
+        while type(event := self.next_event()) is not MappingEndEvent:
+            key = self._value(event, depth)
+            if type(key) is not str:
+                if isinstance(key, dict | list):
+                    raise self._error(event, "a key must be plain text; is this a template that was not rendered?")
+                key = key_text(key)
+            value = self._value(self.next_event(), depth)
+            if key == "<<":
+                self._merge(mapping, value, event)
+                continue
+            if self._unique_keys:
+                if key in written:
+                    raise self._error(event, f'"{key}" is given twice; keep one')
+                written.add(key)
+            mapping[key] = value
+        return mapping
+
+    def _merge(self, mapping: dict[str, Any], merged: Any, event: Any) -> None:
+        # kubectl lets a merge overwrite the keys above it. In our own files, what a person wrote out wins, as in YAML.
+        written = dict(mapping) if self._unique_keys else {}
+        for part in reversed(merged) if isinstance(merged, list) else [merged]:
+            if not isinstance(part, dict):
+                raise self._error(event, "<< can only merge a mapping, or a list of mappings")
+            mapping.update(part)
+        mapping.update(written)
+
+    def _alias(self, event: Any) -> Any:
+        value, size = self._anchors.get(event.anchor, (_NOTHING, 0))
+        if value is _NOTHING:
+            raise self._error(event, f"*{event.anchor} refers to no anchor above it; if it is text, put it in quotes")
+        self._values += size
+        self._aliased += size
+        if self._aliased > MAX_ALIASED_VALUES:
+            raise self._error(event, f"aliases expand to more than {MAX_ALIASED_VALUES:,} values")
+        return value
+
+    def _error(self, event: Any, cause: str) -> InputError:
+        return InputError(self._source, _line(event), cause)
+
+
+def _line(event: Any) -> int:
+    return int(event.start_mark.line) + 1
+
+
+def _cause(error: yaml.MarkedYAMLError, text: str) -> str:
+    cause = f"not valid YAML: {error.problem}"
+    if error.context and error.context_mark and error.context_mark.line != getattr(error.problem_mark, "line", None):
+        cause += f" ({error.context} from line {error.context_mark.line + 1})"
+    lines = text.splitlines()
+    line = lines[error.problem_mark.line] if error.problem_mark and error.problem_mark.line < len(lines) else ""
+    if "\t" in line[: len(line) - len(line.lstrip())]:
+        return cause + "; indent with spaces, not tabs"
+    if "alias" in (error.context or ""):
+        return cause + '; put a pattern that starts with * in quotes, as in "*"'
+    return cause
