@@ -1,0 +1,33 @@
+"""What is known of kernels, runtimes and managed platforms. The knowledge itself is in platforms.yaml."""
+
+from collections.abc import Mapping
+from functools import cache
+
+from userns_guard.catalog import Data, load
+
+_ROLE_LABEL = "node-role.kubernetes.io/"
+
+
+class Platforms(Data):
+    kernel: str
+    enterprise_linux_minor: int
+    runtimes: dict[str, str | None]
+    kubelet: str
+    kubelet_by_default: str
+    off_by_default: tuple[str, ...]
+    passing_taints: tuple[str, ...]
+    pool_labels: tuple[str, ...]
+    not_devices: tuple[str, ...]
+
+
+@cache
+def platforms() -> Platforms:
+    return load("platforms.yaml", Platforms)
+
+
+def pool_of(node_labels: Mapping[str, str]) -> str:
+    """The node's pool, else its role, else "default"."""
+    for label in platforms().pool_labels:
+        if pool := node_labels.get(label):
+            return pool
+    return min((key.removeprefix(_ROLE_LABEL) for key in node_labels if key.startswith(_ROLE_LABEL)), default="default")

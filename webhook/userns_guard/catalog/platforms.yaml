@@ -1,0 +1,51 @@
+# What a node needs for user namespaces, and what platforms call things.
+
+# Tokens and Secrets are on tmpfs, which Linux can idmap from 6.3. (Kubernetes documentation)
+kernel: "6.3"
+# Enterprise Linux 9 has that backported into 5.14 from this minor release. (Red Hat's documentation)
+enterpriseLinuxMinor: 4
+
+# The first version with support; null where none has it. (Kubernetes documentation; cri-dockerd's source)
+runtimes: {containerd: "2.0", cri-o: "1.25", docker: null}
+
+# The feature is in beta from `kubelet`, and on by default from `kubeletByDefault`. (KEP-127)
+kubelet: "1.30"
+kubeletByDefault: "1.33"
+
+# These pass every version check, yet ship user.max_user_namespaces=0. (their source)
+offByDefault: [Talos, Bottlerocket]
+
+# Taints that come and go as nodes start and drain. Counting them would turn a Pending pod into a refused one.
+passingTaints:
+  - node.kubernetes.io/*
+  - node.cloudprovider.kubernetes.io/*
+  - ToBeDeletedByClusterAutoscaler
+  - karpenter.sh/disrupted
+  - karpenter.sh/unregistered
+  - "*/agent-not-ready"
+
+# Labels that name a node's pool; the first that it has counts. (general knowledge)
+poolLabels:
+  - karpenter.sh/nodepool
+  - eks.amazonaws.com/nodegroup
+  - alpha.eksctl.io/nodegroup-name
+  - cloud.google.com/gke-nodepool
+  - kubernetes.azure.com/agentpool
+  - agentpool
+  - doks.digitalocean.com/node-pool
+  - lke.linode.com/pool-id
+  - kops.k8s.io/instancegroup
+  - worker.gardener.cloud/pool
+  - hypershift.openshift.io/nodePool
+  - node-pool
+  - nodepool
+  - pool
+
+# Extended resources that count something, and hand the pod no device. (general knowledge)
+notDevices:
+  - kubernetes.io/*
+  - "*.kubernetes.io/*"
+  - vpc.amazonaws.com/pod-eni
+  - vpc.amazonaws.com/PrivateIPv4Address
+  - networking.gke.io.networks/*
+  - management.workload.openshift.io/*

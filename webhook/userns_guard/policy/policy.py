@@ -1,0 +1,126 @@
+"""The policy file."""
+
+import re
+from collections.abc import Collection
+from functools import cached_property
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from userns_guard.catalog import Data
+from userns_guard.catalog.storage import BLOCK, DriverEntry, filesystems
+from userns_guard.documents.reader import Document
+from userns_guard.documents.strict import read_strictly
+from userns_guard.model import keys
+from userns_guard.model.decision import Mode
+from userns_guard.model.patterns import is_pattern, matches
+from userns_guard.model.text import suggestion
+from userns_guard.policy.exceptions import MAX_IN_POLICY, ExceptionEntry, check_entries
+
+DEFAULT_IDS_PER_POD = 65536
+NAMESPACE_PATTERN = r"^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$"
+LABEL_PATTERN = r"^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$"
+
+
+class NodeSettings(Data):
+    """How nodes are judged, and whether pods are steered."""
+
+    label: Annotated[str, Meta(description="The node label with the operator's final word.")] = keys.COMPATIBLE
+    strict: Annotated[bool, Meta(description='A node without that label set to "true" is incompatible.')] = False
+    steer: Annotated[bool, Meta(description="Enforce mode keeps asking pods off incompatible nodes.")] = True
+
+
+class NamespaceExceptions(Data):
+    """What a namespace's annotation may grant."""
+
+    allowed: Annotated[bool, Meta(description="Whether it grants anything.")] = True
+    max_days: Annotated[int, Meta(ge=0, description="An entry that ends later than this grants nothing.")] = 365
+
+
+class Policy(Data, eq=False, dict=True):
+    """The settings of userns-guard. Namespace labels override mode, require and inject."""
+
+    api_version: Literal["userns-guard.io/v1"]
+    kind: Literal["Policy"]
+    mode: Annotated[Mode, Meta(description="audit only warns; enforce refuses, steers and injects.")] = "audit"
+    require: Annotated[bool, Meta(description="Pods must ask for a user namespace or have an exception.")] = False
+    inject: Annotated[
+        bool, Meta(description="Enforce mode sets hostUsers: false on ready pods that leave it unset.")
+    ] = False
+    allow_rollback: Annotated[bool, Meta(description="Backing out passes where a user namespace is required.")] = True
+    ids_per_pod: Annotated[
+        int,
+        Meta(
+            ge=DEFAULT_IDS_PER_POD,
+            multiple_of=DEFAULT_IDS_PER_POD,
+            description="The kubelets' userNamespaces.idsPerPod. A probe's finding on a node outranks it.",
+        ),
+    ] = DEFAULT_IDS_PER_POD
+    exempt_namespaces: Annotated[
+        tuple[str, ...], Meta(description="Names of namespaces that are never refused or changed. Reports show them.")
+    ] = ("kube-system",)
+    levels: Annotated[
+        dict[str, Literal["blocker", "risk", "note", "ignore"]], Meta(description="Another level for a rule.")
+    ] = {}
+    nodes: NodeSettings = NodeSettings()
+    storage: Annotated[tuple[DriverEntry, ...], Meta(description="Read before the built-in catalog.")] = ()
+    namespace_exceptions: NamespaceExceptions = NamespaceExceptions()
+    exceptions: tuple[ExceptionEntry, ...] = ()
+
+    def exceptions_for(self, namespace: str) -> list[ExceptionEntry]:
+        by_name, by_pattern = self._exceptions_by_namespace
+        found = list(by_name.get(namespace, ()))
+        for pattern, entries in by_pattern.items():
+            if matches(namespace, pattern):
+                found += entries
+        return found
+
+    @cached_property
+    def _exceptions_by_namespace(self) -> tuple[dict[str, list[ExceptionEntry]], dict[str, list[ExceptionEntry]]]:
+        by_name: dict[str, list[ExceptionEntry]] = {}
+        by_pattern: dict[str, list[ExceptionEntry]] = {}
+        for entry in self.exceptions:
+            (by_pattern if is_pattern(entry.namespace) else by_name).setdefault(entry.namespace, []).append(entry)
+        return by_name, by_pattern
+
+
+def default_policy() -> Policy:
+    return Policy("userns-guard.io/v1", "Policy")
+
+
+def filesystem_names() -> list[str]:
+    return [BLOCK, *filesystems()]
+
+
+def read_policy(document: Document, rules: Collection[str]) -> Policy:
+    written = document.data.get("exceptions") if isinstance(document.data, dict) else None
+    if isinstance(written, list) and len(written) > MAX_IN_POLICY:
+        raise document.error((), f"more than the limit of {MAX_IN_POLICY:,} exceptions")
+    policy = read_strictly(document, Policy)
+    for rule in policy.levels:
+        if rule not in rules:
+            raise document.error(("levels", rule), f'levels: there is no rule "{rule}"; {suggestion(rule, rules)}')
+    for index, name in enumerate(policy.exempt_namespaces):
+        if not re.match(NAMESPACE_PATTERN, name):
+            cause = f'exemptNamespaces: "{name}" is not a namespace\'s name; list each one, without patterns'
+            raise document.error(("exemptNamespaces", index), cause)
+    if not re.match(LABEL_PATTERN, policy.nodes.label) or policy.nodes.label == keys.STATUS:
+        raise document.error(
+            "nodes.label", f'nodes.label: "{policy.nodes.label}" cannot be used; try {keys.COMPATIBLE}'
+        )
+    _check_storage(policy, document)
+    for index, entry in enumerate(policy.exceptions):
+        if not entry.namespace:
+            raise document.error(("exceptions", index), f'exceptions[{index}]: namespace must be given; "*" means all')
+    if policy.exceptions:
+        check_entries(policy.exceptions, document.part("exceptions"), rules)
+    return policy
+
+
+def _check_storage(policy: Policy, document: Document) -> None:
+    for index, entry in enumerate(policy.storage):
+        if not entry.patterns:
+            raise document.error(("storage", index, "driver"), f"storage[{index}].driver is empty")
+        if entry.filesystem not in filesystem_names():
+            cause = f'"{entry.filesystem}" is unknown; {suggestion(entry.filesystem, filesystem_names())}'
+            raise document.error(("storage", index, "filesystem"), f"storage[{index}].filesystem: {cause}")
