@@ -1,0 +1,172 @@
+"""The one place where a workload is judged, for the webhook and for every command."""
+
+from datetime import date, datetime
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from userns_guard.engine.injection import why_not_inject
+from userns_guard.model.cluster import NAMESPACES, Cluster, Namespace
+from userns_guard.model.decision import Decision, Finding, Occasion, Verdict
+from userns_guard.model.workload import Workload
+from userns_guard.policy.exceptions import EVERY_RULE
+from userns_guard.policy.policy import Policy
+from userns_guard.policy.settings import Settings, settings_of
+from userns_guard.resolve.idmap import obstacles_of
+from userns_guard.resolve.mounts import mounts_of
+from userns_guard.resolve.placement import place
+from userns_guard.rules import RULES, RULES_BY_NAME, node_incompatible
+from userns_guard.rules.rule import Problem, Rule, Subject
+
+_FITNESS = tuple(rule for rule in RULES if rule.judges == "fitness")
+_AS_WRITTEN = tuple(rule for rule in RULES if rule.judges == "as-written")
+
+
+def namespace_settings(name: str, cluster: Cluster, policy: Policy, today: date) -> Settings:
+    settings = settings_of(cluster.namespaces.get(name) or Namespace(name), policy, today, RULES_BY_NAME)
+    # With the gate off the API server drops hostUsers, so requiring it would refuse every pod.
+    return replace(settings, require=False, inject=False) if cluster.gate_off else settings
+
+
+def decide(workload: Workload, cluster: Cluster, policy: Policy, occasion: Occasion, now: datetime) -> Decision:
+    """`now` is in UTC."""
+    subject, waived = _look_up(workload, cluster, policy, occasion, now.date())
+    settings, placement = subject.settings, subject.placement
+    untouchable = settings.exempt or workload.is_mirror
+    judge = _Judge(subject, waived, cluster.stale)
+
+    fitness = judge.run(_FITNESS)
+    verdict = _verdict(fitness)
+    if settings.inject and workload.spec.host_users is None and not untouchable:
+        subject.withheld = why_not_inject(subject, fitness, judge.fatal, cluster)
+        subject.injected = not subject.withheld
+    as_written = judge.run(_AS_WRITTEN)
+
+    findings = (*fitness, *as_written)
+    concerns = tuple(f for f in (findings if workload.asks else as_written) if not f.waived and f.level != "note")
+    steers = _steers(subject, waived, occasion)
+    refusals = () if untouchable else tuple(f for f in concerns if f.level == "blocker")
+    if occasion is Occasion.REPLACEMENT:
+        # A pod that steering holds Pending is let through, so that an autoscaler sees it.
+        spared = node_incompatible.RULE.name if steers and placement.held_pending else None
+        refusals = tuple(f for f in refusals if f in judge.fatal and f.rule != spared)
+    elif occasion is not Occasion.CHANGE:
+        refusals = ()
+
+    return Decision(
+        mode=settings.mode,
+        findings=findings,
+        verdict=verdict,
+        concerns=concerns,
+        refusals=refusals,
+        exempt=untouchable,
+        excepted=subject.keeper is not None,
+        inject=subject.injected,
+        withheld=subject.withheld,
+        steering=placement.steering if steers and (workload.asks or subject.injected) else (),
+        needs_steering=bool(placement.steered_off),
+    )
+
+
+def decide_addition(before: Workload, after: Workload, cluster: Cluster, policy: Policy, now: datetime) -> Decision:
+    """Judges only what ephemeral containers add to a running pod, so that any pod can be debugged."""
+    known = set(decide(before, cluster, policy, Occasion.CHANGE, now).concerns)
+    decision = decide(after, cluster, policy, Occasion.CHANGE, now)
+
+    def added(findings: tuple[Finding, ...]) -> tuple[Finding, ...]:
+        return tuple(f for f in findings if f not in known and RULES_BY_NAME[f.rule].judges == "fitness")
+
+    return replace(decision, concerns=added(decision.concerns), refusals=added(decision.refusals))
+
+
+def _look_up(
+    workload: Workload, cluster: Cluster, policy: Policy, occasion: Occasion, today: date
+) -> tuple[Subject, set[str]]:
+    """The subject, and the rules that are waived for it."""
+    settings = namespace_settings(workload.namespace, cluster, policy, today)
+    keeper, expired, waived = None, [], set[str]()
+    for grant in settings.grants_for(workload.goes_by, workload.pod_meta.labels) if settings.grants else ():
+        if grant.entry.expires < today:
+            expired.append(grant)
+            if occasion is not Occasion.REPLACEMENT:
+                continue
+        waived.update(grant.entry.waived)
+        if grant.entry.keeps_host_users:
+            keeper = keeper or grant
+    if EVERY_RULE in waived:
+        waived.update(RULES_BY_NAME)
+
+    containers = workload.spec.all_containers()
+    mounts = mounts_of(workload, containers, cluster, policy.storage)
+    steer = policy.nodes.steer and not settings.exempt and not workload.is_mirror
+    placement = place(workload, mounts, cluster, policy.nodes, steer)
+    obstacles = obstacles_of(mounts, placement) if mounts else []
+    subject = Subject(
+        workload, workload.spec, containers, mounts, obstacles, placement, policy, settings, keeper, expired
+    )
+    return subject, waived
+
+
+class _Judge(Struct, gc=False):
+    """Turns the rules' problems into findings, at the level that the policy and the evidence allow."""
+
+    subject: Subject
+    waived: set[str]
+    stale: frozenset[str]
+    fatal: set[Finding] = set()  # those that keep the pod from starting, whatever level they were given
+
+    def run(self, rules: tuple[Rule, ...]) -> list[Finding]:
+        found = []
+        for rule in rules:
+            for problem in rule.check(self.subject):
+                if finding := self._finding(rule, problem):
+                    found.append(finding)
+        return found
+
+    def _finding(self, rule: Rule, problem: Problem) -> Finding | None:
+        level = self.subject.policy.levels.get(rule.name, rule.level)
+        message, fix = problem.message, problem.fix
+        if level == "blocker" and problem.uncertain:
+            level = "risk"
+        # Every refusal rests on the namespace, which holds the mode and the exceptions.
+        elif level == "blocker" and (stale := self.stale.intersection((*problem.rests_on, NAMESPACES.plural))):
+            level = "risk"
+            message += f" Not refused, as the webhook's view of {' and '.join(sorted(stale))} is out of date."
+        if level == "blocker" and rule.judges == "fitness":
+            fix += f", or {_way_back(self.subject)}"
+        finding = Finding(
+            rule.name,
+            "note" if level == "ignore" else level,
+            rule.name in self.waived,
+            problem.path,
+            message,
+            fix + ".",
+        )
+        if rule.fatal and not problem.uncertain:
+            self.fatal.add(finding)
+        return None if level == "ignore" else finding
+
+
+def _way_back(subject: Subject) -> str:
+    asks = subject.workload.asks
+    way = "remove hostUsers: false" if asks else "leave it on host users"
+    if any(container.security_context.proc_mount == "Unmasked" for _, container in subject.containers):
+        way = "remove both procMount: Unmasked and hostUsers: false" if asks else "remove procMount: Unmasked"
+    if subject.settings.require and not subject.keeper:
+        way += " and get an exception (userns-guard exceptions suggest)"
+    return way
+
+
+def _verdict(fitness: list[Finding]) -> Verdict:
+    levels = {finding.level for finding in fitness if not finding.waived}
+    return "blocked" if "blocker" in levels else "uncertain" if "risk" in levels else "ready"
+
+
+def _steers(subject: Subject, waived: set[str], occasion: Occasion) -> bool:
+    placement = subject.placement
+    if not placement.trapped_on:
+        return True
+    # Steering would leave it Pending. A new pod is refused instead, and one that was let off must get to its node.
+    rule = node_incompatible.RULE.name
+    let_off = rule in waived or subject.policy.levels.get(rule, "blocker") != "blocker"
+    return occasion is Occasion.REPLACEMENT and not let_off

@@ -1,0 +1,46 @@
+"""Whether a pod that says nothing of hostUsers may be given a user namespace."""
+
+from collections.abc import Collection, Sequence
+
+from userns_guard.model import keys
+from userns_guard.model.cluster import NAMESPACES, NODES, Cluster
+from userns_guard.model.decision import Finding
+from userns_guard.rules.rule import Subject
+
+
+def why_not_inject(subject: Subject, fitness: Sequence[Finding], fatal: Collection[Finding], cluster: Cluster) -> str:
+    """The end of a sentence, or "" where nothing speaks against it."""
+    if subject.keeper:
+        return "an exception keeps its host users"
+    # A waiver lets a person try what we think will fail. It is no reason for us to try it on their behalf.
+    against = {f.rule for f in fitness if not f.waived and f.level != "note"} | {f.rule for f in fatal}
+    if against:
+        return f"it is not ready for one ({', '.join(sorted(against))})"
+    if any(mount.is_claim for mount in subject.mounts):
+        return "it mounts a claim, and stateful workloads move by a change to their template"
+    if _would_slip_past_pod_security(subject):
+        return "that would relax Pod Security's checks on it"
+    if NODES.plural in cluster.stale or NAMESPACES.plural in cluster.stale:
+        return "the webhook's view of the cluster is out of date"
+    return ""
+
+
+def _would_slip_past_pod_security(subject: Subject) -> bool:
+    """From 1.35 Pod Security skips these checks for a pod in a user namespace, and it runs after mutation."""
+    level = subject.settings.namespace.labels.get(keys.POD_SECURITY, "privileged")
+    if level == "privileged":
+        return False
+    contexts = [container.security_context for _, container in subject.containers]
+    if any(context.proc_mount == "Unmasked" for context in contexts):
+        return True
+    if level == "baseline":
+        return False
+    pod = subject.spec.security_context
+    if pod.run_as_user == 0 or pod.run_as_non_root is False:
+        return True
+    return any(
+        context.run_as_user == 0
+        or context.run_as_non_root is False
+        or not (context.run_as_non_root or pod.run_as_non_root)
+        for context in contexts
+    )

@@ -1,0 +1,174 @@
+"""Follows each mounted volume through its claim, volume and class to a filesystem."""
+
+import posixpath
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+
+from userns_guard.catalog.storage import DriverEntry, Filesystem, filesystem_at, filesystem_of, filesystems
+from userns_guard.model.cluster import CLAIMS, STORAGE_CLASSES, VOLUMES, Cluster, Part
+from userns_guard.model.pod import Container, Volume
+from userns_guard.model.selectors import NodeSelector
+from userns_guard.model.storage import (
+    HOST_PATH_DRIVER,
+    Claim,
+    PersistentVolume,
+    StorageClass,
+    backend_of,
+    claim_record,
+)
+from userns_guard.model.workload import Workload
+
+# Replicas past this many are taken to be like those before them.
+MAX_REPLICAS = 2000
+
+_THROUGH_A_CLAIM = (CLAIMS.plural, VOLUMES.plural, STORAGE_CLASSES.plural)
+
+
+class Mount(Struct, kw_only=True, gc=False):
+    name: str = ""
+    path: str = ""
+    trail: str  # the evidence, or why it ends short of a filesystem
+    filesystem: Filesystem | None = None
+    host_path: str = ""
+    is_claim: bool = False
+    ordinal: int | None = None  # of the one StatefulSet replica that mounts it
+    storage_class: StorageClass | None = None
+    volume_name: str = ""
+    volume: PersistentVolume | None = None
+
+    @property
+    def affinity(self) -> NodeSelector | None:
+        return self.volume.affinity if self.volume else None
+
+    @property
+    def rests_on(self) -> tuple[str, ...]:
+        return _THROUGH_A_CLAIM if self.is_claim else ()
+
+
+def mounts_of(
+    workload: Workload, containers: Sequence[tuple[str, Container]], cluster: Cluster, own: tuple[DriverEntry, ...]
+) -> list[Mount]:
+    """Leaves out what no container mounts, and the kubelet's own volumes, which work wherever the node does."""
+    sub_paths: dict[str, list[str]] = {}
+    for _, container in containers:
+        for volume_mount in container.volume_mounts:
+            sub_paths.setdefault(volume_mount.name, []).append(volume_mount.sub_path)
+
+    tracer, mounts = _Tracer(workload, cluster, own), []
+    for index, template in enumerate(workload.claim_templates):
+        name = template.metadata.name
+        if sub_paths.pop(name, None):  # a claim template hides the pod's volume of that name
+            for mount in tracer.replicas(name, claim_record(template)):
+                mount.name, mount.path = name, f"spec.volumeClaimTemplates[{index}]"
+                mounts.append(mount)
+    for index, volume in enumerate(workload.spec.volumes):
+        if volume.name in sub_paths and (found := tracer.volume(volume, sub_paths[volume.name])):
+            found.name, found.path = volume.name, f"{workload.path}.volumes[{index}]"
+            mounts.append(found)
+    return mounts
+
+
+def class_mount(storage_class: StorageClass, access_modes: tuple[str, ...], own: tuple[DriverEntry, ...]) -> Mount:
+    """What a new claim of this class would get."""
+    return Mount(
+        trail=f"class {storage_class.name} -> {storage_class.backend.driver}",
+        filesystem=filesystem_of(storage_class.backend, access_modes, own),
+        is_claim=True,
+        storage_class=storage_class,
+    )
+
+
+class _Tracer(Struct, gc=False):
+    workload: Workload
+    cluster: Cluster
+    own: tuple[DriverEntry, ...]
+
+    def volume(self, volume: Volume, sub_paths: list[str]) -> Mount | None:
+        if volume.projected or volume.config_map or volume.secret or volume.downward_api:
+            return None
+        if volume.empty_dir:
+            if not volume.empty_dir.medium.startswith("HugePages"):
+                return None
+            return Mount(trail=f"emptyDir on {volume.empty_dir.medium}", filesystem=filesystems()["hugetlbfs"])
+        if volume.persistent_volume_claim:
+            return self._named_claim(volume.persistent_volume_claim.claim_name)
+        if volume.ephemeral:
+            return self._claim("claim template", claim_record(volume.ephemeral.volume_claim_template))
+        if volume.image:
+            return Mount(trail=f"image {volume.image.reference}", filesystem=filesystems()["image"])
+        if volume.host_path:
+            return _host_path(volume.host_path.path, sub_paths)
+        if source := backend_of(volume):
+            backend, location = source
+            return Mount(trail=_origin(backend.driver, location), filesystem=filesystem_of(backend, (), self.own))
+        return None  # the API server makes it an emptyDir
+
+    def replicas(self, name: str, template: Claim) -> Iterator[Mount]:
+        """Each replica's claim where it exists already, else the template."""
+        unclaimed = None
+        for ordinal in self.workload.ordinals[:MAX_REPLICAS]:
+            claim_name = f"{name}-{self.workload.name}-{ordinal}"
+            if claim := self.cluster.claims.get(f"{self.workload.namespace}/{claim_name}"):
+                mount = self._claim(f"claim {claim_name}", claim)
+            elif unclaimed is None:
+                mount = unclaimed = self._claim("claim template", template)
+            else:
+                continue
+            mount.ordinal = ordinal
+            yield mount
+
+    def _named_claim(self, name: str) -> Mount:
+        if claim := self.cluster.claims.get(f"{self.workload.namespace}/{name}"):
+            return self._claim(f"claim {name}", claim)
+        return Mount(trail=f"claim {name} {self._absence(CLAIMS)}", is_claim=True)
+
+    def _claim(self, trail: str, claim: Claim) -> Mount:
+        if claim.volume and (volume := self.cluster.volumes.get(claim.volume)):
+            return self._bound(trail, claim, volume)
+        classes = self.cluster.storage_classes
+        if claim.volume and not claim.storage_class:  # a bound claim never takes the default class
+            return Mount(trail=f"{trail} -> volume {claim.volume} {self._absence(VOLUMES)}", is_claim=True)
+        if claim.storage_class is None:
+            # Of several defaults Kubernetes takes the newest, then the first by name.
+            defaults = sorted((known for known in classes.values() if known.default), key=lambda known: known.name)
+            storage_class = max(defaults, key=lambda known: known.created, default=None)
+            dead_end = f"{trail} names no class, and a default {self._absence(STORAGE_CLASSES)}"
+        elif claim.storage_class:
+            storage_class = classes.get(claim.storage_class)
+            dead_end = f"{trail} -> class {claim.storage_class} {self._absence(STORAGE_CLASSES)}"
+        else:
+            storage_class, dead_end = None, f"{trail} has no class and is not bound"
+        if storage_class is None:
+            return Mount(trail=dead_end, is_claim=True)
+        mount = class_mount(storage_class, claim.access_modes, self.own)
+        mount.trail = f"{trail} -> {mount.trail}"
+        return mount
+
+    def _bound(self, trail: str, claim: Claim, volume: PersistentVolume) -> Mount:
+        backend = volume.backend
+        filesystem = filesystem_of(backend, volume.access_modes or claim.access_modes, self.own)
+        if backend.driver == HOST_PATH_DRIVER and (known := filesystem_at(volume.location)).idmap == "never":
+            filesystem = known
+        return Mount(
+            trail=f"{trail} -> volume {claim.volume} -> {_origin(backend.driver, volume.location)}",
+            filesystem=filesystem,
+            is_claim=True,
+            storage_class=self.cluster.storage_classes.get(volume.storage_class or claim.storage_class or ""),
+            volume_name=claim.volume,
+            volume=volume,
+        )
+
+    def _absence(self, part: Part) -> str:
+        unsure = part.plural in self.cluster.unlisted or part.plural in self.cluster.stale
+        return "could not be read" if unsure else "was not found"
+
+
+def _host_path(path: str, sub_paths: list[str]) -> Mount:
+    mounted = [posixpath.join(path, sub_path) if sub_path else path for sub_path in sub_paths]
+    worst = next((place for place in mounted if filesystem_at(place).idmap == "never"), mounted[0])
+    return Mount(trail=f"hostPath {worst}", filesystem=filesystem_at(worst), host_path=worst)
+
+
+def _origin(driver: str, location: str) -> str:
+    return f"{driver.removeprefix('kubernetes.io/')} {location}".rstrip()
