@@ -1,0 +1,3 @@
+from userns_guard.cli.main import main
+
+main()

@@ -1,0 +1,62 @@
+"""Finds the manifests among the paths that a user names."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from userns_guard.documents.reader import read_stream, read_text
+from userns_guard.model.errors import InputError
+
+STANDARD_INPUT = "-"
+
+_ENDINGS = (".yaml", ".yml", ".json")
+# Besides these, a mounted ConfigMap keeps a second copy of its files in folders whose names start with "..".
+_NOT_SEARCHED = frozenset({".git", ".hg", ".svn", ".venv", ".tox", ".terraform", "node_modules", "__pycache__"})
+
+
+class File(NamedTuple):
+    path: str
+    named: bool  # by the user, as opposed to found in a folder
+
+    @property
+    def source(self) -> str:
+        return "<stdin>" if self.path == STANDARD_INPUT else self.path
+
+    @property
+    def may_hold_manifests(self) -> bool:
+        return self.named or (self.path.lower().endswith(_ENDINGS) and Path(self.path).is_file())
+
+    def text(self) -> str:
+        return read_stream(sys.stdin.buffer, self.source) if self.path == STANDARD_INPUT else read_text(Path(self.path))
+
+
+def find_files(paths: Sequence[str]) -> list[File]:
+    """In a stable order, and each once."""
+    found: dict[str, File] = {}
+    for path in paths:
+        if path != STANDARD_INPUT and Path(path).is_dir():
+            for name in _walk(path, set()):
+                found.setdefault(name, File(name, named=False))
+        else:
+            found[os.path.normpath(path)] = File(os.path.normpath(path), named=True)
+    return list(found.values())
+
+
+def _walk(folder: str, visited: set[str]) -> Iterator[str]:
+    """Follows links to folders, but never into one that it has been in."""
+    real = os.path.realpath(folder)
+    if real in visited:
+        return
+    visited.add(real)
+    try:
+        with os.scandir(folder) as scan:
+            entries = sorted(scan, key=lambda entry: (entry.is_symlink(), entry.name))
+    except OSError as error:
+        raise InputError(folder, None, f"cannot be read: {error.strerror}") from None
+    for entry in entries:
+        if not entry.is_dir():
+            yield os.path.normpath(entry.path)
+        elif entry.name not in _NOT_SEARCHED and not entry.name.startswith(".."):
+            yield from _walk(entry.path, visited)
