@@ -1,0 +1,68 @@
+# Kernel 5.15 and containerd 1.7: either one alone rules out user namespaces.
+apiVersion: v1
+kind: Node
+metadata:
+  name: control-plane
+  labels:
+    kubernetes.io/hostname: control-plane
+    kubernetes.io/os: linux
+    node-role.kubernetes.io/control-plane: ""
+spec:
+  taints:
+    - {key: node-role.kubernetes.io/control-plane, effect: NoSchedule}
+status:
+  nodeInfo:
+    operatingSystem: linux
+    architecture: amd64
+    osImage: Ubuntu 22.04.5 LTS
+    kernelVersion: 5.15.0-141-generic
+    containerRuntimeVersion: containerd://1.7.24
+    kubeletVersion: v1.33.4
+---
+apiVersion: v1
+kind: Node
+metadata:
+  name: worker-1
+  labels:
+    kubernetes.io/hostname: worker-1
+    kubernetes.io/os: linux
+status:
+  nodeInfo:
+    operatingSystem: linux
+    architecture: amd64
+    osImage: Ubuntu 22.04.5 LTS
+    kernelVersion: 5.15.0-141-generic
+    containerRuntimeVersion: containerd://1.7.24
+    kubeletVersion: v1.33.4
+---
+apiVersion: v1
+kind: Node
+metadata:
+  name: worker-2
+  labels:
+    kubernetes.io/hostname: worker-2
+    kubernetes.io/os: linux
+status:
+  nodeInfo:
+    operatingSystem: linux
+    architecture: amd64
+    osImage: Ubuntu 22.04.5 LTS
+    kernelVersion: 5.15.0-141-generic
+    containerRuntimeVersion: containerd://1.7.24
+    kubeletVersion: v1.33.4
+---
+apiVersion: v1
+kind: Node
+metadata:
+  name: worker-3
+  labels:
+    kubernetes.io/hostname: worker-3
+    kubernetes.io/os: linux
+status:
+  nodeInfo:
+    operatingSystem: linux
+    architecture: amd64
+    osImage: Ubuntu 22.04.5 LTS
+    kernelVersion: 5.15.0-141-generic
+    containerRuntimeVersion: containerd://1.7.24
+    kubeletVersion: v1.33.4
