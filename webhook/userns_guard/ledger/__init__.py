@@ -1,0 +1,1 @@
+"""What admission has warned of and refused, kept in ConfigMaps so that it outlives the pods and the replicas."""

@@ -1,0 +1,113 @@
+"""Counts in memory on the admission path, and writes from a thread of its own."""
+
+import logging
+import secrets
+import threading
+import time
+from datetime import UTC, datetime, timedelta
+
+from userns_guard.kube.errors import ClusterError
+from userns_guard.ledger.records import Batch, Key, Row
+from userns_guard.ledger.store import SHARDS, Store, shard_of
+from userns_guard.model.text import shorten
+from userns_guard.model.workload import Workload
+
+WRITE_EVERY_SECONDS = 5.0
+# With nothing to count, a write still says that someone was watching.
+_SIGN_OF_LIFE = timedelta(minutes=15)
+_MAX_WAITING_IN_SHARD = 1000
+_LAST_WRITE_SECONDS = 8.0
+
+log = logging.getLogger(__name__)
+
+
+class Recorder:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.write_failures = 0
+        self.dropped = 0
+        self._writer = secrets.token_hex(8)
+        self._batches = 0
+        self._since = _now()
+        self._last_sign: datetime | None = None
+        self._lock = threading.Lock()
+        self._waiting: list[dict[Key, Row]] = [{} for _ in range(SHARDS)]
+        self._overflow = [0] * SHARDS
+        self._unconfirmed: dict[int, Batch] = {}
+        self._writing = threading.Lock()
+
+    def record(
+        self, workload: Workload, rule: str, message: str, now: datetime, *, would_refuse: bool, refused: bool
+    ) -> None:
+        # Whoever can reach the webhook can send anything, so even lengths that the API server ensures are capped.
+        kind, name = workload.top_owner
+        second = now.replace(microsecond=0)
+        names = workload.namespace[:63], kind[:63], name[:253]
+        row = Row(*names, rule, 1, second, second, int(would_refuse), int(refused), shorten(message, 240))
+        shard = shard_of(row.namespace)
+        with self._lock:
+            waiting = self._waiting[shard]
+            if known := waiting.get(row.key):
+                waiting[row.key] = known.plus(row)
+            elif len(waiting) < _MAX_WAITING_IN_SHARD:
+                waiting[row.key] = row
+            else:
+                self._overflow[shard] += 1
+
+    def start(self, stop: threading.Event) -> None:
+        def keep_writing() -> None:
+            self.write()
+            while not stop.wait(WRITE_EVERY_SECONDS):
+                self.write()
+
+        threading.Thread(target=keep_writing, name="ledger", daemon=True).start()
+
+    def finish(self) -> None:
+        """The last write, tried for as long as a terminating pod can spare."""
+        deadline = time.monotonic() + _LAST_WRITE_SECONDS
+
+        def keep_trying() -> None:
+            while not self.write(sign_off=True) and time.monotonic() < deadline:
+                time.sleep(0.5)
+
+        thread = threading.Thread(target=keep_trying, name="ledger-finish", daemon=True)
+        thread.start()
+        thread.join(_LAST_WRITE_SECONDS)
+
+    def write(self, *, sign_off: bool = False) -> bool:
+        """Whether everything counted so far is stored."""
+        with self._writing:
+            now, complete = _now(), True
+            sign = sign_off or self._last_sign is None or now - self._last_sign > _SIGN_OF_LIFE
+            for shard in range(SHARDS):
+                try:
+                    self._send(shard)
+                    self._gather(shard, now, even_if_empty=sign and shard == 0)
+                    self._send(shard)
+                except ClusterError as error:
+                    self.write_failures += 1
+                    if complete:
+                        log.warning("the ledger could not be written; counts are kept", extra={"cause": str(error)})
+                    complete = False
+            return complete
+
+    def _gather(self, shard: int, now: datetime, *, even_if_empty: bool) -> None:
+        with self._lock:
+            waiting, self._waiting[shard] = self._waiting[shard], {}
+            overflow, self._overflow[shard] = self._overflow[shard], 0
+        if waiting or even_if_empty:
+            self._batches += 1
+            self._last_sign = now
+            self._unconfirmed[shard] = Batch(
+                self._writer, self._batches, self._since, now, [*waiting.values()], overflow
+            )
+
+    def _send(self, shard: int) -> None:
+        """A batch stays as it is until it is confirmed: a write that seemed to fail may have been stored."""
+        if batch := self._unconfirmed.get(shard):
+            self.dropped += self.store.add(shard, batch)
+            del self._unconfirmed[shard]
+
+
+def _now() -> datetime:
+    return datetime.now(UTC).replace(microsecond=0)

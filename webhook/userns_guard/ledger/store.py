@@ -1,0 +1,106 @@
+"""The ledger's ConfigMaps. Replicas add to them by compare-and-swap, so no count is lost and none is doubled."""
+
+import logging
+import zlib
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from userns_guard.kube.errors import ClusterError, ConflictError
+from userns_guard.kube.resources import CONFIG_MAPS
+from userns_guard.ledger.records import Batch, Ledger, Shard, summed, with_batch
+from userns_guard.model import keys
+
+if TYPE_CHECKING:
+    from userns_guard.kube.client import Client
+
+SHARDS = 8
+DATA_KEY = "ledger.json"
+
+_SPARE_NAMES = 4
+_ATTEMPTS = 8
+_TIMEOUT = 5.0
+
+log = logging.getLogger(__name__)
+
+
+class _UnreadableError(Exception):
+    pass
+
+
+class _Version(msgspec.Struct):
+    version: int
+
+
+def shard_of(namespace: str) -> int:
+    return zlib.crc32(namespace.encode()) % SHARDS
+
+
+def read_ledger(client: "Client", namespace: str = "") -> Ledger:
+    """Finds it by label, in any namespace unless one is named."""
+    shards, damaged = [], []
+    query = {"labelSelector": f"{keys.LEDGER}=true"}
+    for config_map in client.items(CONFIG_MAPS, namespace, shape=dict[str, Any], query=query):
+        try:
+            shards.append(_shard_in(config_map))
+        except _UnreadableError as error:
+            damaged.append(f"{config_map['metadata']['namespace']}/{config_map['metadata']['name']}: {error}")
+    return Ledger(
+        summed(row for shard in shards for row in shard.rows),
+        min((shard.since for shard in shards), default=None),
+        max((shard.until for shard in shards), default=None),
+        sum(shard.dropped for shard in shards),
+        damaged,
+    )
+
+
+class Store:
+    def __init__(self, client: "Client", namespace: str) -> None:
+        self.set_aside: set[str] = set()
+        self._client, self._namespace = client, namespace
+
+    def add(self, shard_number: int, batch: Batch) -> int:
+        """Returns how many counts were dropped for lack of room. After an error, call again with the same batch."""
+        for _ in range(_ATTEMPTS):
+            config_map, shard = self._find(shard_number)
+            updated = with_batch(shard, batch)
+            if updated is shard:
+                return 0
+            meta = config_map["metadata"]
+            meta["labels"] = meta.get("labels", {}) | {keys.LEDGER: "true", "app.kubernetes.io/name": "userns-guard"}
+            config_map["data"] = config_map.get("data", {}) | {DATA_KEY: msgspec.json.encode(updated).decode()}
+            try:
+                if shard:
+                    self._client.replace(CONFIG_MAPS, config_map)
+                else:
+                    self._client.create(CONFIG_MAPS, config_map, self._namespace)
+            except ConflictError:
+                continue
+            return updated.dropped - (shard.dropped if shard else 0)
+        raise ClusterError(f"other replicas wrote the ledger first {_ATTEMPTS} times running")
+
+    def _find(self, shard_number: int) -> tuple[dict[str, Any], Shard | None]:
+        """One that we cannot read is left exactly as it is, and the shard goes on under the next name."""
+        first = f"userns-guard-ledger-{shard_number}"
+        for name in (first, *(f"{first}-{spare}" for spare in range(1, _SPARE_NAMES + 1))):
+            config_map = self._client.get(CONFIG_MAPS, name, self._namespace, shape=dict[str, Any], timeout=_TIMEOUT)
+            try:
+                shard = _shard_in(config_map) if config_map else None
+            except _UnreadableError as error:
+                if name not in self.set_aside:
+                    log.warning("part of the ledger is set aside", extra={"configMap": name, "cause": str(error)})
+                self.set_aside.add(name)
+                continue
+            self.set_aside.discard(name)
+            return config_map or {"metadata": {"name": name}}, shard
+        raise ClusterError(f"ConfigMap {first} and all its spares cannot be read; save and delete them")
+
+
+def _shard_in(config_map: dict[str, Any]) -> Shard:
+    text = config_map.get("data", {}).get(DATA_KEY, "")
+    try:
+        if (version := msgspec.json.decode(text, type=_Version).version) != 1:
+            raise _UnreadableError(f"it has version {version}, and this release reads version 1")
+        return msgspec.json.decode(text, type=Shard)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise _UnreadableError(f"it is damaged ({error})") from None
