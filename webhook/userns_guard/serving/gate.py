@@ -1,0 +1,47 @@
+"""Keeps a server's view aware of whether the cluster has user namespaces switched on."""
+
+import logging
+import threading
+import time
+
+from prometheus_client import CollectorRegistry, Gauge
+
+from userns_guard.kube.client import Client
+from userns_guard.kube.errors import ApiError, ClusterError
+from userns_guard.kube.gate import gate_is_on
+from userns_guard.model.cluster import Cluster
+from userns_guard.serving.repeat import repeat
+
+_ASK_EVERY_SECONDS = 60.0
+
+log = logging.getLogger(__name__)
+
+
+class GateWatch:
+    """Sets `cluster.gate_off`. The gate is taken to be on until the API server shows otherwise."""
+
+    def __init__(self, client: Client, namespace: str, cluster: Cluster, registry: CollectorRegistry) -> None:
+        self.asked = threading.Event()
+        self._client, self._namespace, self._cluster = client, namespace, cluster
+        self._next_time = 0.0
+        enabled = Gauge("userns_guard_feature_gate_enabled", "0 if the API server drops hostUsers", registry=registry)
+        enabled.set_function(lambda: not cluster.gate_off)
+
+    def start(self, stop: threading.Event) -> None:
+        repeat("asking for the feature gate", self._ask_if_due, 1, stop)
+
+    def _ask_if_due(self) -> None:
+        if time.monotonic() < self._next_time:
+            return
+        try:
+            self._cluster.gate_off = not gate_is_on(self._client, self._namespace)
+        except ClusterError as error:
+            if not isinstance(error, ApiError) or error.status >= 429:
+                raise  # a passing fault: ask again at once
+            log.warning("cannot tell whether the feature gate is on", extra={"cause": str(error)})
+        if self._cluster.gate_off:
+            log.error(
+                "the API server drops hostUsers, as its UserNamespacesSupport gate is off: require and inject stand down"
+            )
+        self._next_time = time.monotonic() + _ASK_EVERY_SECONDS
+        self.asked.set()
