@@ -1,0 +1,83 @@
+"""The CI gate."""
+
+from datetime import datetime
+from pathlib import Path
+
+import click
+
+from userns_guard.audit.check import NO_WORKLOAD, FailOn, check_manifests
+from userns_guard.cli import options
+from userns_guard.cli.main import COULD_NOT_RUN
+from userns_guard.cli.output import complain, progress, render
+from userns_guard.model.cluster import Cluster
+from userns_guard.sources.files import STANDARD_INPUT, find_files
+from userns_guard.sources.manifests import read_cluster_files, read_manifests
+from userns_guard.sources.overlay import lay_over
+from userns_guard.sources.policies import defaults, policy_from_file
+from userns_guard.sources.progress import counting
+
+
+@click.command()
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@options.policy_option
+@options.from_option
+@click.option("--live", is_flag=True, help="Take claims, nodes, namespaces and the policy from the live cluster.")
+@click.option(
+    "--fail-on",
+    type=click.Choice(["denied", "uncertain"]),
+    default="denied",
+    show_default=True,
+    help="With uncertain, what the webhook would only warn of fails too.",
+)
+@click.option("-n", "--namespace", metavar="NAME", help="For objects that name none.  [default: default]")
+@options.as_of_option
+@options.output_option("text", "json", "markdown", "sarif", "junit", "github")
+@options.cluster_options
+def command(
+    paths: tuple[str, ...],
+    policy_file: Path | None,
+    from_paths: tuple[str, ...],
+    live: bool,
+    fail_on: FailOn,
+    namespace: str | None,
+    now: datetime,
+    output: str,
+    kubeconfig: str | None,
+    context: str | None,
+) -> int:
+    """Say whether enforce mode would refuse these manifests.
+
+    PATH is a file, a folder, or - for standard input. No cluster is asked unless you give --live.
+
+    Exit status: 0 nothing is refused, 1 something is, 2 something could not be read.
+    """
+    if live and from_paths:
+        raise click.UsageError("--from and --live each name the cluster; give one of them")
+    if (kubeconfig or context) and not live:
+        raise click.UsageError("--kubeconfig and --context have no effect without --live")
+    if STANDARD_INPUT in paths and STANDARD_INPUT in from_paths:
+        raise click.UsageError("standard input can be read only once: as a PATH, or for --from")
+    policy = policy_from_file(policy_file) if policy_file else None
+    client = options.open_client(kubeconfig, context) if live else None
+    namespace = namespace or (client.default_namespace if client else "default")
+
+    with progress() as step:
+        inventory = read_manifests(counting(find_files(paths), "files", step), namespace)
+        cluster: Cluster = inventory.cluster
+        if client:
+            from userns_guard.sources.live import installed_policy, read_cluster
+
+            cluster, policy = read_cluster(client), policy or installed_policy(client)
+        elif from_paths:
+            known = read_cluster_files(counting(find_files(from_paths), "files", step), namespace)
+            cluster, policy = known.cluster, policy or known.policy()
+        if cluster is not inventory.cluster:
+            lay_over(cluster, inventory.cluster)
+        result = check_manifests(inventory, cluster, policy or inventory.policy() or defaults(), now, fail_on)
+
+    render(output, "check", result)
+    if not result.workloads:
+        complain("warning", NO_WORKLOAD)
+    for unreadable in result.unreadable:
+        complain("error", unreadable)
+    return COULD_NOT_RUN if result.unreadable else int(any(map(result.fails, result.workloads)))

@@ -1,0 +1,50 @@
+"""How commands print: colour and progress on a terminal, plain text in a pipe."""
+
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+
+import click
+
+from userns_guard.model.text import printable
+from userns_guard.sources.progress import Progress
+
+_QUIET_SECONDS = 0.5
+_REDRAW_SECONDS = 0.1
+
+
+def render(output: str, command: str, records: object) -> None:
+    """Imports only the format that is asked for."""
+    show(getattr(import_module(f"userns_guard.render.{output}"), command)(records))
+
+
+def show(text: str) -> None:
+    """Writes UTF-8 whatever the locale says, as the formats promise it."""
+    coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    click.echo((text if coloured else click.unstyle(text)).encode(errors="backslashreplace"), nl=False)
+
+
+def complain(level: str, message: object) -> None:
+    click.echo(f"{level}: {printable(str(message))}", err=True)
+
+
+@contextmanager
+def progress() -> Iterator[Progress]:
+    """One line on standard error, which a short run never shows and a long one clears."""
+    on_terminal = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+    due, drawn = time.monotonic() + _QUIET_SECONDS, False
+
+    def draw(what: str, done: int) -> None:
+        nonlocal due, drawn
+        if on_terminal and time.monotonic() >= due:
+            due, drawn = time.monotonic() + _REDRAW_SECONDS, True
+            click.echo(f"\r\x1b[KReading {what}: {done:,}", err=True, nl=False)
+
+    try:
+        yield draw
+    finally:
+        if drawn:
+            click.echo("\r\x1b[K", err=True, nl=False)
