@@ -98,6 +98,13 @@ class Api:
     def list(self, kind, namespace=None, **params):
         return self.request("GET", _path(kind, None, namespace), **params)["items"]
 
+    def watch(self, kind, namespace=None, **params):
+        """Yields events until the server ends the watch, which `timeoutSeconds` makes it do."""
+        with self._http.stream("GET", _path(kind, None, namespace), params={"watch": "true"} | params) as response:
+            if response.is_error:
+                raise ApiError(response.status_code, response.read().decode())
+            yield from map(json.loads, response.iter_lines())
+
     def replace(self, item, subresource=None, dry_run=False):
         item = _typed(item)
         path = _path(_kind(item), item["metadata"]["name"], item["metadata"].get("namespace"), subresource)
