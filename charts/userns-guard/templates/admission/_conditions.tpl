@@ -1,0 +1,65 @@
+{{/*
+The CEL by which the API server decides, without us, what to send and whether to wait for us.
+It must tell the occasions apart as the webhook does.
+*/}}
+
+{{/* The pod spec of a pod, a workload or a CronJob. Takes "object" or "oldObject". */}}
+{{- define "userns-guard.cel.podSpec" -}}
+{{ . }}.spec.?jobTemplate.spec.template.or({{ . }}.spec.?template).orValue({{ . }}).spec
+{{- end -}}
+
+{{- define "userns-guard.cel.asks" -}}
+({{ include "userns-guard.cel.podSpec" . }}.?hostUsers.orValue(true) == false)
+{{- end -}}
+
+{{/* Scaling, restarting, relabelling and finalizers leave the pod spec as it was. */}}
+{{- define "userns-guard.cel.podSpecChanged" -}}
+request.operation == 'CREATE' ||
+{{ include "userns-guard.cel.podSpec" "object" }} !=
+{{ include "userns-guard.cel.podSpec" "oldObject" }}
+{{- end -}}
+
+{{/*
+What must go on while the webhook is down: a replacement, a debug container, and backing out.
+Takes (list $ INJECTS), where INJECTS says whether the namespace injects.
+*/}}
+{{- define "userns-guard.cel.failsOpen" -}}
+{{- $users := list "system:kube-controller-manager" -}}
+{{- range list "cronjob" "daemon-set" "deployment" "job" "replicaset" "replication" "statefulset" -}}
+  {{- $users = append $users (printf "system:serviceaccount:kube-system:%s-controller" .) -}}
+{{- end -}}
+request.userInfo.username in {{ toJson $users }} ||
+request.operation == 'UPDATE' && (
+  request.kind.kind == 'Pod'
+  {{- if ne (toString (first .).Values.policy.allowRollback) "false" }} ||
+  {{ include "userns-guard.cel.asks" "oldObject" }} &&
+  !{{ include "userns-guard.cel.asks" "object" }}
+  {{- if last . }} ||
+  !has({{ include "userns-guard.cel.podSpec" "oldObject" }}.hostUsers) &&
+  {{ include "userns-guard.cel.podSpec" "object" }}.?hostUsers.orValue(false) == true
+  {{- end }}
+  {{- end }}
+)
+{{- end -}}
+
+{{/* A probe pod needs the label and the verb: the verb alone would let every cluster admin through unawares. */}}
+{{- define "userns-guard.cel.notProbeOrMirror" -}}
+request.kind.kind != 'Pod' || !(
+  object.metadata.?labels[?'userns-guard.io/probe'].orValue('') == 'true' &&
+  authorizer.group('userns-guard.io').resource('probes').namespace(request.namespace).check('bypass').allowed() ||
+  object.metadata.?annotations[?'kubernetes.io/config.mirror'].hasValue() &&
+  'system:nodes' in request.userInfo.groups
+)
+{{- end -}}
+
+{{/* A label or annotation of ours is added to a namespace, changed or removed. */}}
+{{- define "userns-guard.cel.ourKeysChanged" -}}
+{{- range $index, $field := list "labels" "annotations" -}}
+{{- if $index }} ||
+{{ end -}}
+object.metadata.?{{ $field }}.orValue({}).exists(key, key.startsWith('userns-guard.io/') &&
+  (oldObject == null || oldObject.metadata.?{{ $field }}[?key] != object.metadata.?{{ $field }}[?key])) ||
+oldObject != null && oldObject.metadata.?{{ $field }}.orValue({}).exists(key, key.startsWith('userns-guard.io/') &&
+  !object.metadata.?{{ $field }}[?key].hasValue())
+{{- end -}}
+{{- end -}}

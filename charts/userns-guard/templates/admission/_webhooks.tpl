@@ -1,0 +1,50 @@
+{{- define "userns-guard.configurationMetadata" -}}
+{{ include "userns-guard.clusterMetadata" (list . "") }}
+annotations:
+  # Else AKS rewrites the namespace selectors, which then drift for ever.
+  admissions.enforcer/disabled: "true"
+  {{- if eq .Values.certificates.source "cert-manager" }}
+  cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ include "userns-guard.fullname" . }}
+  {{- end }}
+{{- end -}}
+
+{{/*
+Where one webhook entry calls, and for which namespaces. Takes (list $ PATH SETTINGS).
+
+SETTINGS, such as (dict "mode" "enforce" "require" "true"), are those that a namespace must have, by its label or else
+by the policy. A label with an unknown value falls to the policy, here as in the webhook.
+There is no caBundle: the controller or cert-manager writes it, so rendering has nothing to drift from.
+*/}}
+{{- define "userns-guard.webhook" -}}
+{{- $ := first . -}}
+{{- $policy := $.Values.policy -}}
+{{- $defaults := dict "mode" ($policy.mode | default "audit") "require" ($policy.require | default false) "inject" ($policy.inject | default false) -}}
+{{- $opposite := dict "audit" "enforce" "enforce" "audit" "true" "false" "false" "true" -}}
+admissionReviewVersions: [v1]
+sideEffects: NoneOnDryRun
+matchPolicy: Equivalent
+clientConfig:
+  service:
+    name: {{ include "userns-guard.fullname" $ }}
+    namespace: {{ quote $.Release.Namespace }}
+    port: {{ $.Values.webhook.servicePort }}
+    path: {{ index . 1 }}
+namespaceSelector:
+  matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values: {{ include "userns-guard.exemptNamespaces" $ }}
+    {{- range $setting, $value := last . }}
+    {{- $isDefault := eq $value (get $defaults $setting | toString) }}
+    - key: userns-guard.io/{{ $setting }}
+      operator: {{ ternary "NotIn" "In" $isDefault }}
+      values: [{{ ternary (get $opposite $value) $value $isDefault | quote }}]
+    {{- end }}
+{{- end -}}
+
+{{/* Takes (list NAME EXPRESSION). */}}
+{{- define "userns-guard.condition" -}}
+- name: {{ first . }}
+  expression: |-
+    {{- last . | nindent 4 }}
+{{- end -}}

@@ -1,0 +1,24 @@
+{{- /*
+`inject` also takes pods that ask: it steers them, and on reinvocation a pod that it injected is one of them.
+*/ -}}
+{{- $entries := list
+  (dict "name" "steer" "inject" "false" "condition" (list "asks" (include "userns-guard.cel.asks" "object")))
+  (dict "name" "inject" "inject" "true" "condition" (list "does-not-keep-host-users" "object.spec.?hostUsers.orValue(false) == false"))
+-}}
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  {{- include "userns-guard.configurationMetadata" . | nindent 2 }}
+webhooks:
+  {{- range $entries }}
+  - name: {{ .name }}.enforce.userns-guard.io
+    failurePolicy: Ignore
+    reinvocationPolicy: IfNeeded
+    timeoutSeconds: {{ $.Values.webhook.timeoutSeconds }}
+    {{- include "userns-guard.webhook" (list $ "/mutate" (dict "mode" "enforce" "inject" .inject)) | nindent 4 }}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
+    matchConditions:
+      {{- include "userns-guard.condition" .condition | nindent 6 }}
+      {{- include "userns-guard.condition" (list "not-probe-or-mirror" (include "userns-guard.cel.notProbeOrMirror" $)) | nindent 6 }}
+  {{- end }}

@@ -1,0 +1,28 @@
+{{- /* Values that are right alone and wrong together. values.schema.json checks the rest. */ -}}
+{{- with .Values.webhook }}
+  {{- range $key := list "port" "opsPort" }}
+    {{- if and $.Values.webhook.hostNetwork (eq (get $.Values.webhook $key | int) 10250) }}
+      {{- fail (printf "webhook.%s: with webhook.hostNetwork, 10250 is the kubelet's. Choose another, such as 10260." $key) }}
+    {{- end }}
+  {{- end }}
+  {{- if eq (int .port) (int .opsPort) }}
+    {{- fail "webhook.opsPort: must differ from webhook.port." }}
+  {{- end }}
+  {{- if and .hostNetwork (not $.Values.hostUsers) }}
+    {{- fail "hostUsers: a pod with webhook.hostNetwork cannot run in a user namespace." }}
+  {{- end }}
+  {{- if gt (int .autoscaling.minReplicas) (int .autoscaling.maxReplicas) }}
+    {{- fail "webhook.autoscaling.minReplicas: must not exceed maxReplicas." }}
+  {{- end }}
+{{- end }}
+{{- with .Values.certificates }}
+  {{- if ne (eq .source "secret") (not (empty .secretName)) }}
+    {{- fail "certificates.secretName: set it if, and only if, certificates.source is secret." }}
+  {{- end }}
+  {{- if and .issuerRef (ne .source "cert-manager") }}
+    {{- fail "certificates.issuerRef: needs certificates.source: cert-manager." }}
+  {{- end }}
+{{- end }}
+{{- if and .Values.controller.nodeLabels.taintRootless (not .Values.controller.nodeLabels.enabled) }}
+  {{- fail "controller.nodeLabels.taintRootless: needs controller.nodeLabels.enabled." }}
+{{- end }}

@@ -1,0 +1,57 @@
+{{- $source := .Values.certificates.source -}}
+{{- $audit := .Values.controller.audit -}}
+{{ include "userns-guard.serviceAccount" (list . "controller") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "userns-guard.clusterMetadata" (list . "-controller" "controller") | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch{{ if .Values.controller.nodeLabels.enabled }}, patch{{ end }}]
+  {{- if ne $source "cert-manager" }}
+  # To write the caBundle. It can neither create a configuration nor touch another.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [{{ include "userns-guard.fullname" . }}]
+    verbs: [list, watch, patch]
+  {{- end }}
+  {{- if $audit.enabled }}
+  {{- include "userns-guard.rules.cluster" (list "list") | nindent 2 }}
+  {{- include "userns-guard.rules.workloads" . | nindent 2 }}
+  # Why a pod fails to start.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
+  {{- if $audit.reports }}
+  {{- range $group, $resource := dict "openreports.io" "reports" "wgpolicyk8s.io" "policyreports" }}
+  - apiGroups: [{{ $group }}]
+    resources: [{{ $resource }}]
+    verbs: [list, create]
+  - apiGroups: [{{ $group }}]
+    resources: [{{ $resource }}]
+    resourceNames: [userns-guard]
+    verbs: [update, delete]
+  {{- end }}
+  {{- end }}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "userns-guard.metadata" (list . "-controller" "controller") | nindent 2 }}
+rules:
+  {{- include "userns-guard.rules.featureGate" . | nindent 2 }}
+  {{- if ne $source "cert-manager" }}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ include "userns-guard.tlsSecret" . | quote }}]
+    verbs: [list, watch{{ if eq $source "controller" }}, update{{ end }}]
+  {{- end }}
+  {{- if eq $source "controller" }}
+  # Should someone delete that Secret.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+  {{- end }}

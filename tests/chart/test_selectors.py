@@ -1,0 +1,210 @@
+"""Which requests the API server sends to which entry, by its own count. No webhook is running."""
+
+import pytest
+
+from tests.support.api import ApiError
+from tests.support.helm import NAMESPACE
+from tests.support.objects import ASKS, TEMPLATE_KINDS, grant, namespace_labels, pod, template_patch, workload
+from tests.support.waiting import wait_for
+
+REFUSED = "refused"
+ENFORCE = {"mode": "enforce"}
+REQUIRE = ENFORCE | {"require": "true"}
+INJECT = REQUIRE | {"inject": "true"}
+UNSET, KEEPS = {"hostUsers": None}, {"hostUsers": True}
+CONTROLLERS = ("replicaset", "replication", "deployment", "statefulset", "daemon-set", "job", "cronjob")
+
+
+@pytest.fixture
+def api(unstarted):
+    return unstarted.api
+
+
+@pytest.fixture
+def sent(unstarted):
+    """Does something. Returns the entries that it was sent to, and REFUSED if one of them failed closed."""
+
+    def observe(action, *args, **options):
+        before, outcome = unstarted.calls(), set()
+        try:
+            action(*args, **options)
+        except ApiError as error:
+            if "failed calling webhook" not in error.message:
+                raise
+            outcome.add(REFUSED)
+        return outcome | set(unstarted.calls() - before)
+
+    return observe
+
+
+@pytest.fixture
+def namespace(unstarted, api, sent):
+    """Makes a namespace with these settings, and with objects that were there before it was labelled."""
+
+    def make(settings, *items):
+        name = unstarted.plane.namespace(labels=namespace_labels(mode="audit"))
+        for item in items:
+            api.create(item, name)
+        api.patch("Namespace", name, {"metadata": {"labels": namespace_labels(**{"mode": None} | settings)}})
+        if settings.get("mode") == "enforce":  # admission reads namespaces from a cache
+            wait_for(lambda: REFUSED in sent(api.create, pod(**ASKS), name, dry_run=True))
+        return name
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("settings", "ordinary", "asking"),
+    [
+        ({}, set(), {"asking.audit"}),
+        ({"mode": "enfroce", "require": "yes"}, set(), {"asking.audit"}),
+        ({"inject": "true"}, set(), {"asking.audit"}),
+        ({"require": "true"}, {"required.audit"}, {"asking.audit"}),
+        (ENFORCE, set(), {"steer.enforce", "asking.enforce", REFUSED}),
+        (ENFORCE | {"inject": "true"}, {"inject.enforce"}, {"inject.enforce", "asking.enforce", REFUSED}),
+        (REQUIRE, {"required.enforce", REFUSED}, {"steer.enforce", "asking.enforce", REFUSED}),
+        (
+            INJECT,
+            {"inject.enforce", "required-injecting.enforce", REFUSED},
+            {"inject.enforce", "asking.enforce", REFUSED},
+        ),
+    ],
+    ids=str,
+)
+def test_a_new_pod_is_sent_as_the_namespace_labels_say(api, sent, namespace, settings, ordinary, asking):
+    name = namespace(settings)
+    assert sent(api.create, pod(), name) == ordinary
+    assert sent(api.create, pod(**ASKS), name) == asking
+
+
+@pytest.mark.parametrize("kind", TEMPLATE_KINDS)
+def test_a_new_workload_is_sent_only_if_it_asks_or_must(api, sent, namespace, kind):
+    enforcing = namespace(ENFORCE)
+    assert sent(api.create, workload(kind), enforcing) == set()
+    assert sent(api.create, workload(kind, **KEEPS), enforcing) == set()
+    assert sent(api.create, workload(kind, **ASKS), enforcing) == {"asking.enforce", REFUSED}
+    assert sent(api.create, workload(kind), namespace(REQUIRE)) == {"required.enforce", REFUSED}
+
+
+@pytest.mark.parametrize("kind", ["Deployment", "CronJob"])
+@pytest.mark.parametrize(
+    ("settings", "before", "change", "expected"),
+    [
+        (ENFORCE, ASKS, {"hostname": "new"}, {"asking.enforce", REFUSED}),
+        (ENFORCE, {}, ASKS, {"asking.enforce", REFUSED}),
+        (ENFORCE, ASKS, UNSET, set()),
+        (REQUIRE, ASKS, UNSET, {"required-open.enforce"}),
+        (REQUIRE, ASKS, KEEPS, {"required-open.enforce"}),
+        (REQUIRE, {}, KEEPS, {"required.enforce", REFUSED}),
+        (REQUIRE, {}, {"hostname": "new"}, {"required.enforce", REFUSED}),
+        (INJECT, {}, KEEPS, {"required-injecting-open.enforce"}),
+        (INJECT, KEEPS, {"hostname": "new"}, {"required-injecting.enforce", REFUSED}),
+    ],
+    ids=str,
+)
+def test_a_change_fails_closed_and_backing_out_fails_open(
+    api, sent, namespace, kind, settings, before, change, expected
+):
+    name = namespace(settings, workload(kind, "app", **before))
+    assert sent(api.patch, kind, "app", template_patch(kind, spec=change), name) == expected
+
+
+@pytest.mark.parametrize("spec", [{}, ASKS], ids=str)
+def test_what_leaves_the_pod_spec_alone_is_never_sent(api, sent, namespace, spec):
+    name = namespace(INJECT, workload("Deployment", "app", **spec), pod("app", **spec))
+    restart = template_patch("Deployment", metadata={"annotations": {"kubectl.kubernetes.io/restartedAt": "now"}})
+
+    def everyday_work():
+        api.patch("Deployment", "app", {"spec": {"replicas": 0}}, name)
+        api.patch("Deployment", "app", {"spec": {"replicas": 3}}, name, "scale")
+        api.patch("Deployment", "app", restart, name)
+        for kind in ("Deployment", "Pod"):
+            api.patch(kind, "app", {"metadata": {"labels": {"new": "label"}, "finalizers": ["example.com/x"]}}, name)
+            api.delete(kind, "app", name)
+            api.patch(kind, "app", {"metadata": {"finalizers": None}}, name)
+
+    assert sent(everyday_work) == set()
+
+
+def test_a_debug_container_fails_open_and_is_sent_only_for_a_pod_that_asks(api, sent, namespace):
+    name = namespace(REQUIRE, pod("ordinary"), pod("asking", **ASKS))
+    debug = {"spec": {"ephemeralContainers": [{"name": "debug", "image": "debug"}]}}
+    assert sent(api.patch, "Pod", "ordinary", debug, name, "ephemeralcontainers") == set()
+    assert sent(api.patch, "Pod", "asking", debug, name, "ephemeralcontainers") == {"asking-open.enforce"}
+
+
+@pytest.mark.parametrize(
+    "user",
+    ["system:kube-controller-manager", *(f"system:serviceaccount:kube-system:{c}-controller" for c in CONTROLLERS)],
+)
+def test_a_replacement_fails_open(api, sent, namespace, user):
+    name, controller = namespace(REQUIRE), api.as_user(user, ["system:masters"])
+    assert sent(controller.create, pod(), name) == {"required-open.enforce"}
+    assert sent(controller.create, workload("ReplicaSet", **ASKS), name) == {"asking-open.enforce"}
+
+
+def test_an_owner_reference_does_not_make_a_replacement(api, sent, namespace):
+    owned = pod()
+    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "app", "uid": "1", "controller": True}
+    owned["metadata"]["ownerReferences"] = [owner]
+    assert REFUSED in sent(api.create, owned, namespace(REQUIRE))
+
+
+def test_a_probe_pod_needs_both_the_label_and_the_verb(api, sent, namespace):
+    name, label = namespace(INJECT), {"userns-guard.io/probe": "true"}
+    role = {"apiGroups": [""], "resources": ["pods"], "verbs": ["create"]}
+    api.create({"kind": "ClusterRole", "metadata": {"name": name}, "rules": [role]})
+    grant(api, "tenant", name, name)
+    grant(api, "prober", name, name)
+    grant(api, "prober", "userns-guard-prober", name)
+
+    prober = api.as_user("prober")
+    wait_for(lambda: sent(prober.create, pod(labels=label, **ASKS), name) == set())
+    assert REFUSED in sent(prober.create, pod(**ASKS), name)
+    assert REFUSED in sent(api.as_user("tenant").create, pod(labels=label, **ASKS), name)
+
+
+def test_a_kubelets_mirror_pod_is_not_sent(api, sent, namespace):
+    name, mirror = namespace(INJECT), pod(nodeName="worker")
+    mirror["metadata"]["annotations"] = {"kubernetes.io/config.mirror": "hash"}
+    assert REFUSED in sent(api.create, mirror, name)
+    assert sent(api.as_user("system:node:worker", ["system:nodes", "system:masters"]).create, mirror, name) == set()
+
+
+@pytest.mark.parametrize("name", ["kube-system", NAMESPACE])
+def test_no_label_brings_in_kube_system_or_our_own_namespace(api, sent, namespace, name):
+    assert sent(api.patch, "Namespace", name, {"metadata": {"labels": namespace_labels(**INJECT)}}) == set()
+    namespace(ENFORCE)  # once admission has seen this later write, it has seen that one
+    assert sent(api.create, pod(**ASKS), name) == set()
+
+
+def test_a_namespace_is_sent_only_when_a_key_of_ours_changes(unstarted, api, sent, namespace):
+    name = namespace(REQUIRE)
+
+    def write(**metadata):
+        return sent(api.patch, "Namespace", name, {"metadata": metadata})
+
+    assert sent(unstarted.plane.namespace) == set()
+    assert write(labels={"team": "a"}, annotations={"note": "b"}) == set()
+    assert write(labels=namespace_labels(mode="audit")) == {"namespaces"}
+    assert write(labels=namespace_labels(require=None)) == {"namespaces"}
+    assert write(annotations={"userns-guard.io/exceptions": "[]"}) == {"namespaces"}
+    assert sent(api.delete, "Namespace", name) == set()
+
+
+def test_the_policy_sets_the_defaults_and_labels_override_them(unstarted, api, sent, namespace):
+    plain, exempt = namespace({}, workload("Deployment", "app", **ASKS)), namespace({})
+    audit, optional = namespace({"mode": "audit"}), namespace({"require": "false"})
+    policy = {"mode": "enforce", "require": True, "allowRollback": False, "exemptNamespaces": [exempt]}
+    unstarted.upgrade({"policy": policy})
+    try:
+        wait_for(lambda: sent(api.create, pod(), plain) == {"required.enforce", REFUSED})
+        assert sent(api.create, pod(), audit) == {"required.audit"}
+        assert sent(api.create, pod(), optional) == set()
+        for name in (exempt, "kube-system", NAMESPACE):
+            assert sent(api.create, pod(**ASKS), name) == set()
+        back_out = template_patch("Deployment", spec=UNSET)
+        assert sent(api.patch, "Deployment", "app", back_out, plain) == {"required.enforce", REFUSED}
+    finally:
+        unstarted.upgrade({})
+        wait_for(lambda: sent(api.create, pod(**ASKS), plain) == {"asking.audit"})
