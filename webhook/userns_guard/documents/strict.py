@@ -102,6 +102,8 @@ class _Checker:
 
     def _wrong(self, path: Path, cause: str) -> InputError:
         where = "".join(f"[{step}]" if isinstance(step, int) else f".{shorten(step, 80)}" for step in path).lstrip(".")
+        # The line says which item of a bare list it is.
+        where = re.sub(r"^\[\d+\]\.?", "", where)
         return self._document.error(path, f"{where}: {cause}" if where else cause)
 
 

@@ -50,6 +50,13 @@ class NodeIndex(MutableMapping[str, Node]):
         del self._names[position]
         self._toggle(node, 1 << position)
 
+    def copy(self) -> "NodeIndex":
+        twin = NodeIndex()
+        twin.everything, twin.by_traits, twin.by_taint = self.everything, dict(self.by_traits), dict(self.by_taint)
+        twin._by_label = {key: dict(values) for key, values in self._by_label.items()}
+        twin._nodes, twin._positions, twin._names = dict(self._nodes), dict(self._positions), dict(self._names)
+        return twin
+
     def named(self, name: str) -> NodeSet:
         position = self._positions.get(name)
         return 0 if position is None else 1 << position

@@ -133,6 +133,9 @@ class Workload(Struct, frozen=True, gc=False):
             return Owner(owner.kind, generated[1])
         return owner
 
+    def replica_claim(self, template_name: str, ordinal: int) -> str:
+        return f"{template_name}-{self.name}-{ordinal}"
+
     def _told(self) -> Owner:
         if self.kind != "Pod":
             return _without_revision(self.kind, self.name, self.pod_meta.labels)

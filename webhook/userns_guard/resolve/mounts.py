@@ -108,7 +108,7 @@ class _Tracer(Struct, gc=False):
         """Each replica's claim where it exists already, else the template."""
         unclaimed = None
         for ordinal in self.workload.ordinals[:MAX_REPLICAS]:
-            claim_name = f"{name}-{self.workload.name}-{ordinal}"
+            claim_name = self.workload.replica_claim(name, ordinal)
             if claim := self.cluster.claims.get(f"{self.workload.namespace}/{claim_name}"):
                 mount = self._claim(f"claim {claim_name}", claim)
             elif unclaimed is None:

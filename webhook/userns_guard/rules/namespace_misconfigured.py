@@ -6,8 +6,7 @@ from userns_guard.rules.rule import Problem, Rule, Subject
 def check(subject: Subject) -> Iterator[Problem]:
     namespace = subject.workload.namespace
     for mistake in subject.settings.mistakes:
-        ending = "" if mistake.message.endswith("?") else "."
-        message = f"on namespace {namespace}, {mistake.message}{ending}"
+        message = f"on namespace {namespace}, {mistake.sentence}"
         yield Problem("metadata.namespace", message, f"Correct {mistake.key} on the namespace")
 
 

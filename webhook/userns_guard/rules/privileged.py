@@ -9,7 +9,7 @@ def check(subject: Subject) -> Iterator[Problem]:
             yield Problem(
                 subject.at(f"{path}.securityContext.privileged"),
                 f'container "{container.name}" is privileged. It will start, with no power over the node.',
-                "Test that it still does its job; one that manages the node must keep host users",
+                "Make sure by a functional test that it needs none",
             )
 
 

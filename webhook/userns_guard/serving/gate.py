@@ -40,8 +40,6 @@ class GateWatch:
                 raise  # a passing fault: ask again at once
             log.warning("cannot tell whether the feature gate is on", extra={"cause": str(error)})
         if self._cluster.gate_off:
-            log.error(
-                "the API server drops hostUsers, as its UserNamespacesSupport gate is off: require and inject stand down"
-            )
+            log.error("the API server's UserNamespacesSupport gate is off, so require and inject stand down")
         self._next_time = time.monotonic() + _ASK_EVERY_SECONDS
         self.asked.set()

@@ -1,0 +1,1 @@
+"""The webhook. A review travels one way: bytes -> typed record -> Decision -> reply."""

@@ -1,0 +1,145 @@
+"""The HTTP face: takes a body within the limits, and keeps slow work off the event loop."""
+
+import asyncio
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import msgspec
+from fastapi import FastAPI
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
+
+from userns_guard.admission.review import NotAReviewError
+from userns_guard.admission.reviewer import Reviewer
+from userns_guard.admission.view import Patience, WouldBlockError
+from userns_guard.documents.reader import MIB
+
+MAX_BODY_BYTES = 32 * MIB
+# A body up to this size is judged on the event loop, and never waits for room.
+SMALL_BODY_BYTES = 128 * 1024
+# For all larger ones together: two of the largest, and some to spare for the middling.
+MAX_BYTES_IN_FLIGHT = 72 * MIB
+WAIT_FOR_ROOM_SECONDS = 8.0
+FETCH_SECONDS = 1.0
+
+
+class _RejectedError(Exception):
+    def __init__(self, status: int, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.status, self.reason = status, reason
+
+
+class _DisconnectedError(Exception):
+    pass
+
+
+class _Room:
+    """Counts the bytes of large bodies in memory. One that fits never waits behind one that does not."""
+
+    def __init__(self) -> None:
+        self._free = MAX_BYTES_IN_FLIGHT
+        self._freed = asyncio.Event()
+
+    async def take(self, size: int) -> None:
+        try:
+            async with asyncio.timeout(WAIT_FOR_ROOM_SECONDS):
+                while self._free < size:
+                    self._freed.clear()
+                    await self._freed.wait()
+        except TimeoutError:
+            raise _RejectedError(503, "overloaded", "too many large reviews are in flight; try again") from None
+        self._free -= size
+
+    def give_back(self, size: int) -> None:
+        self._free += size
+        self._freed.set()
+
+
+class _Endpoint:
+    """A plain ASGI route: FastAPI's request and response objects would cost more than judging does."""
+
+    def __init__(
+        self, name: str, reviewer: Reviewer, room: _Room, waiting: ThreadPoolExecutor, large: ThreadPoolExecutor
+    ) -> None:
+        self._name, self._reviewer, self._room, self._waiting, self._large = name, reviewer, room, waiting, large
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            status, reply = 200, await self._reply(scope, receive)
+        except NotAReviewError as error:
+            status, reply = self._rejection(_RejectedError(400, "malformed", str(error)))
+        except _RejectedError as error:
+            status, reply = self._rejection(error)
+        except _DisconnectedError:
+            return
+        headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(reply))]
+        await send({"type": "http.response.start", "status": status, "headers": headers})
+        await send({"type": "http.response.body", "body": reply})
+
+    async def _reply(self, scope: Scope, receive: Receive) -> bytes:
+        declared = _declared_size(scope)
+        if declared > MAX_BODY_BYTES:
+            raise _too_large()
+        body = bytearray()
+        if declared <= SMALL_BODY_BYTES and await _read_into(body, receive, SMALL_BODY_BYTES):
+            arrived = time.monotonic()
+            try:
+                return self._reviewer.reply(self._name, body, arrived)
+            except WouldBlockError:
+                return await self._on_thread(self._waiting, body, arrived, lengthy=False)
+
+        size = declared or MAX_BODY_BYTES
+        await self._room.take(size)
+        try:
+            if not await _read_into(body, receive, size):
+                raise _too_large()
+            return await self._on_thread(self._large, body, time.monotonic(), lengthy=True)
+        finally:
+            self._room.give_back(size)
+
+    async def _on_thread(self, threads: ThreadPoolExecutor, body: bytearray, arrived: float, *, lengthy: bool) -> bytes:
+        def work() -> bytes:
+            # Time in the queue counts against a small review, so that a slow API server builds no backlog.
+            patience = Patience((time.monotonic() if lengthy else arrived) + FETCH_SECONDS, lengthy)
+            return self._reviewer.reply(self._name, body, arrived, patience)
+
+        return await asyncio.get_running_loop().run_in_executor(threads, work)
+
+    def _rejection(self, error: _RejectedError) -> tuple[int, bytes]:
+        self._reviewer.metrics.errors(error.reason).inc()
+        return error.status, msgspec.json.encode({"detail": str(error)})
+
+
+def create_app(reviewer: Reviewer) -> FastAPI:
+    room, waiting, large = _Room(), ThreadPoolExecutor(32, "fetch"), ThreadPoolExecutor(1, "large")
+    routes = [
+        Route(f"/{name}", _Endpoint(name, reviewer, room, waiting, large), methods=["POST"])
+        for name in ("validate", "mutate")
+    ]
+    return FastAPI(routes=list(routes), openapi_url=None)
+
+
+def _declared_size(scope: Scope) -> int:
+    for name, value in scope["headers"]:
+        if name == b"content-length":
+            return int(value)
+    return 0
+
+
+async def _read_into(body: bytearray, receive: Receive, limit: int) -> bool:
+    """Whether the body ended. If not, it has passed the limit and there is more to read."""
+    while True:
+        message = await receive()
+        if message["type"] != "http.request":
+            raise _DisconnectedError
+        body += message["body"]
+        if not message["more_body"]:
+            if len(body) > MAX_BODY_BYTES:
+                raise _too_large()
+            return True
+        if len(body) > limit:
+            return False
+
+
+def _too_large() -> _RejectedError:
+    return _RejectedError(413, "too-large", f"the body is larger than the limit of {MAX_BODY_BYTES // MIB} MiB")

@@ -1,0 +1,78 @@
+"""/mutate: steering and injection, for new pods in enforce mode. Templates are left alone, so GitOps sees no drift."""
+
+from copy import deepcopy
+from datetime import datetime
+from typing import Any, TypedDict
+
+from msgspec.structs import replace
+
+from userns_guard.admission.json_patch import difference
+from userns_guard.admission.reply import Answer
+from userns_guard.admission.review import Request, workload_in
+from userns_guard.admission.view import Patience, View
+from userns_guard.admission.witness import Witness
+from userns_guard.engine import mutation
+from userns_guard.engine.decide import decide
+from userns_guard.engine.occasion import occasion_of_creation
+from userns_guard.model import keys, wire
+from userns_guard.model.cluster import NAMESPACES
+from userns_guard.model.pod import PodSpec
+from userns_guard.model.workload import Workload
+from userns_guard.policy.policy import Policy
+
+
+class _Meta(TypedDict, total=False):
+    annotations: Any
+
+
+class _Spec(TypedDict, total=False):
+    hostUsers: Any
+    affinity: Any
+
+
+class _Editable(TypedDict, total=False):
+    """The parts of a pod that we may change, whole, with the fields that we do not know."""
+
+    metadata: _Meta
+    spec: _Spec
+
+
+def mutate_pod(
+    request: Request, view: View, policy: Policy, witness: Witness, now: datetime, patience: Patience | None
+) -> Answer:
+    if (request.kind.kind, request.operation, request.sub_resource) != ("Pod", "CREATE", ""):
+        return Answer()
+    if (pod := workload_in(request, request.object)) is None:
+        return Answer()
+    before: mutation.Json = dict(wire.decode(request.object, _Editable))
+    after = deepcopy(before)
+    again = mutation.was_just_injected(pod, now)
+    if again:
+        mutation.withdraw(after)
+        pod = _with_spec_of(after, pod)
+
+    cluster, held = view.around(pod, patience)
+    with held:
+        decision = decide(pod, cluster, policy, occasion_of_creation(request.user_info.username), now)
+    # The namespace may have been labelled audit since we last heard of it.
+    if decision.mode == "audit" or decision.exempt or NAMESPACES.plural in cluster.stale:
+        return Answer(mode=decision.mode)
+
+    if decision.inject:
+        mark = pod.meta.annotations[keys.INJECTED] if again else f"{now:%Y-%m-%dT%H:%M:%SZ}"
+        mutation.inject(after, decision.steering, mark)
+        action = "" if again else "injected"
+    else:
+        mutation.steer(after, decision.steering)
+        action = "withdrawn" if again else "steered"
+        if decision.withheld:
+            witness.withheld(request, pod, decision.withheld, now)
+    patch = list(difference(before, after))
+    if patch and action:
+        witness.metrics.mutations(action).inc()
+    return Answer(mode=decision.mode, patch=patch)
+
+
+def _with_spec_of(edited: mutation.Json, pod: Workload) -> Workload:
+    spec = wire.convert(edited["spec"], PodSpec)
+    return replace(pod, spec=replace(pod.spec, host_users=spec.host_users, affinity=spec.affinity))

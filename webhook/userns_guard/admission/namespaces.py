@@ -1,0 +1,106 @@
+"""/validate for namespaces: a word at the moment of decision. Only malformed exceptions are ever refused."""
+
+from collections import ChainMap
+from datetime import datetime
+
+from msgspec import Raw
+from msgspec.structs import replace
+
+from userns_guard.admission.reply import Answer
+from userns_guard.admission.review import Request, object_in
+from userns_guard.admission.view import Patience, View, WouldBlockError
+from userns_guard.admission.witness import Witness
+from userns_guard.audit.workloads import OwnerRow, judge_workload
+from userns_guard.engine.decide import namespace_settings
+from userns_guard.kube.errors import ClusterError
+from userns_guard.model import keys
+from userns_guard.model.cluster import Cluster, Namespace, namespace_record
+from userns_guard.model.text import counted
+from userns_guard.model.wire import Object
+from userns_guard.policy.policy import Policy
+from userns_guard.policy.settings import Settings
+from userns_guard.rules import namespace_misconfigured
+from userns_guard.sources.owners import Workloads
+from userns_guard.sources.workloads import list_workloads
+
+# The API server gives a namespace's review one second, so that nothing we do can hold it up for longer.
+_LIST_SECONDS = 0.6
+
+
+def validate_namespace(
+    request: Request, view: View, policy: Policy, witness: Witness, now: datetime, patience: Patience | None
+) -> Answer:
+    if request.operation not in ("CREATE", "UPDATE") or request.sub_resource:
+        return Answer()
+    namespace, old = _namespace_in(request.object), _namespace_in(request.old_object)
+    if namespace is None or namespace == old:
+        return Answer()
+    cluster = _with(namespace, view.cluster)
+    before = namespace_settings(old.name, _with(old, view.cluster), policy, now.date()) if old else None
+    after = namespace_settings(namespace.name, cluster, policy, now.date())
+
+    rewritten = old is None or old.annotations.get(keys.EXCEPTIONS) != namespace.annotations.get(keys.EXCEPTIONS)
+    refuses = rewritten and after.mode == "enforce" and not after.exempt
+    rule = namespace_misconfigured.RULE.name
+    refusals, warnings = [], []
+    for mistake in after.mistakes:
+        if mistake.malformed_exceptions and refuses:
+            refusals.append(f"{rule}: {mistake.sentence} Correct it, or use `userns-guard exceptions add`.")
+        else:
+            warnings.append(f"{rule}: {mistake.sentence}")
+    if cluster.gate_off and "true" in (namespace.labels.get(keys.REQUIRE), namespace.labels.get(keys.INJECT)):
+        warnings.append("the cluster's UserNamespacesSupport gate is off, so require and inject have no effect.")
+    if before and not refusals and _is_tightened(before, after):
+        if patience is None:
+            raise WouldBlockError
+        warnings += _preview(namespace.name, view, view.detached(cluster), policy, now)
+
+    answer = Answer(mode=after.mode, refusals=refusals, warnings=warnings, rules=[rule] if after.mistakes else [])
+    if answer.outcome != "allowed":
+        witness.log(request, namespace.name, answer)
+    return answer
+
+
+def _namespace_in(raw: Raw) -> Namespace | None:
+    item = object_in(raw, Object)
+    return namespace_record(item) if item else None
+
+
+def _with(namespace: Namespace, cluster: Cluster) -> Cluster:
+    return replace(cluster, namespaces=ChainMap({namespace.name: namespace}, cluster.namespaces))
+
+
+def _is_tightened(before: Settings, after: Settings) -> bool:
+    starts_enforcing = (before.mode, after.mode) == ("audit", "enforce")
+    stops_injecting = after.require and before.inject and not after.inject
+    return not after.exempt and (starts_enforcing or stops_injecting or (after.require and not before.require))
+
+
+def _preview(namespace: str, view: View, cluster: Cluster, policy: Policy, now: datetime) -> list[str]:
+    full_answer = f"`userns-guard report -n {namespace}`"
+    try:
+        workloads = _workloads_of(namespace, view)
+    except ClusterError as error:
+        return [f"could not see what enforce mode would refuse here ({error}); ask {full_answer}."]
+    rows = [judge_workload(each, cluster, policy, now) for each in workloads.deployed]
+    refused = [_line(row) for row in rows if row.would_be_refused]
+    lines = []
+    if unseen := workloads.unlisted | (view.watched.stale if view.watched else frozenset()):
+        lines.append(f"this preview may be wrong, as {', '.join(sorted(unseen))} could not be read; ask {full_answer}.")
+    if refused:
+        lines.append(
+            f"enforce mode refuses {counted(len(refused), 'workload')} in {namespace}; {full_answer} says why."
+        )
+    return lines + refused
+
+
+def _workloads_of(namespace: str, view: View) -> Workloads:
+    if view.watched:
+        return list_workloads(view.watched.client, namespace, timeout=_LIST_SECONDS)
+    return Workloads([each for each in view.workloads.deployed if each.namespace == namespace], view.workloads.unlisted)
+
+
+def _line(row: OwnerRow) -> str:
+    what = "its next change and its replacement pods" if row.denied else "its replacement pods"
+    rules = ", ".join(dict.fromkeys((*row.refused_by, *row.replacements_refused_by)))
+    return f"{row.kind} {row.name}: {what if row.replacements_refused_by else 'its next change'} ({rules})"

@@ -1,0 +1,157 @@
+"""Reads an AdmissionReview."""
+
+import re
+from itertools import islice
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Raw
+
+from userns_guard.model import wire
+from userns_guard.model.errors import GuardError
+from userns_guard.model.wire import Wire
+from userns_guard.model.workload import (
+    POD_SPEC_PATHS,
+    ControllerObject,
+    Template,
+    Workload,
+    pod_workload,
+    template_workload,
+)
+
+T = TypeVar("T")
+
+# Decoded, a value takes some fifty times the bytes that it came in. The largest object that etcd holds has far fewer.
+MAX_VALUES = 250_000
+
+_SLICE = 256 * 1024
+_NULL = Raw(b"null")
+_STRING_OR_COMMA = re.compile(rb'"(?:[^"\\]++|\\.)*+"|,')
+
+
+class NotAReviewError(GuardError):
+    """There is no uid to answer to."""
+
+
+class GroupVersionKind(Wire):
+    group: str = ""
+    kind: str = ""
+
+
+class UserInfo(Wire):
+    username: str = ""
+
+
+class _Loose(Wire):
+    """A request that has a uid can be answered, whatever else is wrong with it."""
+
+    uid: str = ""
+    kind: Raw = _NULL
+    sub_resource: Raw = _NULL
+    namespace: Raw = _NULL
+    operation: Raw = _NULL
+    user_info: Raw = _NULL
+    dry_run: Raw = _NULL
+    object: Raw = _NULL
+    old_object: Raw = _NULL
+
+
+class Request(Wire):
+    uid: str = ""
+    kind: GroupVersionKind = GroupVersionKind()
+    sub_resource: str = ""
+    namespace: str = ""
+    operation: str = ""
+    user_info: UserInfo = UserInfo()
+    dry_run: bool = False
+    object: Raw = _NULL
+    old_object: Raw = _NULL
+
+    @property
+    def holds_workload(self) -> bool:
+        return (self.kind.group, self.kind.kind) in POD_SPEC_PATHS
+
+
+class Review(Wire):
+    api_version: str = "admission.k8s.io/v1"
+    kind: str = ""
+    request: Request = Request()
+
+
+class _LooseReview(Wire):
+    api_version: str = "admission.k8s.io/v1"
+    kind: str = ""
+    request: _Loose = _Loose()
+
+
+_decode_review = msgspec.json.Decoder(Review).decode
+_decode_level = msgspec.json.Decoder(dict[str, Raw] | None).decode
+
+
+def read_review(body: bytes | bytearray) -> Review:
+    try:
+        try:
+            review = _decode_review(body)
+        except msgspec.ValidationError:
+            review = _salvaged(msgspec.json.decode(body, type=_LooseReview))
+    except (ValueError, msgspec.DecodeError) as error:
+        raise NotAReviewError(f"the body is not an AdmissionReview: {error}") from None
+    except RecursionError:
+        raise NotAReviewError("the body is nested too deeply to be read") from None
+    if review.kind != "AdmissionReview":
+        raise NotAReviewError('the body is not an AdmissionReview: its kind must be "AdmissionReview"')
+    if not review.request.uid:
+        raise NotAReviewError("the AdmissionReview has no request.uid to answer to")
+    return review
+
+
+def _salvaged(loose: _LooseReview) -> Review:
+    """Takes each field that has the right type, and the default for the others."""
+    fields: dict[str, Any] = {"uid": loose.request.uid}
+    for known in msgspec.structs.fields(Request):
+        if known.name not in fields:
+            try:
+                fields[known.name] = wire.decode(getattr(loose.request, known.name), known.type)
+            except msgspec.DecodeError:
+                continue
+    return Review(loose.api_version, loose.kind, Request(**fields))
+
+
+def object_in(raw: Raw, shape: type[T]) -> T | None:
+    if raw == _NULL:
+        return None
+    _check_size(raw)
+    return wire.decode(raw, shape)
+
+
+def workload_in(request: Request, raw: Raw) -> Workload | None:
+    """The namespace is the request's: an object need not name it."""
+    if request.kind.kind == "Pod":
+        pod = object_in(raw, Template)
+        return pod_workload(pod, request.namespace) if pod else None
+    controller = object_in(raw, ControllerObject)
+    return (
+        template_workload(request.kind.group, request.kind.kind, controller, request.namespace) if controller else None
+    )
+
+
+def _check_size(raw: Raw) -> None:
+    if len(raw) < MAX_VALUES:
+        return
+    view = memoryview(raw)
+    commas = sum(bytes(view[start : start + _SLICE]).count(b",") for start in range(0, len(view), _SLICE))
+    if commas > MAX_VALUES:  # only now is it worth telling those inside strings apart
+        separators = (token for token in _STRING_OR_COMMA.finditer(view) if token.end() - token.start() == 1)
+        if next(islice(separators, MAX_VALUES, None), None):
+            raise GuardError(f"the object holds more than the limit of {MAX_VALUES:,} values")
+
+
+def changes_pod_spec(request: Request) -> bool:
+    """Compares whole specs, with the fields that no rule reads: a new image is a change too."""
+    specs = []
+    for raw in (request.object, request.old_object):
+        _check_size(raw)
+        for step in POD_SPEC_PATHS[request.kind.group, request.kind.kind].split("."):
+            raw = (_decode_level(raw) or {}).get(step, _NULL)
+        specs.append(raw)
+    return specs[0] != specs[1] and msgspec.json.decode(specs[0]) != msgspec.json.decode(specs[1])

@@ -1,0 +1,163 @@
+"""Puts the webhook's parts together, and runs them until it is told to stop."""
+
+import gc
+import logging
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+
+import uvicorn
+from fastapi import FastAPI
+from msgspec import Struct
+from prometheus_client import CollectorRegistry
+
+from userns_guard import __version__
+from userns_guard.admission.app import create_app
+from userns_guard.admission.connections import KEEP_ALIVE_SECONDS, Server
+from userns_guard.admission.metrics import LedgerMetrics, Metrics
+from userns_guard.admission.reviewer import Reviewer
+from userns_guard.admission.tls import ServingCertificate
+from userns_guard.admission.view import View
+from userns_guard.admission.witness import Witness
+from userns_guard.kube.client import Client, connect
+from userns_guard.kube.config import own_namespace
+from userns_guard.ledger.recorder import Recorder
+from userns_guard.ledger.store import Store
+from userns_guard.model.errors import InputError
+from userns_guard.serving.cache_metrics import export_cache_metrics
+from userns_guard.serving.gate import GateWatch
+from userns_guard.serving.live_policy import LivePolicy
+from userns_guard.serving.logs import start_logging
+from userns_guard.serving.ops import listen, new_registry, serve_ops
+from userns_guard.sources.files import find_files
+from userns_guard.sources.live import installed_policy
+from userns_guard.sources.manifests import read_cluster_files
+from userns_guard.sources.policies import ChosenPolicy, defaults
+from userns_guard.sources.watched import WatchedCluster
+from userns_guard.sources.workloads import workloads_in
+
+_FINISH_REVIEWS_SECONDS = 10
+_STALLED_SECONDS = 30
+
+log = logging.getLogger(__name__)
+
+
+class Options(Struct, kw_only=True):
+    policy_file: Path | None
+    from_paths: tuple[str, ...]
+    host: str
+    port: int
+    ops_port: int
+    tls_cert: Path | None
+    tls_key: Path | None
+    tls_secret: str | None
+    ca_out: Path | None
+    client_ca: Path | None
+    ledger_namespace: str | None
+    shutdown_delay: int
+    kubeconfig: str | None
+    context: str | None
+
+
+def serve(options: Options) -> None:
+    start_logging()
+    # A thread that decodes a list or judges a large review gives way to the event loop this soon, not after 5 ms.
+    sys.setswitchinterval(0.0005)
+    registry, stop = new_registry(), threading.Event()
+    # A bad policy is reported before anything that needs the cluster can fail or wait.
+    policy = LivePolicy(options.policy_file, defaults(), registry)
+    needs_cluster = not options.from_paths or options.tls_secret or options.ledger_namespace
+    client = connect(options.kubeconfig, options.context) if needs_cluster else None
+
+    view, found = _view_and_policy(options, client)
+    if found:
+        policy.current, policy.origin = found
+    certificate = _certificate(options, client, registry, stop)
+    ledger_namespace = options.ledger_namespace or (own_namespace() if view.watched else None)
+    recorder = Recorder(Store(client, ledger_namespace)) if client and ledger_namespace else None
+    registry.register(LedgerMetrics(recorder))
+    gate = None
+    if view.watched:
+        export_cache_metrics(view.watched.reflectors, registry)
+        client = view.watched.client
+        gate = GateWatch(
+            client, own_namespace() or ledger_namespace or client.default_namespace, view.cluster, registry
+        )
+
+    app = create_app(Reviewer(view, policy, Witness(Metrics(registry), recorder)))
+    server = Server(_config(app, options), listen(options.host, options.port), certificate)
+
+    def not_ready() -> str:
+        """A view that has gone stale does not count: every replica would leave the Service at once."""
+        waiting = [
+            *(view.watched.waiting_for if view.watched else ()),
+            *(["the feature gate"] if gate and not gate.asked.is_set() else ()),
+            *(["a certificate"] if certificate.context is None else ()),
+            *(["the listener"] if not server.started else ()),
+        ]
+        return "shutting down" if server.should_exit else f"waiting for {', '.join(waiting)}" if waiting else ""
+
+    def not_healthy() -> str:
+        return "the event loop is stalled" if time.monotonic() - server.last_tick > _STALLED_SECONDS else ""
+
+    serve_ops(options.host, options.ops_port, registry, not_ready, not_healthy)
+    for part in (view.watched, gate, policy, certificate, recorder):
+        if part:
+            part.start(stop)
+    started = {"version": __version__, "host": options.host, "port": options.port, "opsPort": options.ops_port}
+    log.info(
+        "serving", extra=started | {"policy": policy.origin, "mode": policy.current.mode, "ledger": ledger_namespace}
+    )
+
+    for number in (signal.SIGTERM, signal.SIGINT):  # uvicorn raises them again when it is done, before our last write
+        signal.signal(number, server.handle_exit)
+    gc.freeze()  # what start-up made is never garbage, and walking it pauses every review
+    server.run()
+    stop.set()
+    if recorder:
+        recorder.finish()
+    log.info("stopped")
+
+
+def _view_and_policy(options: Options, client: Client | None) -> tuple[View, ChosenPolicy | None]:
+    """The policy is the one that comes with the cluster, where no file is named."""
+    if client and not options.from_paths:
+        return View(WatchedCluster(client)), None if options.policy_file else installed_policy(client)
+    inventory = read_cluster_files(find_files(options.from_paths))
+    return View(inventory.cluster, workloads_in(inventory)), None if options.policy_file else inventory.policy()
+
+
+def _certificate(
+    options: Options, client: Client | None, registry: CollectorRegistry, stop: threading.Event
+) -> ServingCertificate:
+    certificate = ServingCertificate(options.client_ca, registry)
+    if options.tls_cert and options.tls_key:
+        certificate.from_files(options.tls_cert, options.tls_key)
+    elif options.tls_secret and client:
+        certificate.from_secret(client, own_namespace() or client.default_namespace, options.tls_secret, stop)
+    else:
+        authority = certificate.of_its_own(options.host)
+        try:
+            if options.ca_out:
+                options.ca_out.write_bytes(authority)
+        except OSError as error:
+            raise InputError(str(options.ca_out), None, f"cannot be written: {error.strerror}") from None
+    return certificate
+
+
+def _config(app: FastAPI, options: Options) -> uvicorn.Config:
+    return uvicorn.Config(
+        app,
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        date_header=False,
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
+        timeout_lame_duck=options.shutdown_delay,
+        timeout_graceful_shutdown=_FINISH_REVIEWS_SECONDS,
+    )

@@ -1,0 +1,76 @@
+"""/validate for pods and templates."""
+
+from datetime import datetime
+
+from userns_guard.admission.reply import Answer
+from userns_guard.admission.review import Request, changes_pod_spec, workload_in
+from userns_guard.admission.view import Patience, View
+from userns_guard.admission.witness import Witness
+from userns_guard.engine.decide import decide, decide_addition, namespace_settings
+from userns_guard.engine.occasion import occasion_of_creation, occasion_of_update
+from userns_guard.model.decision import Decision, Finding, Occasion
+from userns_guard.policy.policy import Policy
+
+
+def validate_workload(
+    request: Request, view: View, policy: Policy, witness: Witness, now: datetime, patience: Patience | None
+) -> Answer:
+    if not _is_judged(request) or (workload := workload_in(request, request.object)) is None:
+        return Answer()
+    old = workload_in(request, request.old_object) if request.operation == "UPDATE" else None
+    cluster, held = view.around(workload, patience)
+    with held:
+        if request.operation == "CREATE":
+            occasion = occasion_of_creation(request.user_info.username)
+        else:
+            injects = namespace_settings(workload.namespace, cluster, policy, now.date()).inject
+            old_spec = old.spec if old and workload.kind != "Pod" else None
+            occasion = occasion_of_update(
+                old_spec, workload.spec, injects=injects, allow_rollback=policy.allow_rollback
+            )
+        if old and workload.kind == "Pod":
+            decision = decide_addition(old, workload, cluster, policy, now)
+        else:
+            decision = decide(workload, cluster, policy, occasion, now)
+    if not decision.concerns or decision.exempt:
+        return Answer(mode=decision.mode)
+    answer = _answer(decision, occasion)
+    witness.findings(request, workload, occasion, decision, answer, now)
+    return answer
+
+
+def _is_judged(request: Request) -> bool:
+    """Scaling, restarting, relabelling, finalizers and deleting are not."""
+    if request.operation == "CREATE":
+        return not request.sub_resource
+    if request.operation != "UPDATE":
+        return False
+    if request.kind.kind == "Pod":
+        return request.sub_resource == "ephemeralcontainers"
+    return not request.sub_resource and changes_pod_spec(request)
+
+
+def _answer(decision: Decision, occasion: Occasion) -> Answer:
+    refusing = set(decision.refusals)
+    enforced = decision.mode == "enforce"
+
+    def warning(finding: Finding) -> str:
+        if finding in refusing:
+            return f"{finding} Enforce mode would refuse this."
+        if finding.level == "blocker" and occasion is Occasion.BACKING_OUT:
+            return f"{finding} Backing out is allowed; the next change is judged in full."
+        return str(finding)
+
+    # Where there are too many to show, each rule's first finding comes before any rule's second.
+    turns: dict[str, int] = {}
+    ranks: dict[Finding, tuple[int, bool]] = {}
+    for finding in decision.concerns:
+        turns[finding.rule] = turns.get(finding.rule, 0) + 1
+        ranks.setdefault(finding, (turns[finding.rule], finding.level != "blocker"))
+    ordered = sorted(ranks, key=ranks.__getitem__)
+    return Answer(
+        mode=decision.mode,
+        refusals=[str(finding) for finding in ordered if enforced and finding in refusing],
+        warnings=[warning(finding) for finding in ordered if not (enforced and finding in refusing)],
+        rules=list(turns),
+    )

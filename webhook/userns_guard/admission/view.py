@@ -1,0 +1,121 @@
+"""The cluster as one review should see it: the cache, and a fresh read of what it lacks or may have wrong."""
+
+import threading
+import time
+from collections import ChainMap
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from userns_guard.kube.errors import ClusterError
+from userns_guard.kube.resources import resource_of
+from userns_guard.model.cluster import CLAIMS, NAMESPACES, STORAGE_CLASSES, VOLUMES, Cluster, Part
+from userns_guard.model.workload import Workload
+from userns_guard.resolve.mounts import MAX_REPLICAS
+from userns_guard.sources.owners import Workloads
+from userns_guard.sources.watched import WatchedCluster
+
+# A StatefulSet's claims are usually missing because they are yet to be made, so only the first few are asked for.
+_REPLICAS_ASKED_FOR = 8
+# Once every record that a review reads has been fetched, it no longer matters how old the cache of these is.
+_READ_BY_NAME = frozenset(part.plural for part in (NAMESPACES, CLAIMS, VOLUMES))
+
+
+class WouldBlockError(Exception):
+    """The review needs the API server, or much time: answer it on a thread."""
+
+
+class Patience(Struct, frozen=True):
+    """Given only to a review that is being answered on a thread."""
+
+    deadline: float  # by time.monotonic()
+    lengthy: bool = False  # judging may take so long that it must not hold the cache's lock
+
+    @property
+    def seconds_left(self) -> float:
+        return self.deadline - time.monotonic()
+
+
+class View:
+    """`workloads` are those among the files, where files stand for the cluster."""
+
+    def __init__(self, source: Cluster | WatchedCluster, workloads: Workloads | None = None) -> None:
+        self.workloads = workloads or Workloads([])
+        self.watched = source if isinstance(source, WatchedCluster) else None
+        self.cluster = source.cluster if isinstance(source, WatchedCluster) else source
+        self.lock = self.watched.lock if self.watched else threading.Lock()
+
+    def around(self, workload: Workload, patience: Patience | None) -> tuple[Cluster, AbstractContextManager[Any]]:
+        """The cluster, and what to hold while judging by it."""
+        cluster = self.cluster
+        if self.watched:
+            reader = _Reader(self.watched, self.watched.stale, patience)
+            reader.read_around(workload)
+            if reader.stale or reader.fetched or reader.failed:
+                cluster = reader.overlay()
+        return (self.detached(cluster), nullcontext()) if patience and patience.lengthy else (cluster, self.lock)
+
+    def detached(self, cluster: Cluster) -> Cluster:
+        """Safe to judge by without the lock: the parts that are not copied are only ever read by key."""
+        with self.lock:
+            return replace(cluster, nodes=cluster.nodes.copy(), storage_classes=dict(cluster.storage_classes))
+
+
+class _Reader(Struct, gc=False):
+    watched: WatchedCluster
+    stale: frozenset[str]
+    patience: Patience | None
+    fetched: dict[Part, dict[str, Any]] = {}  # None stands for an object that does not exist
+    failed: set[str] = set()
+
+    def read_around(self, workload: Workload) -> None:
+        self._read(NAMESPACES, workload.namespace)
+        for name, expected in _claim_names(workload):
+            claim = self._read(CLAIMS, f"{workload.namespace}/{name}", expected) if name else None
+            if claim and claim.volume:
+                self._read(VOLUMES, claim.volume)
+            elif claim and claim.storage_class and claim.storage_class not in self.watched.cluster.storage_classes:
+                self._read(STORAGE_CLASSES, claim.storage_class)
+
+    def overlay(self) -> Cluster:
+        cluster = self.watched.cluster
+        fresh = {part.attribute: ChainMap(found, cluster.store(part)) for part, found in self.fetched.items()}
+        return replace(cluster, stale=(self.stale - _READ_BY_NAME) | self.failed, **fresh)
+
+    def _read(self, part: Part, key: str, expected: bool = True) -> Any:
+        cached = self.watched.cluster.store(part).get(key)
+        unknown = (cached is None and expected) or part.plural in self.stale
+        if not key or not (unknown or self.watched.is_settling(part, key)):
+            return cached
+        if self.patience is None:
+            raise WouldBlockError
+        try:
+            record = self._fetch(part, key, self.patience.seconds_left)
+        except ClusterError:
+            if unknown:
+                self.failed.add(part.plural)
+            return cached
+        if record or cached:
+            self.fetched.setdefault(part, {})[key] = record
+        return record
+
+    def _fetch(self, part: Part, key: str, seconds: float) -> object:
+        if seconds <= 0:
+            raise ClusterError("out of time")
+        namespace, _, name = key.partition("/") if part.namespaced else ("", "", key)
+        # Half, because the client tries a second time.
+        item = self.watched.client.get(resource_of(part), name, namespace, shape=part.shape, timeout=seconds / 2)
+        return part.record(item) if item else None
+
+
+def _claim_names(workload: Workload) -> Iterator[tuple[str, bool]]:
+    """Each with whether its absence from the cache is worth a request."""
+    for volume in workload.spec.volumes:
+        if volume.persistent_volume_claim:
+            yield volume.persistent_volume_claim.claim_name, True
+    for template in workload.claim_templates:
+        for position, ordinal in enumerate(workload.ordinals[:MAX_REPLICAS]):
+            yield workload.replica_claim(template.metadata.name, ordinal), position < _REPLICAS_ASKED_FOR
