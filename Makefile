@@ -1,0 +1,49 @@
+PYTHON ?= python3
+PORT ?= 8443
+OPS_PORT ?= 8080
+
+BIN := .venv/bin
+CINEMA := examples/cinema
+
+.PHONY: run test lint soak test-node bench generate
+
+run: .venv/.installed  ## Serve the cinema cluster in enforce mode
+	@mkdir -p .run
+	@printf '%s\n' '' 'In another terminal, see a refusal:' '' \
+	  '  curl -s --cacert .run/ca.crt -H "Content-Type: application/json" -d @$(CINEMA)/review.json https://127.0.0.1:$(PORT)/validate' \
+	  '' 'Then ask the same of a manifest, as CI would:' '' \
+	  '  $(BIN)/userns-guard check $(CINEMA)/posters-in-userns.yaml --from $(CINEMA)/after' '' 'Ctrl-C stops the server.' ''
+	@exec $(BIN)/userns-guard serve --from $(CINEMA)/after --port $(PORT) --ops-port $(OPS_PORT) --ca-out .run/ca.crt
+
+test: lint  ## Everything that CI runs
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+soak: .venv/.installed-dev  ## The tests that take minutes
+	$(BIN)/pytest -m soak
+
+test-node: .venv/.installed-dev  ## Against the throwaway cluster that KUBECONFIG names
+	$(BIN)/pytest -m node tests/node
+
+bench: .venv/.installed-dev  ## Measure beside OPA, conftest and kubectl
+	$(BIN)/python -m benchmarks
+
+generate: .venv/.installed  ## The schema and the pages that are made from the code
+	$(BIN)/python docs/generate.py
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+.venv/.installed-dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	@touch $@ .venv/.installed
