@@ -31,7 +31,13 @@ class FindingRow(Row, kw_only=True):
 
     @classmethod
     def of(
-        cls, finding: Finding, *, applies: bool, refuses: bool, place: tuple[str, int] | None, pod: str | None = None
+        cls,
+        finding: Finding,
+        *,
+        applies: bool,
+        refuses: bool,
+        place: tuple[str, int | None] | None,
+        pod: str | None = None,
     ) -> Self:
         file, line = place or (None, None)
         return cls(

@@ -12,6 +12,7 @@ from userns_guard.model.wire import Object
 from userns_guard.sources.policies import ChosenPolicy, defaults, policy_from_text
 
 POLICY_KEY = "policy.yaml"
+UNKNOWN_POLICY = defaults("not allowed to list ConfigMaps, where the installed policy would be")
 
 
 class ConfigMap(Object):
@@ -42,7 +43,7 @@ def installed_policy(client: Client) -> ChosenPolicy:
     try:
         found = list(client.items(CONFIG_MAPS, shape=ConfigMap, query={"labelSelector": f"{keys.POLICY}=true"}))
     except ForbiddenError:
-        return defaults("not allowed to list ConfigMaps, where the installed policy would be")
+        return UNKNOWN_POLICY
     found = [config_map for config_map in found if POLICY_KEY in config_map.data]
     if len(found) > 1:  # anyone who can write a ConfigMap can add that label, so we never pick one
         names = ", ".join(config_map.metadata.key for config_map in found)

@@ -23,6 +23,7 @@ from userns_guard.model.workload import (
     pod_workload,
     template_workload,
 )
+from userns_guard.sources import snapshot_header
 from userns_guard.sources.files import File
 from userns_guard.sources.misspellings import check_spelling
 from userns_guard.sources.policies import ChosenPolicy, policy_from_document
@@ -44,6 +45,7 @@ class Inventory(Struct):
     cluster: Cluster = field(default_factory=Cluster)
     manifests: list[Manifest] = []
     policies: list[Document] = []
+    snapshots: list[snapshot_header.Header] = []
     # Objects of other kinds that a caller asked to keep
     others: list[Document] = []
     files_read: int = 0
@@ -140,6 +142,9 @@ class _Reader(Struct):
             add_record(self.inventory.cluster, part, key, part.record(item))
         elif kind == "Policy" and closest(group, [keys.PREFIX.rstrip("/")]):
             self.inventory.policies.append(document)
+        elif kind == snapshot_header.KIND and api_version.startswith(keys.PREFIX):
+            self.inventory.snapshots.append(header := snapshot_header.read_header(document))
+            self.inventory.cluster.unlisted |= {part.plural for part in PARTS if part.plural in header.unlisted}
         elif kind in self.keep_kinds:
             self.inventory.others.append(document)
         elif _holds_pod_template(document.data):

@@ -1,0 +1,73 @@
+"""What the webhook's ledger adds to a report: the pods that are gone by the time that someone looks."""
+
+from collections.abc import Iterator
+from datetime import date, datetime, timedelta
+
+import msgspec
+
+from userns_guard.audit.rows import Row
+from userns_guard.ledger import records
+from userns_guard.model.errors import InputError
+from userns_guard.model.text import counted
+from userns_guard.policy.exceptions import EVERY_RULE
+from userns_guard.policy.settings import Settings
+from userns_guard.rules import userns_required
+from userns_guard.sources.survey import Survey
+
+# Long enough for a monthly job to come round. What has not been seen for longer is taken to be gone for good.
+REMEMBERED = timedelta(days=35)
+
+
+class Coverage(Row, kw_only=True):
+    observed: bool
+    readable: bool
+    since: datetime | None
+    until: datetime | None
+    dropped: int
+    damaged: tuple[str, ...]
+
+
+def coverage_of(ledger: records.Ledger | None) -> Coverage:
+    """None is a ledger that we were not allowed to read."""
+    known = ledger or records.Ledger()
+    return Coverage(
+        observed=known.since is not None,
+        readable=ledger is not None,
+        since=known.since,
+        until=known.until,
+        dropped=known.dropped,
+        damaged=tuple(known.damaged),
+    )
+
+
+def ledger_in(survey: Survey) -> records.Ledger | None:
+    """The ledger that a snapshot among the files carries."""
+    if not survey.inventory.snapshots:
+        return records.Ledger()
+    try:
+        return msgspec.convert(survey.inventory.snapshots[-1].ledger, records.Ledger | None)
+    except msgspec.ValidationError as error:
+        raise InputError(survey.source, None, f"the snapshot's ledger is damaged: {error}") from None
+
+
+def recent_refusals(ledger: records.Ledger) -> Iterator[records.Row]:
+    return (row for row in ledger.rows if row.would_refuse and ledger.until and ledger.until - row.last <= REMEMBERED)
+
+
+def is_excepted_now(row: records.Row, settings: Settings, today: date) -> bool:
+    """The ledger holds no labels, so an exception with a selector cannot vouch for a row."""
+    if row.rule == userns_required.RULE.name and not settings.require:
+        return True
+    for grant in settings.grants_for(row.name, {}):
+        entry = grant.entry
+        lifts = row.rule == userns_required.RULE.name if entry.keeps_host_users else row.rule in entry.waived
+        if entry.selector is None and entry.expires >= today and (lifts or EVERY_RULE in entry.waived):
+            return True
+    return False
+
+
+def holes_in(coverage: Coverage) -> Iterator[str]:
+    if coverage.dropped:
+        yield f"The ledger was full and dropped {counted(coverage.dropped, 'count')}."
+    for damage in coverage.damaged:
+        yield f"Part of the ledger was set aside: {damage}."

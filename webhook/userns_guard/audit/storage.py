@@ -1,0 +1,50 @@
+"""What a new claim of each storage class would get."""
+
+from collections import Counter
+from typing import Literal
+
+from userns_guard.audit.rows import Row
+from userns_guard.model.cluster import Cluster
+from userns_guard.policy.policy import Policy
+from userns_guard.resolve.idmap import obstacle_of
+from userns_guard.resolve.mounts import class_mount
+
+Support = Literal["supported", "unproven", "unsupported"]
+
+_USUAL_ACCESS = ("ReadWriteOnce",)
+
+
+class ClassRow(Row, kw_only=True):
+    name: str
+    provisioner: str
+    filesystem: str
+    status: Support
+    reason: str
+    default: bool
+    claims: int
+
+
+def class_rows(cluster: Cluster, policy: Policy) -> tuple[ClassRow, ...]:
+    claims = Counter(claim.storage_class for claim in cluster.claims.values())
+    rows = []
+    for name, storage_class in sorted(cluster.storage_classes.items()):
+        mount = class_mount(storage_class, _USUAL_ACCESS, policy.storage)
+        status: Support = "supported"
+        reason = (
+            "marked supported" if storage_class.word == "supported" else "a probe passed" * bool(storage_class.probe)
+        )
+        if obstacle := obstacle_of(mount):
+            status = "unsupported" if obstacle.certainty == "never" else "unproven"
+            reason = obstacle.reason.removeprefix("which ").removeprefix("and ")
+        rows.append(
+            ClassRow(
+                name=name,
+                provisioner=storage_class.backend.driver,
+                filesystem=mount.filesystem.title if mount.filesystem else "",
+                status=status,
+                reason=reason,
+                default=storage_class.default,
+                claims=claims[name],
+            )
+        )
+    return tuple(rows)
