@@ -29,6 +29,7 @@ def resource_of(part: Part) -> Resource:
 
 CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
 EVENTS = Resource("v1", "Event", "events")
+LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases")
 PODS = Resource("v1", "Pod", "pods")
 POD_TEMPLATES = Resource("v1", "PodTemplate", "podtemplates")
 SECRETS = Resource("v1", "Secret", "secrets")

@@ -24,9 +24,20 @@ IDMAP = PREFIX + "idmap"
 INJECTED = PREFIX + "injected"
 STEERED = PREFIX + "steered"
 
+# On workloads that `migrate` changed
+MIGRATION = PREFIX + "migration"
+
 # Labels, set to "true", by which commands find our ConfigMaps
 POLICY = PREFIX + "policy"
 LEDGER = PREFIX + "ledger"
+
+# Annotations on the webhook's Secret: its layout's version, and an operator's request for a new certificate
+FORMAT = PREFIX + "format"
+ROTATE = PREFIX + "rotate"
+
+# Annotations on a Report: what tells that it has changed, and how many results did not fit
+DIGEST = PREFIX + "digest"
+OMITTED = PREFIX + "omitted"
 
 # Other projects' keys
 BETA_STORAGE_CLASS = "volume.beta.kubernetes.io/storage-class"
