@@ -1,5 +1,7 @@
 """Tells a pod that steering holds Pending from one that would be Pending anyway."""
 
+from itertools import zip_longest
+
 from msgspec.structs import replace
 
 from userns_guard.diagnose.diagnosis import Diagnosis
@@ -22,8 +24,7 @@ def blame_steering(workload: Workload, complaint: str, cluster: Cluster) -> Diag
     required = spec.affinity.node_affinity.required
     if not workload.asks or required is None or "node affinity" not in complaint:
         return None
-    marked = keys.STEERED in workload.meta.annotations or keys.STEERED in workload.meta.labels
-    own_terms = tuple(_unsteered(term, marked) for term in required.node_selector_terms)
+    own_terms = tuple(map(_unsteered, required.node_selector_terms))
     if own_terms == required.node_selector_terms:
         return None
 
@@ -47,10 +48,16 @@ def blame_steering(workload: Workload, complaint: str, cluster: Cluster) -> Diag
     )
 
 
-def _unsteered(term: NodeSelectorTerm, marked: bool) -> NodeSelectorTerm:
-    """The policy may rename the operator's label. Steering appends it, so on a pod that it marked it comes last."""
-    kept = [wanted for wanted in term.match_expressions if wanted != _STATUS]
-    own = [wanted for wanted in kept if wanted.key != keys.COMPATIBLE]
-    if marked and own == kept and own and (own[-1].operator, own[-1].values) in _OPERATORS_WORD:
-        own.pop()
-    return replace(term, match_expressions=tuple(own))
+def _unsteered(term: NodeSelectorTerm) -> NodeSelectorTerm:
+    """The policy may rename the operator's label, but steering always puts it just before the status label."""
+    written = term.match_expressions
+    own = tuple(
+        wanted
+        for wanted, following in zip_longest(written, written[1:])
+        if wanted != _STATUS
+        and not (
+            (wanted.operator, wanted.values) in _OPERATORS_WORD
+            and (wanted.key == keys.COMPATIBLE or following == _STATUS)
+        )
+    )
+    return replace(term, match_expressions=own)

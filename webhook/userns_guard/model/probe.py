@@ -18,6 +18,7 @@ class ProbeRecord(Struct, rename="camel", frozen=True, omit_defaults=True):
     kernel: str = ""
     runtime: str = ""
     os_image: str = ""
+    kubelet: str = ""  # a new one voids nothing, but is a reason to probe again
 
 
 class Evidence(Struct, frozen=True, gc=False):

@@ -1,0 +1,219 @@
+"""One minimal pod, plus what a node said of it."""
+
+import pytest
+
+from tests.support import kubelet, objects
+from userns_guard.catalog.node_errors import node_errors
+from userns_guard.diagnose import Event, ObservedPod, explain_pod, explain_refusal
+from userns_guard.model.cluster import PARTS, Cluster
+from userns_guard.model.wire import convert
+
+POD_DIRECTORY = "/var/lib/kubelet/pods/0b5e5a1c"
+UNSHARE = "failed to start noop process for unshare: fork/exec /proc/self/exe: "
+STEERING = [
+    {"key": "userns-guard.io/compatible", "operator": "NotIn", "values": ["false"]},
+    {"key": "userns-guard.io/status", "operator": "NotIn", "values": ["incompatible"]},
+]
+CLAIM = {
+    "kind": "PersistentVolumeClaim",
+    "metadata": {"namespace": "shop", "name": "posters"},
+    "spec": {"volumeName": "pvc-81c"},
+}
+VOLUMES = [
+    {"name": "scratch", "emptyDir": {}},
+    {"name": "posters", "persistentVolumeClaim": {"claimName": "posters"}},
+    {"name": "fuse", "hostPath": {"path": "/dev/fuse"}},
+    {"name": "share", "nfs": {"server": "nas", "path": "/share"}},
+    {"name": "sockets", "hostPath": {"path": "/var/run/app/"}},
+    {"name": "token", "projected": {}},
+]
+MOUNTS = [{"name": volume["name"], "mountPath": f"/mnt/{volume['name']}"} for volume in VOLUMES]
+MOUNTING = {"volumes": VOLUMES, "containers": [{"name": "app", "image": "app", "volumeMounts": MOUNTS}]}
+
+
+def explain(status, events=(), known=(), **spec):
+    cluster = Cluster()
+    for item in known:
+        part = next(part for part in PARTS if part.kind == item["kind"])
+        decoded = convert(item, part.shape)
+        cluster.store(part)[decoded.metadata.key] = part.record(decoded)
+    pod = objects.pod("web", **objects.ASKS | spec) | {"status": status}
+    pod["metadata"] |= {"namespace": "shop", "uid": "now"}
+    return explain_pod(convert(pod, ObservedPod), [convert(event, Event) for event in events], cluster)
+
+
+def container(state, last=None, phase="Running"):
+    return {"phase": phase, "containerStatuses": [{"name": "app", "state": state, "lastState": last}]}
+
+
+def cannot_start(message):
+    fate = kubelet.container_failure(message)
+    return container(fate.state, fate.last_state)
+
+
+CREATING = container({"waiting": {"reason": "ContainerCreating"}}, phase="Pending")
+
+
+def warning(message, reason="FailedCreatePodSandBox", uid="now"):
+    return {"type": "Warning", "reason": reason, "message": message, "involvedObject": {"name": "web", "uid": uid}}
+
+
+def volume(**spec):
+    return {"kind": "PersistentVolume", "metadata": {"name": "pvc-81c"}, "spec": spec}
+
+
+def runc(path):
+    return f"failed to set MOUNT_ATTR_IDMAP on {path}: invalid argument"
+
+
+TEXTS = {
+    kubelet.NO_RUNTIME_SUPPORT: "runtime-unsupported",
+    r"RuntimeClass handler \"runsc\" does not support user namespaces": "runtime-unsupported",
+    'the feature gate "UserNamespacesSupport" is disabled: can\'t set spec.HostUsers': "kubelet-gate-off",
+    UNSHARE + "no space left on device": "userns-disabled",
+    UNSHARE + "operation not permitted": "userns-not-permitted",
+    UNSHARE + "invalid argument": "last-id-range",
+    "could not find an empty slot to allocate a user namespace": "id-ranges-used-up",
+    "mkdirat /run/containerd/x/rootfs/run/secrets: permission denied": "image-volume-at-run",
+    runc(f"{POD_DIRECTORY}/etc-hosts"): "node-filesystem-no-idmap",
+    runc("/somewhere"): "volume-no-idmap",
+    kubelet.unmapped_id_error(100000): "image-id-out-of-range",
+    kubelet.unmapped_id_error(65536): "image-id-out-of-range",
+    kubelet.unmapped_id_error(65536 * 917): "snapshotter-unsupported",
+    "failed to write sysctl net.ipv4.ping_group_range = 0 2147483647": "id-out-of-range",
+}
+
+
+@pytest.mark.parametrize(("text", "cause"), TEXTS.items())
+def test_a_known_error_is_named_whether_it_is_in_an_event_or_a_status(text, cause):
+    for found in (explain(CREATING, [warning(text)]), explain(cannot_start(text))):
+        assert (found.cause, found.user_namespace, found.evidence) == (cause, True, text)
+        assert found.fix.endswith(".")
+
+
+def test_every_entry_of_the_table_is_tested():
+    assert set(TEXTS.values()) == set(node_errors())
+
+
+@pytest.mark.parametrize(
+    ("text", "bound", "name", "kind"),
+    [
+        (kubelet.idmap_error("pvc-81c"), {"csi": {"driver": "nfs.csi.k8s.io"}}, "posters", "nfs.csi.k8s.io"),
+        (runc("/mnt/ram"), {"hostPath": {"path": "/mnt/ram"}}, "posters", "hostPath"),
+        (runc(f"{POD_DIRECTORY}/volumes/kubernetes.io~local-volume/pvc-81c"), {"local": {}}, "posters", "local"),
+        (runc(f"{POD_DIRECTORY}/volume-subpaths/pvc-81c/app/1"), {"nfs": {}}, "posters", "nfs"),
+        (runc(f"{POD_DIRECTORY}/volumes/kubernetes.io~nfs/share"), {}, "share", "nfs"),
+        (runc("/dev/fuse"), {}, "fuse", "hostPath"),
+        (runc("/run/app"), {}, "sockets", "hostPath"),
+        ("mount_setattr `/mnt/share` (maybe the file system): Invalid argument", {}, "share", "nfs"),
+    ],
+)
+def test_a_failed_idmap_is_traced_to_its_volume(text, bound, name, kind):
+    found = explain(cannot_start(text), known=[CLAIM, volume(**bound)], **MOUNTING)
+    index = [known["name"] for known in VOLUMES].index(name)
+    assert (found.cause, found.volume, found.volume_type) == ("volume-no-idmap", name, kind)
+    assert found.path == f"spec.volumes[{index}]"
+
+
+def test_the_kubelets_own_volume_blames_the_node():
+    found = explain(cannot_start(kubelet.idmap_error("token", "kubernetes.io~projected")), **MOUNTING)
+    assert (found.cause, found.volume, found.volume_type) == ("node-filesystem-no-idmap", "token", "projected")
+
+
+def test_with_no_view_of_claims_it_names_the_only_suspect_and_never_guesses_among_several():
+    status = cannot_start(kubelet.idmap_error("pvc-81c", "kubernetes.io~nfs"))
+    found = explain(status, **MOUNTING | {"volumes": VOLUMES[:2]})
+    assert (found.volume, found.volume_type) == ("posters", "nfs")
+    found = explain(status, **MOUNTING)
+    assert found.volume == ""
+    assert "one of these volumes: posters, fuse, share and 1 more" in found.message
+
+
+@pytest.mark.parametrize(
+    ("text", "context", "field"),
+    [
+        (kubelet.unmapped_id_error(131072), {"runAsUser": 131072}, "runAsUser"),
+        ("cannot setgid to unmapped gid 70001", {"runAsUser": 70000, "runAsGroup": 70001}, "runAsGroup"),
+        ("setgroups: invalid argument", {"fsGroup": 65536}, "fsGroup"),
+        ("setgroups: Invalid argument", {"supplementalGroups": [65535, 65536]}, "supplementalGroups[1]"),
+        (
+            "failed to write sysctl net.ipv4.ping_group_range",
+            {"sysctls": [{"name": "net/ipv4/ping_group_range", "value": "0 2147483647"}]},
+            "sysctls[0].value",
+        ),
+    ],
+)
+def test_a_high_id_is_traced_to_its_field(text, context, field):
+    found = explain(CREATING, [warning(text)], securityContext=context)
+    assert (found.cause, found.path) == ("id-out-of-range", f"spec.securityContext.{field}")
+
+
+def test_a_high_group_is_traced_to_a_persistent_volume_or_else_the_image():
+    annotated = volume(local={})
+    annotated["metadata"]["annotations"] = {"pv.beta.kubernetes.io/gid": "100000"}
+    status = cannot_start("setgroups: invalid argument")
+    assert explain(status, known=[CLAIM, annotated], **MOUNTING).path == "spec.volumes[1]"
+    assert explain(status, known=[CLAIM, volume(local={})], **MOUNTING).path == "spec.containers[0].image"
+
+
+@pytest.mark.parametrize(
+    ("status", "events", "cause"),
+    [
+        (container({"waiting": {"reason": "ErrImagePull"}}, phase="Pending"), [UNSHARE], "image-pull-failed"),
+        (CREATING, ["cni plugin not initialized"], "sandbox-failed"),
+        (cannot_start("executable file not found in $PATH"), [], "start-failed"),
+        (container({"terminated": {"exitCode": 1, "message": "setgroups: invalid argument"}}), [], "crashed"),
+        ({"phase": "Failed", "reason": "Evicted", "message": "low on memory"}, [], "stopped"),
+    ],
+)
+def test_other_failures_are_kept_apart(status, events, cause):
+    found = explain(status, map(warning, events))
+    assert (found.cause, found.user_namespace) == (cause, False)
+    assert "setgroups" not in found.evidence
+
+
+def test_a_pod_with_host_users_is_blamed_on_the_feature_only_for_the_gate():
+    assert not explain(cannot_start("setgroups: invalid argument"), hostUsers=True).user_namespace
+    gate = warning('the feature gate "UserNamespacesSupport" is disabled')
+    assert explain(CREATING, [gate], hostUsers=True).cause == "kubelet-gate-off"
+
+
+@pytest.mark.parametrize(
+    ("status", "uid"),
+    [
+        (CREATING, "its predecessor"),
+        (CREATING | {"conditions": [{"type": "PodReadyToStartContainers", "status": "True"}]}, "now"),
+        (container({"running": {}}), "now"),
+        (container({"terminated": {"exitCode": 0}}, phase="Succeeded"), "now"),
+    ],
+)
+def test_an_old_event_does_not_count(status, uid):
+    assert explain(status, [warning(kubelet.NO_RUNTIME_SUPPORT, uid=uid)]) is None
+
+
+@pytest.mark.parametrize(("pool", "cause"), [("old", "held-by-steering"), ("gone", "unschedulable")])
+def test_steering_is_blamed_only_where_it_bars_a_node_that_the_pod_would_take(pool, cause):
+    complaint = "0/1 nodes are available: 1 node(s) didn't match Pod's node affinity/selector."
+    scheduled = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": complaint}
+    required = {"nodeSelectorTerms": [{"matchExpressions": STEERING}]}
+    found = explain(
+        {"phase": "Pending", "conditions": [scheduled]},
+        known=[objects.node("old-1", {"pool": "old", "userns-guard.io/status": "incompatible"})],
+        nodeSelector={"pool": pool},
+        affinity={"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}},
+    )
+    assert found.cause == cause
+    assert ("old-1" in found.message) == (pool == "old")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('admission webhook "pods.userns-guard.io" denied the request: no', "refused-by-webhook"),
+        ('failed calling webhook "pods.userns-guard.io": connection refused', "webhook-unreachable"),
+        ('Pod "a" is invalid: spec.hostPID: Forbidden: when `hostUsers` is false', "invalid-with-userns"),
+        ('admission webhook "other.example.org" denied the request: see userns-guard', "create-failed"),
+    ],
+)
+def test_a_refusal_is_ours_only_if_it_comes_from_us_or_the_field(text, cause):
+    assert explain_refusal(text).cause == cause

@@ -1,0 +1,43 @@
+"""Why pods are stuck."""
+
+import click
+
+from userns_guard.cli import options
+from userns_guard.cli.output import show
+from userns_guard.diagnose.scene import live_scene, saved_scene
+from userns_guard.diagnose.survey import parse_target, survey
+from userns_guard.render import json, stuck
+
+
+@click.command()
+@click.argument("target", metavar="[KIND/NAME]", required=False)
+@click.option("-n", "--namespace", metavar="NAME", help="[default: all; with KIND/NAME, the context's]")
+@options.from_option
+@options.output_option("text", "json")
+@options.cluster_options
+def command(
+    target: str | None,
+    namespace: str | None,
+    from_paths: tuple[str, ...],
+    output: str,
+    kubeconfig: str | None,
+    context: str | None,
+) -> int:
+    """Explain why pods are stuck: the cause, the volume or field at fault, and the fix.
+
+    It reads statuses and events, and changes nothing. It also finds controllers whose pods the webhook refuses, and
+    pods that steering holds Pending. For --from, save `kubectl get all,events,pvc,pv,nodes -o yaml`.
+
+    Exit status: 0 nothing is stuck, 1 something is, 2 could not run.
+    """
+    if from_paths and (kubeconfig or context):
+        raise click.UsageError("--kubeconfig and --context have no effect with --from")
+    wanted = parse_target(target) if target else None
+    if from_paths:
+        scene = saved_scene(from_paths, namespace or "")
+    else:
+        client = options.open_client(kubeconfig, context)
+        scene = live_scene(client, namespace or (client.default_namespace if wanted else ""))
+    result = survey(scene, wanted)
+    show(json.dump(result) if output == "json" else stuck.text(result))
+    return int(bool(result.problems))

@@ -1,0 +1,165 @@
+"""Which files on this claim have an owner or group that a user namespace cannot map? It only ever reads."""
+
+import posixpath
+import shlex
+from typing import Any, NamedTuple
+
+from userns_guard.kube.resources import PODS, resource_of
+from userns_guard.model.cluster import CLAIMS
+from userns_guard.model.errors import GuardError
+from userns_guard.model.text import counted
+from userns_guard.probe.pods import CONTAINER, ROOT, USER, Json, on_linux, pin, probe_pod, script_command
+from userns_guard.probe.report import Report
+from userns_guard.probe.result import InconclusiveError, OwnedFile, Result
+from userns_guard.probe.runner import PodSecurityError, Run, Runner
+
+_SUGGESTED_ID = 1000
+_NOTHING: Json = {}
+
+
+class _User(NamedTuple):
+    """A pod that has the claim mounted."""
+
+    name: str
+    node: str
+    mount_path: str  # of the whole volume, if it mounts that
+    context: Json  # the pod's security context, under that of the container that mounts it
+
+
+def probe_claim(runner: Runner, name: str, ids_per_pod: int) -> Result:
+    namespace = runner.options.namespace
+    claim = runner.client.get(resource_of(CLAIMS), name, namespace, shape=dict[str, Any]) if name else None
+    if claim is None:
+        raise GuardError(f'there is no claim "{name}" in namespace {namespace}')
+    result = Result("claim", f"{namespace}/{name}", "passed", "")
+    try:
+        user = _user_of(runner, name)
+        _refuse_what_cannot_be_read(claim, user)
+        run = _scan(runner, name, ids_per_pod, user, result.notes)
+        if run.report is None:
+            raise InconclusiveError(run.trouble)
+        _judge(run.report, result, ids_per_pod, user)
+    except InconclusiveError as error:
+        result.result, result.detail, result.fix = "inconclusive", error.detail, error.fix
+    return result
+
+
+def _user_of(runner: Runner, claim: str) -> _User | None:
+    query = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed,spec.nodeName!="}
+    users = []
+    for pod in runner.client.items(PODS, runner.options.namespace, shape=dict[str, Any], query=query):
+        spec, name = pod["spec"], pod["metadata"]["name"]
+        volumes = {
+            volume["name"]
+            for volume in spec.get("volumes", ())
+            if volume.get("persistentVolumeClaim", {}).get("claimName") == claim
+            or ("ephemeral" in volume and f"{name}-{volume['name']}" == claim)
+        }
+        if volumes:
+            mounts = ((c, m) for c in spec["containers"] for m in c.get("volumeMounts", ()) if m["name"] in volumes)
+            container, mount = next(mounts, (_NOTHING, _NOTHING))
+            context = spec.get("securityContext", {}) | container.get("securityContext", {})
+            path = "" if mount.get("subPath") or mount.get("subPathExpr") else mount.get("mountPath", "")
+            users.append((pod["status"].get("phase") == "Running", _User(name, spec["nodeName"], path, context)))
+    # One that is still Pending may be waiting, on another node, for the volume to be let go.
+    return max(users, key=lambda pair: pair[0])[1] if users else None
+
+
+def _refuse_what_cannot_be_read(claim: Json, user: _User | None) -> None:
+    spec = claim["spec"]
+    if not spec.get("volumeName") or claim.get("status", {}).get("phase") != "Bound":
+        raise InconclusiveError("it is not bound to a volume, and mounting it could provision one.")
+    if spec.get("volumeMode") == "Block":
+        raise InconclusiveError("it is a raw block volume: it has no files, and no pod in a user namespace can use it.")
+    if user and "ReadWriteOncePod" in spec.get("accessModes", ()):
+        raise InconclusiveError(
+            f"it is ReadWriteOncePod, and pod {user.name} holds it, so no second pod may mount it.",
+            "Probe it while that pod is stopped, or probe a clone of it.",
+        )
+
+
+def _scan(runner: Runner, claim: str, ids_per_pod: int, user: _User | None, notes: list[str]) -> Run:
+    step = f"claim {claim}: reading owners" + (f" on node {user.node}" if user else "")
+    try:
+        run = runner.run(_pod(runner, claim, ids_per_pod, user, as_root=True), step, _vet)
+    except PodSecurityError:
+        notes.append("Pod Security forbids root here, so the probe ran as the claim's user, and read what that may.")
+        return runner.run(_pod(runner, claim, ids_per_pod, user, as_root=False), f"{step}, without root", _vet)
+    notes.append("To enter every folder the probe ran as root, which meets Pod Security baseline but not restricted.")
+    return run
+
+
+def _pod(runner: Runner, claim: str, ids_per_pod: int, user: _User | None, *, as_root: bool) -> Json:
+    # readOnly on the source, not just on the mount, is what keeps the node from relabelling the files for SELinux.
+    volumes: dict[str, Json] = {
+        "data": {"persistentVolumeClaim": {"claimName": claim, "readOnly": True}},
+        "scratch": {"emptyDir": {}},
+    }
+    command = script_command("claim", [f"{ROOT}/data", f"{ROOT}/scratch", str(ids_per_pod)])
+    # With host users: in a user namespace every high owner would show as 65534.
+    pod = probe_pod(runner.options, command, volumes, user_namespace=False)
+    container, theirs = pod["spec"]["containers"][0], user.context if user else {}
+    container["volumeMounts"][0]["readOnly"] = True
+    # With the label of the pod that uses the files, we may read them, and the mount's options cannot conflict.
+    pod["spec"]["securityContext"] |= {k: theirs[k] for k in ("seLinuxOptions", "seLinuxChangePolicy") if k in theirs}
+    if as_root:
+        # DAC_READ_SEARCH would do, but baseline allows only this one. The mount is read-only either way.
+        container["securityContext"] |= {"runAsNonRoot": False, "runAsUser": 0, "runAsGroup": 0}
+        container["securityContext"]["capabilities"]["add"] = ["DAC_OVERRIDE"]
+    else:
+        container["securityContext"]["runAsUser"] = theirs.get("runAsUser") or USER
+        groups = [*theirs.get("supplementalGroups", ()), theirs.get("fsGroup"), theirs.get("runAsGroup")]
+        pod["spec"]["securityContext"]["supplementalGroups"] = [group for group in groups if group is not None]
+    return pin(pod, user.node) if user else on_linux(pod)
+
+
+def _vet(spec: Json) -> None:
+    """Admission may add to any pod, as OpenShift adds fsGroup."""
+    source: Json = next((v.get("persistentVolumeClaim", {}) for v in spec["volumes"] if v["name"] == "data"), {})
+    mounts = [
+        (container["name"], mount.get("readOnly"))
+        for container in (*spec.get("initContainers", ()), *spec["containers"])
+        for mount in container.get("volumeMounts", ())
+        if mount["name"] == "data"
+    ]
+    if "fsGroup" in spec.get("securityContext", {}):
+        change = "give the probe's pod an fsGroup, which can change the group of every file"
+    elif not source.get("readOnly") or mounts != [(CONTAINER, True)]:
+        change = "change how the probe's pod mounts the claim"
+    elif spec.get("hostUsers") is False:
+        change = "put the probe's pod in a user namespace, where it cannot see true owners"
+    else:
+        return
+    fix = "Exempt pods labelled userns-guard.io/probe=true from the policy that does so."
+    raise InconclusiveError(f"admission would {change}, so it was not started.", fix)
+
+
+def _judge(report: Report, result: Result, ids_per_pod: int, user: _User | None) -> None:
+    if not report.sees_true_owners:
+        raise InconclusiveError(f"the probe did not see true owners: its uid_map is {report.uid_map}.")
+    files, outside, unreadable = report.number("files"), report.number("outside"), report.number("unreadable")
+    unread = f"{counted(unreadable, 'folder or file', 'folders or files')} could not be read"
+    ids = f"0-{ids_per_pod - 1}"
+    if not outside:
+        if unreadable or not files:
+            raise InconclusiveError(f"{unread}; the {files:,} that could have owners within {ids}.")
+        result.detail = f"the owner and group of {counted(files, 'file or folder', 'files and folders')} lie in {ids}."
+        return
+    result.result, result.files_outside = "failed", outside
+    result.detail = f"the owner or group of {outside:,} of {files:,} files and folders lies outside {ids}."
+    if unreadable:
+        result.notes.append(f"{unread}, so there may be more.")
+    for line in report.all("file"):
+        owner, group, path = line.split(" ", 2)
+        result.files.append(OwnedFile(posixpath.normpath(path), int(owner), int(group)))
+
+    folder = user.mount_path if user and user.mount_path.startswith("/") else "/data"
+    theirs = user.context if user else {}
+    for key, tool, field in (("user", "chown", "runAsUser"), ("group", "chgrp", "runAsGroup")):
+        new = theirs[field] if theirs.get(field, ids_per_pod) < ids_per_pod else _SUGGESTED_ID
+        for old in report.numbers(key):
+            result.commands.append(f"find {shlex.quote(folder)} -{key} {old} -exec {tool} -h {new} {{}} +")
+    result.fix = (
+        f"Back it up and stop its pods. Then, as root in a pod with host users that mounts it at {folder}, run the "
+        "following with the IDs that the workload is to have, and probe again."
+    )

@@ -1,0 +1,77 @@
+"""Does this image run as a user or group that a user namespace cannot map?
+
+The runtime resolves USER and /etc/group, so we ask it: the image is started with our shell in place of its own command.
+With host users it starts whatever its IDs are, on any node, and can tell them all.
+"""
+
+from userns_guard.probe.pods import ROOT, Json, container, on_linux, probe_pod, script_command
+from userns_guard.probe.report import Report
+from userns_guard.probe.result import InconclusiveError, Result
+from userns_guard.probe.runner import PodSecurityError, Run, Runner
+
+_SHELL = f"{ROOT}/tools/sh"
+_OVERRIDES = ("runAsUser", "runAsGroup", "fsGroup", "supplementalGroups", "supplementalGroupsPolicy")
+
+
+def probe_image(runner: Runner, image: str, ids_per_pod: int) -> Result:
+    result = Result("image", image, "passed", "")
+    try:
+        run = _start(runner, image, result.notes)
+        if run.report:
+            _judge(run.report, result, ids_per_pod)
+        elif run.failure and run.failure.cause == "image-id-out-of-range":  # admission gave it a user namespace
+            result.result, result.detail, result.fix = "failed", run.failure.message, run.failure.fix
+        elif "runAsNonRoot" in run.trouble:
+            raise InconclusiveError(run.trouble, "Probe it in a namespace whose Pod Security level is baseline (-n).")
+        else:
+            raise InconclusiveError(run.trouble, "If you gave --image, its sh must be linked statically.")
+    except InconclusiveError as error:
+        result.result, result.detail, result.fix = "inconclusive", error.detail, error.fix
+    return result
+
+
+def _start(runner: Runner, image: str, notes: list[str]) -> Run:
+    step = f"image {image}: pulling it, and asking who it runs as"
+    try:
+        run = runner.run(_pod(runner, image, may_be_root=True), step, _vet)
+    except PodSecurityError:
+        return runner.run(_pod(runner, image, may_be_root=False), f"{step}, if not root", _vet)
+    notes.append("The probe ran as the image's user, which meets Pod Security baseline but not restricted.")
+    return run
+
+
+def _pod(runner: Runner, image: str, *, may_be_root: bool) -> Json:
+    command = script_command("image", [], _SHELL)
+    pod = probe_pod(runner.options, command, {"tools": {"emptyDir": {}}}, user_namespace=False)
+    pod["spec"]["initContainers"] = [container("tools", runner.options.image, ["cp", "/bin/sh", _SHELL], ["tools"])]
+    subject = pod["spec"]["containers"][0]
+    subject |= {"image": image, "workingDir": "/"}
+    for field in ("runAsUser", "runAsGroup", *(["runAsNonRoot"] if may_be_root else [])):
+        del subject["securityContext"][field]
+    return on_linux(pod)
+
+
+def _vet(spec: Json) -> None:
+    context = spec.get("securityContext", {}) | spec["containers"][0].get("securityContext", {})
+    if added := [field for field in _OVERRIDES if field in context]:
+        raise InconclusiveError(
+            f"admission would set {', '.join(added)} on the probe's pod, which hides the image's own IDs.",
+            "Probe it in a namespace where that does not happen (-n).",
+        )
+
+
+def _judge(report: Report, result: Result, ids_per_pod: int) -> None:
+    user, group, ids = report.number("user"), report.number("group"), f"0-{ids_per_pod - 1}"
+    extra = [str(other) for other in report.numbers("groups") if other >= ids_per_pod and other != group]
+    faults = {}  # with what sets each aside
+    if user >= ids_per_pod:
+        faults[f"its USER is {user}"] = "runAsUser"
+    if group >= ids_per_pod:
+        faults[f"its user's group is {group}"] = "runAsGroup"
+    if extra:
+        faults[f"its /etc/group adds group {', '.join(extra)}"] = "supplementalGroupsPolicy: Strict"
+    if faults:
+        result.result, result.detail = "failed", f"{' and '.join(faults)}, outside {ids}."
+        result.fix = f"Rebuild it with lower IDs, or set {' and '.join(faults.values())} in the pod."
+    else:
+        result.detail = f"it runs as {user}:{group}, and all its groups lie in {ids}."

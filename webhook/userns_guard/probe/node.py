@@ -1,0 +1,108 @@
+"""Can this node run a pod in a user namespace, and how many IDs does the pod get?"""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from userns_guard.catalog.node_errors import node_errors
+from userns_guard.diagnose.observed import Condition
+from userns_guard.kube.client import Client
+from userns_guard.kube.resources import resource_of
+from userns_guard.model.cluster import NODES
+from userns_guard.model.errors import GuardError
+from userns_guard.model.node import NodeObject, NodeStatus, node_record
+from userns_guard.probe.pods import ROOT, Json, Options, pin, probe_pod, script_command
+from userns_guard.probe.record import record
+from userns_guard.probe.result import InconclusiveError, Result
+from userns_guard.probe.runner import Run, Runner
+
+_OWN_NAME = {"items": [{"path": "name", "fieldRef": {"fieldPath": "metadata.name"}}]}
+# An optional ConfigMap or Secret that does not exist is still mounted, so the probe needs no right to make one.
+_VOLUMES: dict[str, Json] = {
+    "disk": {"emptyDir": {}},
+    "memory": {"emptyDir": {"medium": "Memory"}},
+    "config-map": {"configMap": {"name": "userns-guard-probe-absent", "optional": True}},
+    "secret": {"secret": {"secretName": "userns-guard-probe-absent", "optional": True}},
+    "downward-api": {"downwardAPI": _OWN_NAME},
+    "projected": {"projected": {"sources": [{"downwardAPI": _OWN_NAME}]}},
+}
+
+
+class StatusWithConditions(NodeStatus):
+    conditions: tuple[Condition, ...] = ()
+
+
+class ObservedNode(NodeObject):
+    status: StatusWithConditions = StatusWithConditions()
+
+    @property
+    def is_ready(self) -> bool:
+        return any((condition.type, condition.status) == ("Ready", "True") for condition in self.status.conditions)
+
+    @property
+    def is_windows(self) -> bool:
+        return node_record(self).traits.windows
+
+
+def linux_nodes(client: Client, selector: str | None = None) -> list[ObservedNode]:
+    nodes = client.items(resource_of(NODES), shape=ObservedNode, query={"labelSelector": selector})
+    return [node for node in nodes if not node.is_windows]
+
+
+def named_node(client: Client, name: str) -> ObservedNode:
+    if node := client.get(resource_of(NODES), name, shape=ObservedNode) if name else None:
+        return node
+    raise GuardError(f'there is no node "{name}"')
+
+
+def probe_nodes(runner: Runner, nodes: Sequence[ObservedNode], at_once: int) -> list[Result]:
+    with ThreadPoolExecutor(at_once) as pool:
+        return list(pool.map(lambda node: probe_node(runner, node), nodes))
+
+
+def probe_node(runner: Runner, node: ObservedNode) -> Result:
+    name = node.metadata.name
+    try:
+        if node.is_windows or not node.is_ready:
+            raise InconclusiveError("it runs Windows." if node.is_windows else "it is not Ready.")
+        result = _try(runner, name)
+    except InconclusiveError as error:
+        result = Result("node", name, "inconclusive", error.detail, error.fix)
+    if runner.options.record:
+        record(runner.client, resource_of(NODES), node.metadata, result, node.status.node_info)
+    return result
+
+
+def _try(runner: Runner, name: str) -> Result:
+    def run(step: str, *, user_namespace: bool) -> Run:
+        return runner.run(_pod(runner.options, name, user_namespace), f"node {name}: {step}")
+
+    first = run("starting a pod in a user namespace", user_namespace=True)
+    if result := _plain_result(name, first):
+        return result
+    # An error that we do not know is evidence only if a pod with host users is spared it, and it then comes again.
+    if trouble := run("that failed; starting a control pod", user_namespace=False).trouble:
+        raise InconclusiveError(f"a pod without a user namespace fails too: {trouble}")
+    second = run("the control pod ran; trying once more", user_namespace=True)
+    detail = f"only a pod in a user namespace fails: {second.trouble}"
+    return _plain_result(name, second) or Result("node", name, "failed", detail)
+
+
+def _plain_result(name: str, run: Run) -> Result | None:
+    if run.report and not run.report.ids_per_pod:
+        detail = f"the pod started without a user namespace of its own (its uid_map is {run.report.uid_map})."
+        return Result("node", name, "failed", detail, "Upgrade the node's kubelet and container runtime.")
+    if run.report and not run.trouble:
+        size = run.report.ids_per_pod
+        detail = f"a pod ran in a user namespace of {size:,} IDs, and used each kind of built-in volume."
+        return Result("node", name, "passed", detail, ids_per_pod=size)
+    if run.failure and run.failure.user_namespace:
+        if node_errors()[run.failure.cause].blames == "node":
+            return Result("node", name, "failed", run.trouble, run.failure.fix)
+        # A mount that is none of the pod's volumes is the node's own, which a control pod can confirm.
+        if run.failure.cause != "volume-no-idmap" or run.failure.volume:
+            raise InconclusiveError(run.trouble, run.failure.fix)
+    return None
+
+
+def _pod(options: Options, node: str, user_namespace: bool) -> Json:
+    return pin(probe_pod(options, script_command("node", [ROOT]), _VOLUMES, user_namespace=user_namespace), node)

@@ -1,0 +1,57 @@
+"""Leaves a probe's finding on its node or class, where the engine reads it."""
+
+from datetime import UTC, datetime
+
+import msgspec
+
+from userns_guard.kube.client import Client
+from userns_guard.kube.errors import ClusterError
+from userns_guard.kube.resources import Resource
+from userns_guard.model import keys
+from userns_guard.model.node import NodeInfo
+from userns_guard.model.probe import ProbeRecord
+from userns_guard.model.text import shorten
+from userns_guard.model.wire import Meta
+from userns_guard.probe.result import Result
+
+_LONGEST_DETAIL = 300  # it ends up in admission warnings
+_NOT_A_NODE = NodeInfo()
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+def is_from_a_later_version(meta: Meta) -> bool:
+    try:
+        return msgspec.json.decode(meta.annotations.get(keys.PROBE, ""), type=_Versioned).version > 1
+    except (msgspec.DecodeError, RecursionError):
+        return False
+
+
+def record(client: Client, resource: Resource, meta: Meta, result: Result, info: NodeInfo = _NOT_A_NODE) -> None:
+    """`info` is from before the probe, so an upgrade in the meantime voids the record. Sets `result.recorded`."""
+    if result.result == "inconclusive":
+        return
+    if is_from_a_later_version(meta):
+        result.record_error = f"a later version of userns-guard wrote its {keys.PROBE} annotation"
+        return
+    stored = ProbeRecord(
+        version=1,
+        result=result.result,
+        time=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        detail=shorten(result.detail.rstrip("."), _LONGEST_DETAIL),
+        ids_per_pod=result.ids_per_pod,
+        kernel=info.kernel_version,
+        runtime=info.container_runtime_version,
+        os_image=info.os_image,
+        kubelet=info.kubelet_version,
+    )
+    # With the uid, the patch fails on a new object of the same name.
+    patch = {"metadata": {"uid": meta.uid, "annotations": {keys.PROBE: msgspec.json.encode(stored).decode()}}}
+    try:
+        client.patch(resource, meta.name, "", patch)
+    except ClusterError as error:
+        result.record_error = str(error)
+    else:
+        result.recorded = True

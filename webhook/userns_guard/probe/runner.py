@@ -1,0 +1,153 @@
+"""Runs a probe pod until it has something to say, and removes it whatever happens."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from userns_guard.diagnose import Diagnosis, Event, ObservedPod, events_of, explain_pod, explain_refusal
+from userns_guard.kube.client import Client
+from userns_guard.kube.errors import ApiError, ClusterError, ForbiddenError, NotFoundError
+from userns_guard.kube.resources import PODS, Resource
+from userns_guard.model import keys
+from userns_guard.model.errors import GuardError
+from userns_guard.probe.pods import CONTAINER, Json, Options
+from userns_guard.probe.report import Report
+from userns_guard.probe.result import InconclusiveError, StoppedError
+
+# Provisioning and attaching pass through these.
+_MAY_PASS = ("unschedulable", "mount-failed")
+_SAY_NOTHING = ("image-pull-failed", "stopped", "crashed")
+_LONGEST_PAUSE = 2.0
+
+
+class PodSecurityError(InconclusiveError):
+    """The namespace's Pod Security level forbids the pod."""
+
+
+class Run(NamedTuple):
+    """Either the script ran, or the node could not start it."""
+
+    node: str
+    report: Report | None = None
+    failure: Diagnosis | None = None
+
+    @property
+    def trouble(self) -> str:
+        if self.failure:
+            return _told(self.failure)
+        faults = self.report.all("fault") if self.report else []
+        return "; ".join(faults) + "." if faults else ""
+
+
+class Runner:
+    """Safe to share between threads. `say` is given each step; `warn`, whatever we could not remove."""
+
+    def __init__(
+        self,
+        client: Client,
+        options: Options,
+        stop: threading.Event,
+        say: Callable[[str], None],
+        warn: Callable[[str], None],
+    ) -> None:
+        self.client, self.options, self.stop, self.say, self._warn = client, options, stop, say, warn
+
+    def run(self, pod: Json, step: str, vet: Callable[[Json], None] | None = None) -> Run:
+        """`vet` sees the spec as admission would change it, before anything starts, and may raise."""
+        self.say(step)
+        with self._refusals_explained():
+            admitted = self.client.create(PODS, pod, self.options.namespace, dry_run=True)["spec"]
+        if pod["spec"].get("hostUsers") is False and admitted.get("hostUsers") is not False:
+            raise InconclusiveError(
+                "the API server drops hostUsers: false, so no pod can ask for a user namespace.",
+                "Turn its UserNamespacesSupport gate on, or find the admission webhook that changes the field.",
+            )
+        if vet:
+            vet(admitted)
+        with self.temporary(PODS, pod) as name:
+            return self._await(name, step)
+
+    @contextmanager
+    def temporary(self, resource: Resource, body: Json) -> Iterator[str]:
+        name, namespace = body["metadata"]["name"], self.options.namespace
+        if self.stop.is_set():
+            raise StoppedError
+        may_exist = True
+        try:
+            with self._refusals_explained():
+                try:
+                    self.client.create(resource, body, namespace)
+                except ApiError as error:
+                    may_exist = error.status >= 500
+                    raise
+            yield name
+        finally:
+            try:
+                if may_exist:
+                    self.client.delete(resource, name, namespace)
+            except ClusterError as error:
+                self._warn(f"{resource.kind} {namespace}/{name} could not be removed; delete it yourself ({error})")
+
+    def _await(self, name: str, step: str) -> Run:
+        deadline, pause = time.monotonic() + self.options.timeout, 0.05
+        last = "it had not finished."
+        while time.monotonic() < deadline:
+            if self.stop.wait(pause):
+                raise StoppedError
+            pause = min(pause * 1.5, _LONGEST_PAUSE)
+            try:
+                seen = self._look(name)
+            except ForbiddenError:
+                raise
+            except ClusterError as error:
+                seen = f"{error}."
+            if isinstance(seen, Run):
+                return seen
+            if seen and seen != last:
+                self.say(f"{step}: waiting, as {seen}")
+                last = seen
+        raise InconclusiveError(f"the probe's pod timed out after {self.options.timeout} s: {last}", "Raise --timeout.")
+
+    def _look(self, name: str) -> Run | str:
+        """The outcome, or what it waits for."""
+        pod = self.client.get(PODS, name, self.options.namespace, shape=ObservedPod)
+        if pod is None or pod.spec is None or pod.metadata.deletion_timestamp:
+            raise InconclusiveError("something else deleted the probe's pod.")
+        for container in pod.status.container_statuses:  # not the phase, which an injected sidecar would hold back
+            if container.name == CONTAINER and (ended := container.state.terminated) and not ended.exit_code:
+                return Run(pod.spec.node_name, Report(ended.message))
+        events: list[Event] = events_of(self.client, pod.metadata) if pod.status.phase == "Pending" else []
+        failure = explain_pod(pod, events)
+        if failure is None or failure.cause in _MAY_PASS:
+            return _told(failure) if failure else ""
+        if failure.cause in _SAY_NOTHING:
+            fix = "Check --image and --pull-secret." if failure.cause == "image-pull-failed" else ""
+            raise InconclusiveError(_told(failure), fix)
+        return Run(pod.spec.node_name, failure=failure)
+
+    @contextmanager
+    def _refusals_explained(self) -> Iterator[None]:
+        namespace = self.options.namespace
+        try:
+            yield
+        except NotFoundError:
+            raise GuardError(f'there is no namespace "{namespace}"; name another with -n') from None
+        except ApiError as error:
+            detail = f"the probe was refused: {str(error).rstrip('.')}."
+            if explain_refusal(str(error)).cause in ("refused-by-webhook", "webhook-unreachable"):
+                fix = (
+                    f"A probe gets past userns-guard only if you hold the verb `bypass` on probes.{keys.PREFIX[:-1]} "
+                    f"in namespace {namespace}. The chart's ClusterRole userns-guard-prober grants it."
+                )
+                raise InconclusiveError(detail, fix) from None
+            if "violates PodSecurity" in detail:
+                raise PodSecurityError(detail) from None
+            raise InconclusiveError(detail) from None
+
+
+def _told(failure: Diagnosis) -> str:
+    if failure.user_namespace or not failure.evidence:
+        return failure.message
+    return f"{failure.message.rstrip('.')} ({failure.evidence})."
