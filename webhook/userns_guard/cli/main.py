@@ -23,6 +23,7 @@ COMMANDS = {
     "diagnose": "Explain why pods are stuck.",
     "serve": "Run the admission webhook.",
     "controller": "Keep certificates, node labels and reports current.",
+    "selftest": "Check that the API server reaches the webhook.",
 }
 
 COULD_NOT_RUN = 2

@@ -1,0 +1,55 @@
+from typing import Any
+
+import click
+
+from userns_guard.cli.options import cluster_options, policy_option
+
+_POSITIVE = click.IntRange(1)
+# An option, and the one without which it would do nothing
+_NEEDS = {
+    "tls-secret": "webhook-configuration",
+    "webhook-configuration": "tls-secret",
+    "issue-for": "tls-secret",
+    "taint-rootless": "label-nodes",
+    "write-reports": "audit-interval",
+}
+
+
+@click.command("controller", context_settings={"show_default": True})
+@policy_option
+@click.option("--host", default="127.0.0.1", help="The address to listen on.")
+@click.option(
+    "--ops-port",
+    type=click.IntRange(1, 65535),
+    default=8080,
+    metavar="N",
+    help="HTTP: GET /healthz, /readyz and /metrics.",
+)
+@click.option("--tls-secret", metavar="NAME", help="The webhook's Secret, in our own namespace.")
+@click.option("--webhook-configuration", metavar="NAME", help="Keep that Secret's authority in these caBundles.")
+@click.option(
+    "--certificate-overlap",
+    type=_POSITIVE,
+    default=600,
+    metavar="SECONDS",
+    help="How long a replaced authority stays in them.",
+)
+@click.option("--issue-for", metavar="HOST", help="Also issue and renew the certificate, for this DNS name.")
+@click.option("--certificate-days", type=click.IntRange(1, 3650), default=365, metavar="N", help="Its lifetime.")
+@click.option("--label-nodes", is_flag=True, help="Keep the labels userns-guard.io/status and /rootless on nodes.")
+@click.option("--taint-rootless", is_flag=True, help="Also taint rootless nodes.")
+@click.option("--audit-interval", type=_POSITIVE, metavar="SECONDS", help="Judge all that runs this often.")
+@click.option("--write-reports", is_flag=True, help="Publish that as a Report or PolicyReport in each namespace.")
+@cluster_options
+def command(**options: Any) -> None:
+    """Keep certificates, node labels and reports current.
+
+    The chart runs one. It writes only what its options name; with none, it exports nodes as metrics.
+    """
+    for option, needed in _NEEDS.items():
+        if options[option.replace("-", "_")] and not options[needed.replace("-", "_")]:
+            raise click.UsageError(f"--{option} needs --{needed}")
+
+    from userns_guard.controller.server import Options, run  # slow to import, and --help does not need it
+
+    run(Options(**options))

@@ -1,0 +1,90 @@
+"""Writes each node's assessment as labels, by which admission steers, and the optional taint on rootless nodes."""
+
+import logging
+import math
+import time
+from typing import NamedTuple
+
+from msgspec import to_builtins
+
+from userns_guard.kube.client import Json
+from userns_guard.kube.errors import ApiError, NotFoundError
+from userns_guard.kube.resources import resource_of
+from userns_guard.model import keys
+from userns_guard.model.cluster import NODES
+from userns_guard.model.errors import GuardError
+from userns_guard.model.node import Node
+from userns_guard.model.selectors import Taint
+from userns_guard.model.text import counted
+from userns_guard.policy.policy import NodeSettings
+from userns_guard.resolve.node_support import support_of
+from userns_guard.sources.watched import WatchedCluster
+
+ROOTLESS_TAINT = Taint(keys.ROOTLESS, "true", "NoSchedule")
+
+# A write that failed, or whose effect the watch has not shown, is tried again after this long.
+_RETRY_SECONDS = 10.0
+
+log = logging.getLogger(__name__)
+
+
+class _Attempt(NamedTuple):
+    node: Node
+    settings: NodeSettings
+    again_at: float
+
+
+class NodeLabeller:
+    def __init__(self, view: WatchedCluster, *, taint_rootless: bool) -> None:
+        self._view, self._taint_rootless = view, taint_rootless
+        self._client = view.client
+        self._attempts: dict[str, _Attempt] = {}
+
+    def reconcile(self, settings: NodeSettings) -> None:
+        """The view makes a new record only for a real change, so a round that finds none costs next to nothing."""
+        with self._view.lock:
+            nodes = dict(self._view.cluster.nodes)
+        for name in self._attempts.keys() - nodes.keys():
+            del self._attempts[name]
+        now, failures = time.monotonic(), []
+        for name, node in nodes.items():
+            last = self._attempts.get(name)
+            if last and last.node is node and last.settings is settings and now < last.again_at:
+                continue
+            try:
+                settled = not self._write_changes(node, settings)
+            except ApiError as error:
+                settled = False
+                failures += [] if isinstance(error, NotFoundError) else [f"{name}: {error}"]
+            self._attempts[name] = _Attempt(node, settings, math.inf if settled else time.monotonic() + _RETRY_SECONDS)
+        if failures:
+            raise GuardError(f"{counted(len(failures), 'node')} could not be labelled; {failures[0]}")
+
+    def _write_changes(self, node: Node, settings: NodeSettings) -> bool:
+        """Whether there were any."""
+        support, rootless = support_of(node, settings), node.traits.info.running_in_user_namespace
+        labels = {keys.STATUS: support.status, keys.ROOTLESS: "true" if rootless else None}
+        if changed := {key: value for key, value in labels.items() if node.labels.get(key) != value}:
+            self._client.patch(resource_of(NODES), node.name, "", {"metadata": {"labels": changed}})
+            log.info("node labelled", extra={"node": node.name, "status": support.status, "reasons": support.reasons})
+        tainted = rootless and self._taint_rootless
+        if wrong_taint := (ROOTLESS_TAINT in node.taints) != tainted:
+            self._set_taint(node.name, tainted)
+        return bool(changed) or wrong_taint
+
+    def _set_taint(self, name: str, tainted: bool) -> None:
+        """Taints are one list that others write too, so it is read afresh and swapped only if still the same."""
+        if (node := self._client.get(resource_of(NODES), name, shape=Json)) is None:
+            return
+        ours = to_builtins(ROOTLESS_TAINT)
+        taints = [
+            taint
+            for taint in node["spec"].get("taints", ())
+            if (taint["key"], taint["effect"]) != (ours["key"], ours["effect"])
+        ]
+        patch = {
+            "metadata": {"resourceVersion": node["metadata"]["resourceVersion"]},
+            "spec": {"taints": [*taints, ours] if tainted else taints},
+        }
+        self._client.patch(resource_of(NODES), name, "", patch)
+        log.info("node tainted" if tainted else "node untainted", extra={"node": name})

@@ -1,0 +1,143 @@
+"""Puts the controller's tasks together, and runs them until it is told to stop."""
+
+import logging
+import signal
+import threading
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from userns_guard import __version__
+from userns_guard.audit.nodes import node_rows
+from userns_guard.controller.audit import Audit, take_survey
+from userns_guard.controller.certificates import Certificates
+from userns_guard.controller.issuer import Issuer
+from userns_guard.controller.nodes import NodeLabeller
+from userns_guard.controller.reports import write_reports
+from userns_guard.controller.start_failures import StartFailures
+from userns_guard.controller.tally import Tally
+from userns_guard.controller.tasks import Tasks
+from userns_guard.controller.trust import Trust
+from userns_guard.kube.client import connect
+from userns_guard.kube.config import own_namespace
+from userns_guard.kube.reflector import Reflector
+from userns_guard.model.cluster import NODES
+from userns_guard.serving.cache_metrics import export_cache_metrics
+from userns_guard.serving.gate import GateWatch
+from userns_guard.serving.live_policy import LivePolicy
+from userns_guard.serving.logs import start_logging
+from userns_guard.serving.ops import new_registry, serve_ops
+from userns_guard.sources.live import installed_policy
+from userns_guard.sources.policies import ChosenPolicy, defaults
+from userns_guard.sources.watched import WatchedCluster
+
+# Rounds that compare what watches have brought, and call the API server only to change something.
+_LOOK_EVERY_SECONDS = 0.5
+_COUNT_NODES_EVERY_SECONDS = 2
+
+log = logging.getLogger(__name__)
+
+
+class Options(Struct, kw_only=True):
+    policy_file: Path | None
+    host: str
+    ops_port: int
+    tls_secret: str | None
+    webhook_configuration: str | None
+    certificate_overlap: int
+    issue_for: str | None
+    certificate_days: int
+    label_nodes: bool
+    taint_rootless: bool
+    audit_interval: int | None
+    write_reports: bool
+    kubeconfig: str | None
+    context: str | None
+
+
+class Controller:
+    """Each `_add` method is one task, and adds nothing unless the options ask for it."""
+
+    def __init__(self, options: Options) -> None:
+        self._options, self._registry, self._stop = options, new_registry(), threading.Event()
+        self._policy = LivePolicy(options.policy_file, defaults(), self._registry)
+        self._client = connect(options.kubeconfig, options.context)
+        if not options.policy_file:
+            self._policy.current, self._policy.origin = installed_policy(self._client)
+        self._namespace = own_namespace() or self._client.default_namespace
+        self._view = WatchedCluster(self._client, [NODES])
+        self._gate = GateWatch(self._client, self._namespace, self._view.cluster, self._registry)
+        self._reflectors: list[Reflector[Any]] = [*self._view.reflectors]
+        self._tasks = Tasks(self._registry)
+
+    def run(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: self._stop.set())
+        self._add_certificates()
+        self._add_node_counts()
+        self._add_node_labels()
+        self._add_audit()
+        export_cache_metrics(self._reflectors, self._registry)
+        serve_ops(self._options.host, self._options.ops_port, self._registry, self._not_ready)
+        for reflector in self._reflectors:
+            reflector.start(self._stop)
+        for part in (self._gate, self._policy, self._tasks):
+            part.start(self._stop)
+        log.info("running", extra={"version": __version__, "policy": self._policy.origin})
+        self._stop.wait()  # every write is whole by itself, so there is nothing to finish
+        log.info("stopped")
+
+    def _not_ready(self) -> str:
+        waiting = [reflector.resource.plural for reflector in self._reflectors if not reflector.synced.is_set()]
+        return f"waiting for {', '.join(waiting)}" if waiting else ""
+
+    def _add_certificates(self) -> None:
+        options = self._options
+        if not options.tls_secret or not options.webhook_configuration:
+            return
+        trust = Trust(self._client, options.webhook_configuration, timedelta(seconds=options.certificate_overlap))
+        issuer = Issuer(options.issue_for, timedelta(days=options.certificate_days)) if options.issue_for else None
+        certificates = Certificates(self._client, self._namespace, options.tls_secret, trust, issuer)
+        self._reflectors += certificates.reflectors
+        self._tasks.every(_LOOK_EVERY_SECONDS, "certificates", lambda: certificates.reconcile(datetime.now(UTC)))
+
+    def _add_node_counts(self) -> None:
+        tally = Tally("nodes", "Nodes by pool and status", ["pool", "status"], self._registry)
+
+        def count() -> None:
+            cluster, policy = self._view.cluster, self._policy.current
+            with self._view.lock:
+                rows = cluster.nodes.remember((node_rows, policy), lambda: node_rows(cluster, policy))
+            tally.count((row.pool, row.status) for row in rows)
+
+        self._tasks.every(_COUNT_NODES_EVERY_SECONDS, "node-counts", count)
+
+    def _add_node_labels(self) -> None:
+        if self._options.label_nodes:
+            labeller = NodeLabeller(self._view, taint_rootless=self._options.taint_rootless)
+            self._tasks.every(
+                _LOOK_EVERY_SECONDS, "node-labels", lambda: labeller.reconcile(self._policy.current.nodes)
+            )
+
+    def _add_audit(self) -> None:
+        if not self._options.audit_interval:
+            return
+        audit, start_failures = Audit(self._registry), StartFailures(self._client, self._registry)
+
+        def one_round() -> None:
+            self._gate.asked.wait()
+            policy = ChosenPolicy(self._policy.current, self._policy.origin)
+            survey = take_survey(self._client, policy, gate_off=self._view.cluster.gate_off)
+            rows = audit.judge(survey, datetime.now(UTC))
+            start_failures.count(survey.cluster)
+            if self._options.write_reports:
+                write_reports(self._client, rows)
+
+        self._tasks.every(self._options.audit_interval, "audit", one_round)
+
+
+def run(options: Options) -> None:
+    start_logging()
+    Controller(options).run()
