@@ -41,7 +41,10 @@ class Check(Row, kw_only=True):
     nodes: tuple[NodeRow, ...]
 
     def fails(self, workload: WorkloadRow) -> bool:
-        return workload.denied or (self.fail_on == "uncertain" and workload.warned)
+        return any(map(self.fails_on, workload.spoken))
+
+    def fails_on(self, spoken: FindingRow) -> bool:
+        return spoken.refuses or self.fail_on == "uncertain"
 
 
 def check_manifests(

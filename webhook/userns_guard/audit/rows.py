@@ -9,7 +9,7 @@ from userns_guard.model.decision import Finding, Level, NodeVerdict, Verdict
 SCHEMA = 1
 
 
-@dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(field,))
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
 class Row(Struct, rename="camel", frozen=True, gc=False):
     pass
 
@@ -77,8 +77,9 @@ class WorkloadRow(Row, kw_only=True):
         return f"{self.kind} {self.namespace}/{self.name}"
 
     @property
-    def warned(self) -> bool:
-        return not self.exempt and any(finding.applies for finding in self.findings)
+    def spoken(self) -> list[FindingRow]:
+        """The findings that the webhook would refuse it for or warn of."""
+        return [] if self.exempt else [finding for finding in self.findings if finding.applies]
 
 
 class NodeRow(Row, kw_only=True):

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -10,11 +11,15 @@ from userns_guard.cli import options
 from userns_guard.cli.main import COULD_NOT_RUN
 from userns_guard.cli.output import complain, progress, render
 from userns_guard.model.cluster import Cluster
+from userns_guard.model.errors import GuardError
 from userns_guard.sources.files import STANDARD_INPUT, find_files
 from userns_guard.sources.manifests import read_cluster_files, read_manifests
 from userns_guard.sources.overlay import lay_over
-from userns_guard.sources.policies import defaults, policy_from_file
+from userns_guard.sources.policies import ChosenPolicy, defaults, policy_from_file
 from userns_guard.sources.progress import counting
+
+if TYPE_CHECKING:
+    from userns_guard.kube.client import Client
 
 
 @click.command()
@@ -65,9 +70,7 @@ def command(
         inventory = read_manifests(counting(find_files(paths), "files", step), namespace)
         cluster: Cluster = inventory.cluster
         if client:
-            from userns_guard.sources.live import installed_policy, read_cluster
-
-            cluster, policy = read_cluster(client), policy or installed_policy(client)
+            cluster, policy = _read_live(client, policy)
         elif from_paths:
             known = read_cluster_files(counting(find_files(from_paths), "files", step), namespace)
             cluster, policy = known.cluster, policy or known.policy()
@@ -81,3 +84,15 @@ def command(
     for unreadable in result.unreadable:
         complain("error", unreadable)
     return COULD_NOT_RUN if result.unreadable else int(any(map(result.fails, result.workloads)))
+
+
+def _read_live(client: "Client", policy: ChosenPolicy | None) -> tuple[Cluster, ChosenPolicy]:
+    """A gate that passed for lack of a right would pass everything, and nobody reads the log of a job that passes."""
+    from userns_guard.sources.live import UNKNOWN_POLICY, installed_policy, read_cluster  # imports kubernetes
+
+    cluster, policy = read_cluster(client), policy or installed_policy(client)
+    if cluster.unlisted:
+        raise GuardError(f"not allowed to list {', '.join(sorted(cluster.unlisted))}; use --from with a snapshot")
+    if policy is UNKNOWN_POLICY:
+        raise GuardError("not allowed to list ConfigMaps, where the installed policy would be; give it with --policy")
+    return cluster, policy

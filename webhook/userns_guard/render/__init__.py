@@ -1,1 +1,1 @@
-"""One file a format. Each has `check`, `report` or both, which turn that command's records into text."""
+"""One file a format. Each has a function for every command that offers it, from that command's records to text."""

@@ -1,0 +1,51 @@
+"""The options by which `report` and `exceptions` name a cluster, and the reading of it."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import click
+
+from userns_guard.cli import options
+from userns_guard.cli.output import progress
+from userns_guard.kube.errors import ForbiddenError
+from userns_guard.ledger.records import Ledger
+from userns_guard.ledger.store import read_ledger
+from userns_guard.sources.survey import Survey, survey_cluster, survey_files
+
+if TYPE_CHECKING:
+    from userns_guard.kube.client import Client
+
+namespace_option = click.option("-n", "--namespace", default="", metavar="NAME", help="Only this namespace.")
+
+
+class Source(NamedTuple):
+    policy_file: Path | None
+    from_paths: tuple[str, ...]
+    kubeconfig: str | None
+    context: str | None
+
+    def client(self) -> "Client | None":
+        """None where files stand in for the cluster."""
+        if self.from_paths and (self.kubeconfig or self.context):
+            raise click.UsageError("--kubeconfig and --context have no effect with --from")
+        return None if self.from_paths else options.open_client(self.kubeconfig, self.context)
+
+    def survey(self, client: "Client | None", namespace: str) -> Survey:
+        with progress() as step:
+            if client:
+                return survey_cluster(client, self.policy_file, namespace, progress=step)
+            return survey_files(self.from_paths, self.policy_file, namespace, progress=step)
+
+
+def source_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds the fields of Source."""
+    return options.policy_option(options.from_option(options.cluster_options(command)))
+
+
+def live_ledger(client: "Client") -> Ledger | None:
+    """None where we may not read it."""
+    try:
+        return read_ledger(client)
+    except ForbiddenError:
+        return None
