@@ -1,0 +1,63 @@
+"""Where each workload that `migrate` has touched stands, and what comes next for it."""
+
+from contextlib import suppress
+
+from userns_guard.audit.rows import SCHEMA, Row
+from userns_guard.kube.client import Client
+from userns_guard.kube.errors import ForbiddenError
+from userns_guard.migrate.lock import running
+from userns_guard.migrate.movable import Movable, fetch_all
+from userns_guard.migrate.record import RecordError
+from userns_guard.migrate.rollout import outstanding
+from userns_guard.model import keys
+
+_MEANINGS = {
+    "changed": "Not yet watched to the end. `migrate apply` resumes it, and `migrate rollback` undoes it.",
+    "unverified": "`migrate apply` looks at it again.",
+    "rolling-back": "Not yet seen to be healthy again. `migrate apply` or `migrate rollback` finishes that.",
+    "undone": "Someone else has taken hostUsers: false out again.",
+    "superseded": "Someone else has set hostUsers: false since the rollback.",
+}
+
+
+class StatusRow(Row, kw_only=True):
+    namespace: str
+    kind: str
+    name: str
+    state: str
+    since: str = ""
+    detail: str = ""  # why it is unverified, failed or unreadable
+    rollout: str = ""  # what its controller has yet to do
+    next: str = ""
+
+
+class Status(Row, kw_only=True):
+    schema: int = SCHEMA
+    running: str  # who holds the lock
+    workloads: tuple[StatusRow, ...]
+
+
+def status_of(client: Client, namespace: str) -> Status:
+    holder = ""
+    with suppress(ForbiddenError):
+        holder = running(client)
+    touched = (movable for movable in fetch_all(client, namespace) if keys.MIGRATION in movable.meta.annotations)
+    return Status(running=holder, workloads=tuple(map(_row, sorted(touched, key=lambda movable: movable.target))))
+
+
+def _row(movable: Movable) -> StatusRow:
+    namespace, kind, name = movable.target
+    try:
+        record = movable.record
+    except RecordError as error:
+        return StatusRow(namespace=namespace, kind=kind, name=name, state="unreadable", detail=str(error))
+    return StatusRow(
+        namespace=namespace,
+        kind=kind,
+        name=name,
+        state=movable.standing,
+        since=record.time if record else "",
+        detail=record.detail if record else "",
+        rollout=outstanding(movable),
+        next=_MEANINGS.get(movable.standing, ""),
+    )

@@ -1,0 +1,167 @@
+"""`migrate`, for people at a terminal."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from click import style
+
+from userns_guard.migrate.apply import Agenda
+from userns_guard.migrate.fitness import Category
+from userns_guard.migrate.limits import Limits, spell_duration
+from userns_guard.migrate.move import UNDER_WAY
+from userns_guard.migrate.planner import Proposal, StepRow
+from userns_guard.migrate.remainder import Remaining
+from userns_guard.migrate.status import Status
+from userns_guard.migrate.target import Target
+from userns_guard.migrate.watching import Outcome
+from userns_guard.model.text import counted, listed, printable
+
+# The heading over what is left to do, and the short reason in the list of what remains
+_CATEGORIES: dict[Category, tuple[str, str]] = {
+    "nodes": ("Waiting for nodes", "until the nodes are fixed"),
+    "storage": ("Waiting for proof of their storage", "until their storage is proven"),
+    "ci-runner": ("Privileged CI runners: the biggest gain, and in need of a functional test", "until they are tested"),
+    "uncertain": ("Uncertain: these move only when named", "until you name them"),
+    "by-hand": ("Not changed by migrate", "until they are changed by hand"),
+    "needs-exception": (
+        "In need of an exception (userns-guard exceptions suggest)",
+        "blocked, with no exception and no end date",
+    ),
+    "exempt": ("", "for as long as the policy exempts their namespace"),
+}
+_RESULTS = {
+    "migrated": ("migrated", "green"),
+    "unverified": ("changed but unverified", "yellow"),
+    "rolled-back": ("rolled back", "red"),
+    "failed": ("failed", "red"),
+    "refused": ("refused", "red"),
+    "not-started": ("not started", None),
+    "left": ("left alone", None),
+}
+_NAMES_SHOWN = 10
+
+
+def proposal(proposed: Proposal) -> str:
+    waves = [
+        line
+        for wave in proposed.waves
+        for line in (_heading(f"Wave {wave.number}: {wave.name}"), *map(_step, wave.workloads))
+    ]
+    moving = sum(len(wave.workloads) for wave in proposed.waves)
+    summary = f"{counted(moving, 'workload')} to move in {counted(len(proposed.waves), 'wave')}"
+    asking = f"; {proposed.asking_already:,} with hostUsers: false already" if proposed.asking_already else ""
+    basis = [printable(line) for line in (*proposed.notes, f"Policy: {proposed.policy}. {summary}{asking}.")]
+    return _paragraphs(
+        list(_nodes(proposed)), waves, *_to_do(proposed.remaining), basis, list(_risk(proposed.remaining))
+    )
+
+
+def risk(proposed: Proposal) -> str:
+    """After a run, from a new plan."""
+    waiting = [f"{row.kind} {row.namespace}/{row.name}" for wave in proposed.waves for row in wave.workloads]
+    left = [f"Still to move or to verify: {listed(waiting, limit=_NAMES_SHOWN)}"] if waiting else []
+    return "\n" + _paragraphs([*left, *_risk(proposed.remaining)])
+
+
+def agenda(left: Agenda, limits: Limits, server: str) -> str:
+    lines = [printable(f"On {server}, hostUsers: false will be set in this order:")]
+    for number, wave in enumerate(left.waves, 1):
+        lines.append(_heading(f"Wave {number}: {wave.name}".rstrip(": ")))
+        for step in wave.workloads:
+            standing = left.standing[step.target]
+            lines.append(
+                f"  {step.target}" + (f" (an earlier run left it {standing})" if standing in UNDER_WAY else "")
+            )
+    timeout, soak = spell_duration(limits.timeout), spell_duration(limits.soak)
+    lines.append(f"Each wave has {timeout} to roll out, and is then watched for {soak}.")
+    lines.append("What fails is rolled back, and stops the run.")
+    if limits.until:
+        lines.append(f"The window ends at {limits.until:%Y-%m-%d %H:%M %Z}.")
+    return _paragraphs(lines)
+
+
+def outcomes(results: Mapping[Target, Outcome]) -> str:
+    lines, waiting = [], dict[str, list[str]]()
+    for target, outcome in sorted(results.items(), key=lambda item: (item[1].stops, item[0])):
+        word, colour = _RESULTS[outcome.result]
+        if outcome.result == "not-started":
+            waiting.setdefault(outcome.detail, []).append(str(target))
+        else:
+            lines.append(
+                f"{target}: {style(word, colour)}" + (f": {printable(outcome.detail)}" if outcome.detail else "")
+            )
+    lines += [
+        printable(f"Not started, as {why}: {listed(names, limit=_NAMES_SHOWN)}") for why, names in waiting.items()
+    ]
+    counts = Counter[str](outcome.result for outcome in results.values())
+    tally = ", ".join(f"{counts[result]:,} {word}" for result, (word, _) in _RESULTS.items() if result in counts)
+    return "\n" + _paragraphs([*lines, style(f"{tally}." if tally else "Nothing to do.", bold=True)])
+
+
+def status(found: Status) -> str:
+    lines = [printable(f"A run is in progress: {found.running}.")] if found.running else []
+    for row in found.workloads:
+        word, colour = _RESULTS.get(row.state, (row.state, "yellow"))
+        since = f" since {row.since}" if row.since else ""
+        lines.append(f"{row.kind} {row.namespace}/{row.name}: {style(word, colour)}{printable(since)}")
+        details = (row.detail and f"Why: {row.detail}", row.rollout and f"Now: {row.rollout}", row.next)
+        lines += [f"  {printable(detail)}" for detail in details if detail]
+    return _paragraphs(lines if found.workloads else [*lines, "migrate has changed no workload here."])
+
+
+def _nodes(proposed: Proposal) -> Iterator[str]:
+    alike: dict[str, list[str]] = {}
+    for node in proposed.nodes:
+        alike.setdefault(f"{node.status}: {', '.join(node.reasons)}", []).append(node.name)
+    if alike:
+        yield _heading("Nodes to fix first (userns-guard probe node settles an unproven one)")
+    for state, names in sorted(alike.items()):
+        yield printable(f"  {listed(names, limit=_NAMES_SHOWN)}: {state}")
+
+
+def _step(row: StepRow) -> str:
+    notes = list(row.notes)
+    if row.accept:
+        notes.append(f"named despite {', '.join(row.accept)}")
+    if row.managed_by:
+        notes.append(f"managed by {row.managed_by}: use --patches, or apply with --in-place")
+    return printable(f"  {row.kind} {row.namespace}/{row.name}" + (f" ({'; '.join(notes)})" if notes else ""))
+
+
+def _to_do(remaining: Sequence[Remaining]) -> Iterator[list[str]]:
+    for category, (heading, _) in _CATEGORIES.items():
+        alike: dict[tuple[str, str], list[Remaining]] = {}
+        for row in remaining:
+            if row.category == category and heading:
+                alike.setdefault((row.why, row.remedy), []).append(row)
+        lines = [_heading(heading)]
+        for (why, remedy), rows in alike.items():
+            lines += [printable(f"  {_title(row)}") for row in rows]
+            lines += [printable(f"    {text}") for text in (why, remedy) if text]
+        yield lines if alike else []
+
+
+def _risk(remaining: Sequence[Remaining]) -> Iterator[str]:
+    if not remaining:
+        yield _heading("Remaining risk: no workload outside the waves shares the host's users.")
+        return
+    exceptions = [row for row in remaining if row.category == "excepted"]
+    total = f"{counted(len(remaining), 'workload')} on the host's users, with {counted(len(exceptions), 'exception')}"
+    yield _heading(f"Remaining risk: {total}")
+    for row in exceptions:
+        yield printable(f"  {_title(row)}: until {row.until}, approved by {row.approved_by}: {row.why}")
+    for category, (_, until) in _CATEGORIES.items():
+        if names := [_title(row) for row in remaining if row.category == category]:
+            yield printable(f"  {listed(names, limit=_NAMES_SHOWN)}: {until}")
+
+
+def _title(row: Remaining) -> str:
+    return f"{row.kind} {row.namespace}/{row.name}"
+
+
+def _heading(text: str) -> str:
+    return style(printable(text), bold=True)
+
+
+def _paragraphs(*paragraphs: Sequence[str]) -> str:
+    return "\n\n".join("\n".join(lines) for lines in paragraphs if lines) + "\n"
