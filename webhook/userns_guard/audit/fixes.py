@@ -73,7 +73,7 @@ def _options(stuck: Counter[frozenset[_Step]]) -> Iterator[tuple[_Need, Fix]]:
     for action, concerned in sorted(by_action.items()):
         for need in sorted({frozenset(s for s in steps if s.action == action) for steps in concerned}, key=sorted):
             names = sorted(step.pool for step in need if step.pool)
-            title = f"{action} {'pool' if len(names) == 1 else 'pools'} {listed(names)}" if names else action
+            title = f"{action} {'pool' if len(names) == 1 else 'pools'} {listed(names, limit=8)}" if names else action
             frees = sum(stuck[steps] for steps in concerned if steps <= need)
             yield need, Fix(action=title, frees=frees, helps=sum(stuck[steps] for steps in concerned if steps & need))
 

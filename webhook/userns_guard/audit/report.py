@@ -10,7 +10,7 @@ from userns_guard.audit.namespaces import Counts, NamespaceRow, counts_of, names
 from userns_guard.audit.nodes import PoolRow, node_rows, pool_rows
 from userns_guard.audit.register import ExceptionRow, exception_rows
 from userns_guard.audit.rows import SCHEMA, NodeRow, Row
-from userns_guard.audit.seen import Coverage, coverage_of, holes_in, recent_refusals
+from userns_guard.audit.seen import Coverage, coverage_of, holes_in, recent_refusals, within
 from userns_guard.audit.storage import ClassRow, class_rows
 from userns_guard.audit.workloads import Judged, OwnerRow, judge_workloads
 from userns_guard.engine.decide import namespace_settings
@@ -59,7 +59,7 @@ def build_report(survey: Survey, ledger: records.Ledger | None, now: datetime) -
         workloads=rows,
         exceptions=exception_rows(survey, today),
         ledger=coverage,
-        seen=tuple(row for row in ledger.rows if survey.namespace in ("", row.namespace)) if ledger else (),
+        seen=tuple(within(ledger, survey.namespace).rows) if ledger else (),
     )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from datetime import date, datetime, timedelta
 
 import msgspec
+from msgspec.structs import replace
 
 from userns_guard.audit.rows import Row
 from userns_guard.ledger import records
@@ -48,6 +49,10 @@ def ledger_in(survey: Survey) -> records.Ledger | None:
         return msgspec.convert(survey.inventory.snapshots[-1].ledger, records.Ledger | None)
     except msgspec.ValidationError as error:
         raise InputError(survey.source, None, f"the snapshot's ledger is damaged: {error}") from None
+
+
+def within(ledger: records.Ledger, namespace: str) -> records.Ledger:
+    return replace(ledger, rows=[row for row in ledger.rows if namespace in ("", row.namespace)])
 
 
 def recent_refusals(ledger: records.Ledger) -> Iterator[records.Row]:

@@ -1,4 +1,4 @@
-"""The options by which `report` and `exceptions` name a cluster, and the reading of it."""
+"""The options by which `report`, `snapshot` and `exceptions` name a cluster, and the reading of it."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import click
 
 from userns_guard.cli import options
-from userns_guard.cli.output import progress
+from userns_guard.cli.output import complain, progress
 from userns_guard.kube.errors import ForbiddenError
 from userns_guard.ledger.records import Ledger
 from userns_guard.ledger.store import read_ledger
+from userns_guard.policy.policy import Policy
+from userns_guard.sources.policies import policy_from_file
 from userns_guard.sources.survey import Survey, survey_cluster, survey_files
 
 if TYPE_CHECKING:
@@ -49,3 +51,12 @@ def live_ledger(client: "Client") -> Ledger | None:
         return read_ledger(client)
     except ForbiddenError:
         return None
+
+
+def known_policy(client: "Client", policy_file: Path | None) -> Policy | None:
+    """None where we may not read the installed one."""
+    from userns_guard.sources.live import UNKNOWN_POLICY, installed_policy  # imports kubernetes
+
+    chosen = policy_from_file(policy_file) if policy_file else installed_policy(client)
+    complain("note", f"Policy: {chosen.origin}.")
+    return None if chosen is UNKNOWN_POLICY else chosen.policy

@@ -43,7 +43,7 @@ def namespaces(report: Report) -> Table:
     for row in by_urgency(report):
         apart = "" if many and not row.refusals else row.name
         alike.setdefault((apart, row.mode, row.enforce, wording.effect(row)), []).append(row.name)
-    rows = [
+    rows: list[tuple[str, ...]] = [
         (names[0], mode, enforce, effect)
         if len(names) == 1
         else (counted(len(names), "namespace"), mode, enforce, f"{effect} ({', '.join(names)})")
@@ -66,7 +66,7 @@ def refusals(report: Report) -> Table:
 def fixes(report: Report) -> Table:
     rows: list[tuple[str, ...]] = []
     for number, fix in enumerate(report.fixes, 1):
-        more = f", and is needed by {fix.helps - fix.frees:,} more" if fix.helps > fix.frees else ""
+        more = f"; also needed by {fix.helps - fix.frees:,} more" if fix.helps > fix.frees else ""
         rows.append((f"{number}. {fix.action}", f"{counted(fix.frees, 'workload')}{more}"))
     return Table("What to fix, in this order", ("Fix", "Frees"), rows)
 

@@ -60,11 +60,18 @@ def basis(result: Check | Report) -> str:
 
 
 def headline(counts: Counts) -> str:
-    excepted = f" An exception keeps host users for {counts.excepted:,}." if counts.excepted else ""
     return (
         f"{counted(counts.workloads, 'workload')}: {counts.in_user_namespace:,} in a user namespace, "
-        f"{counts.ready:,} ready, {counts.uncertain:,} uncertain, {counts.blocked:,} blocked.{excepted}"
+        f"{counts.ready:,} ready, {counts.uncertain:,} uncertain, {counts.blocked:,} blocked.{_excepted(counts)}"
     )
+
+
+def size(counts: Counts) -> str:
+    return f"{counted(counts.workloads, 'workload')}.{_excepted(counts)}"
+
+
+def _excepted(counts: Counts) -> str:
+    return f" An exception keeps host users for {counts.excepted:,}." if counts.excepted else ""
 
 
 def running(counts: Counts) -> str:

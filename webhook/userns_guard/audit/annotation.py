@@ -1,0 +1,125 @@
+"""Edits to the text of a namespace's exceptions annotation. Each result is read back before anyone may store it."""
+
+from collections.abc import Callable, Sequence
+from datetime import date
+
+import msgspec
+import yaml
+from msgspec.structs import replace
+
+from userns_guard.documents.reader import parse
+from userns_guard.documents.scalars import resolve
+from userns_guard.model import keys
+from userns_guard.model.errors import GuardError, InputError
+from userns_guard.policy.exceptions import ExceptionEntry, read_annotation
+from userns_guard.rules import RULES_BY_NAME
+
+Entries = tuple[ExceptionEntry, ...]
+
+
+def entries_in(text: str, namespace: str) -> Entries:
+    try:
+        return read_annotation(text, namespace, RULES_BY_NAME)
+    except InputError as error:
+        where = f", line {error.line}" if error.line else ""
+        raise GuardError(
+            f"annotation {keys.EXCEPTIONS} of namespace {namespace} is malformed{where}: {error.cause}. "
+            "Nothing was changed; mend it by hand first"
+        ) from None
+
+
+def with_entry(text: str, namespace: str, entry: ExceptionEntry, *, renew: bool) -> str:
+    entries = entries_in(text, namespace)
+    if entry in entries:
+        return text
+    rival = next((known for known in entries if _scope(known) == _scope(entry)), None)
+    if rival and not renew:
+        raise GuardError(
+            f"namespace {namespace} has this exception already, until {rival.expires} "
+            f"(approved by {rival.approved_by}); replace it with --renew"
+        )
+    return _rewritten(
+        text, namespace, [entry if known is rival else known for known in entries], () if rival else (entry,)
+    )
+
+
+def without(text: str, namespace: str, what_stays: Callable[[ExceptionEntry], ExceptionEntry | None]) -> str:
+    return _rewritten(text, namespace, [what_stays(entry) for entry in entries_in(text, namespace)], ())
+
+
+def less_workloads(entry: ExceptionEntry, names: Sequence[str]) -> ExceptionEntry | None:
+    """An entry that is left with no name goes, as without the key it would cover every workload."""
+    if entry.workloads is None:
+        return entry
+    left = tuple(name for name in entry.workloads if name not in names)
+    return replace(entry, workloads=left) if left else None
+
+
+def to_yaml(data: object) -> str:
+    builtins = msgspec.to_builtins(data, builtin_types=[date])
+    return yaml.dump(builtins, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1000)
+
+
+def _scope(entry: ExceptionEntry) -> tuple[object, ...]:
+    return set(entry.workloads or ()), entry.selector, set(entry.waived)
+
+
+def _rewritten(text: str, namespace: str, kept: Sequence[ExceptionEntry | None], added: Entries) -> str:
+    """`kept` has one item for each entry of the text. Comments survive where the text is a plain YAML list."""
+    wanted = (*filter(None, kept), *added)
+    if wanted == (entries := entries_in(text, namespace)):
+        return text
+    if not wanted:
+        return ""
+    if entries and _reads_as(spliced := _spliced(text, entries, kept, added), namespace, wanted):
+        return spliced
+    try:
+        read_annotation(fresh := to_yaml(wanted), namespace, RULES_BY_NAME)
+    except InputError as error:
+        raise GuardError(f"that exception cannot be added: {error.cause}") from None
+    return fresh
+
+
+def _spliced(text: str, entries: Entries, kept: Sequence[ExceptionEntry | None], added: Entries) -> str:
+    document = parse(text.lstrip("\ufeff"), keys.EXCEPTIONS)[0]
+    document = document.part("exceptions") if isinstance(document.data, dict) else document
+    lines = [line + "\n" for line in text.removesuffix("\n").split("\n")]
+    starts = [_with_comments(lines, document.line((index,)) - 1) for index in range(len(entries))]
+    first = lines[document.line((0,)) - 1]
+    indent = first[: len(first) - len(first.lstrip(" "))]
+
+    def written(entry: ExceptionEntry) -> list[str]:
+        return [indent + line + "\n" for line in to_yaml([entry]).removesuffix("\n").split("\n")]
+
+    result = lines[: starts[0]]
+    for entry, stays, start, end in zip(entries, kept, starts, [*starts[1:], len(lines)], strict=True):
+        result += lines[start:end] if stays == entry else written(stays) if stays else []
+    return "".join([*result, *(line for entry in added for line in written(entry))])
+
+
+def _with_comments(lines: Sequence[str], start: int) -> int:
+    """The comments just above an entry are its own, unless they open the whole text."""
+    above = start
+    while above and lines[above - 1].lstrip().startswith("#"):
+        above -= 1
+    return above or start
+
+
+def _reads_as(text: str, namespace: str, wanted: Entries) -> bool:
+    try:
+        return read_annotation(text, namespace, RULES_BY_NAME) == wanted
+    except InputError:
+        return False
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        """PyYAML would leave `n` and `1e5` bare, which kubectl does not read as text."""
+        style = "|" if "\n" in text else None if isinstance(resolve(text), str) else '"'
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)

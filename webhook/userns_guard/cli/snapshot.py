@@ -1,0 +1,38 @@
+"""Saves a cluster for --from, so that CI needs no credentials."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from userns_guard.audit.seen import within
+from userns_guard.cli import options
+from userns_guard.cli.output import complain, progress
+from userns_guard.cli.surveys import known_policy, live_ledger, namespace_option
+from userns_guard.documents.writer import write_whole
+
+
+@click.command()
+@click.argument("file", type=click.Path(path_type=Path, dir_okay=False, allow_dash=True), default="-")
+@namespace_option
+@options.policy_option
+@options.cluster_options
+def command(file: Path, namespace: str, policy_file: Path | None, kubeconfig: str | None, context: str | None) -> None:
+    """Save what the engine needs from a cluster, as JSON for --from.
+
+    It goes to FILE, else to standard output. It holds no Secret, command or environment value.
+    """
+    from userns_guard.sources.snapshot import Snapshot  # imports kubernetes
+
+    client = options.open_client(kubeconfig, context)
+    policy = known_policy(client, policy_file)
+    with progress() as step:
+        snapshot = Snapshot(client, policy, namespace, step)
+    ledger = live_ledger(client)
+    chunks = snapshot.chunks(within(ledger, namespace) if ledger else None)
+    if str(file) == "-":
+        sys.stdout.buffer.writelines(chunks)
+    else:
+        write_whole(file, chunks)
+    if snapshot.unlisted:
+        complain("warning", f"not allowed to list {', '.join(sorted(snapshot.unlisted))}; the snapshot says so")
