@@ -14,7 +14,7 @@ from userns_guard.admission.witness import Witness
 from userns_guard.engine import mutation
 from userns_guard.engine.decide import decide
 from userns_guard.engine.occasion import occasion_of_creation
-from userns_guard.model import keys, wire
+from userns_guard.model import wire
 from userns_guard.model.cluster import NAMESPACES
 from userns_guard.model.pod import PodSpec
 from userns_guard.model.workload import Workload
@@ -58,17 +58,18 @@ def mutate_pod(
     if decision.mode == "audit" or decision.exempt or NAMESPACES.plural in cluster.stale:
         return Answer(mode=decision.mode)
 
-    if decision.inject:
-        mark = pod.meta.annotations[keys.INJECTED] if again else f"{now:%Y-%m-%dT%H:%M:%SZ}"
-        mutation.inject(after, decision.steering, mark)
-        action = "" if again else "injected"
-    else:
+    if decision.inject and again:
+        after, action = deepcopy(before), "steered"
         mutation.steer(after, decision.steering)
+    elif decision.inject:
+        action = "injected"
+        mutation.inject(after, decision.steering, now)
+    else:
         action = "withdrawn" if again else "steered"
-        if decision.withheld:
-            witness.withheld(request, pod, decision.withheld, now)
-    patch = list(difference(before, after))
-    if patch and action:
+        mutation.steer(after, decision.steering)
+    if decision.withheld:
+        witness.withheld(request, pod, decision.withheld, now)
+    if patch := list(difference(before, after)):
         witness.metrics.mutations(action).inc()
     return Answer(mode=decision.mode, patch=patch)
 

@@ -15,7 +15,7 @@ from userns_guard.engine.decide import namespace_settings
 from userns_guard.kube.errors import ClusterError
 from userns_guard.model import keys
 from userns_guard.model.cluster import Cluster, Namespace, namespace_record
-from userns_guard.model.text import counted
+from userns_guard.model.text import counted, sentence
 from userns_guard.model.wire import Object
 from userns_guard.policy.policy import Policy
 from userns_guard.policy.settings import Settings
@@ -45,9 +45,9 @@ def validate_namespace(
     refusals, warnings = [], []
     for mistake in after.mistakes:
         if mistake.malformed_exceptions and refuses:
-            refusals.append(f"{rule}: {mistake.sentence} Correct it, or use `userns-guard exceptions add`.")
+            refusals.append(f"{rule}: {sentence(mistake.message)} Correct it, or use `userns-guard exceptions add`.")
         else:
-            warnings.append(f"{rule}: {mistake.sentence}")
+            warnings.append(f"{rule}: {sentence(mistake.message)}")
     if cluster.gate_off and "true" in (namespace.labels.get(keys.REQUIRE), namespace.labels.get(keys.INJECT)):
         warnings.append("the cluster's UserNamespacesSupport gate is off, so require and inject have no effect.")
     if before and not refusals and _is_tightened(before, after):

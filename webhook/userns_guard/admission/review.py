@@ -148,10 +148,21 @@ def _check_size(raw: Raw) -> None:
 
 def changes_pod_spec(request: Request) -> bool:
     """Compares whole specs, with the fields that no rule reads: a new image is a change too."""
+    old, new = _pod_specs(request)
+    return old != new and msgspec.json.decode(old) != msgspec.json.decode(new)
+
+
+def host_users_before_and_after(request: Request) -> tuple[bool | None, bool | None]:
+    """Reads nothing else, so it serves even where the rest cannot be read."""
+    old, new = (_decode_level(spec) or {} for spec in _pod_specs(request))
+    return msgspec.json.decode(old.get("hostUsers", _NULL)), msgspec.json.decode(new.get("hostUsers", _NULL))
+
+
+def _pod_specs(request: Request) -> list[Raw]:
     specs = []
-    for raw in (request.object, request.old_object):
+    for raw in (request.old_object, request.object):
         _check_size(raw)
         for step in POD_SPEC_PATHS[request.kind.group, request.kind.kind].split("."):
             raw = (_decode_level(raw) or {}).get(step, _NULL)
         specs.append(raw)
-    return specs[0] != specs[1] and msgspec.json.decode(specs[0]) != msgspec.json.decode(specs[1])
+    return specs

@@ -10,14 +10,12 @@ from userns_guard.admission.mutation import mutate_pod
 from userns_guard.admission.namespaces import validate_namespace
 from userns_guard.admission.reply import Answer, encode_reply
 from userns_guard.admission.review import Request, read_review
-from userns_guard.admission.validation import validate_workload
+from userns_guard.admission.validation import may_be_a_change, validate_workload
 from userns_guard.admission.view import Patience, View, WouldBlockError
 from userns_guard.admission.witness import Witness
 from userns_guard.engine.decide import namespace_settings
-from userns_guard.engine.occasion import occasion_of_creation
 from userns_guard.model import keys
 from userns_guard.model.cluster import NAMESPACES
-from userns_guard.model.decision import Occasion
 from userns_guard.model.errors import GuardError
 from userns_guard.policy.policy import Policy
 from userns_guard.serving.live_policy import LivePolicy
@@ -71,7 +69,7 @@ class Reviewer:
             and request.holds_workload
             and settings.mode == "enforce"
             and not settings.exempt
-            and occasion_of_creation(request.user_info.username) is Occasion.CHANGE
+            and may_be_a_change(request, view.cluster, policy, now)
             and not (view.watched and NAMESPACES.plural in view.watched.stale)
         ):
             answer = Answer(mode="enforce", refusals=[f"{line} Correct it, or label the namespace {keys.MODE}=audit."])

@@ -2,13 +2,17 @@
 
 from datetime import datetime
 
+import msgspec
+
 from userns_guard.admission.reply import Answer
-from userns_guard.admission.review import Request, changes_pod_spec, workload_in
+from userns_guard.admission.review import Request, changes_pod_spec, host_users_before_and_after, workload_in
 from userns_guard.admission.view import Patience, View
 from userns_guard.admission.witness import Witness
 from userns_guard.engine.decide import decide, decide_addition, namespace_settings
 from userns_guard.engine.occasion import occasion_of_creation, occasion_of_update
+from userns_guard.model.cluster import Cluster
 from userns_guard.model.decision import Decision, Finding, Occasion
+from userns_guard.model.errors import GuardError
 from userns_guard.policy.policy import Policy
 
 
@@ -17,19 +21,12 @@ def validate_workload(
 ) -> Answer:
     if not _is_judged(request) or (workload := workload_in(request, request.object)) is None:
         return Answer()
-    old = workload_in(request, request.old_object) if request.operation == "UPDATE" else None
+    debugged = workload_in(request, request.old_object) if request.sub_resource else None
     cluster, held = view.around(workload, patience)
     with held:
-        if request.operation == "CREATE":
-            occasion = occasion_of_creation(request.user_info.username)
-        else:
-            injects = namespace_settings(workload.namespace, cluster, policy, now.date()).inject
-            old_spec = old.spec if old and workload.kind != "Pod" else None
-            occasion = occasion_of_update(
-                old_spec, workload.spec, injects=injects, allow_rollback=policy.allow_rollback
-            )
-        if old and workload.kind == "Pod":
-            decision = decide_addition(old, workload, cluster, policy, now)
+        occasion = _occasion(request, cluster, policy, now)
+        if debugged:
+            decision = decide_addition(debugged, workload, cluster, policy, now)
         else:
             decision = decide(workload, cluster, policy, occasion, now)
     if not decision.concerns or decision.exempt:
@@ -37,6 +34,22 @@ def validate_workload(
     answer = _answer(decision, occasion)
     witness.findings(request, workload, occasion, decision, answer, now)
     return answer
+
+
+def may_be_a_change(request: Request, cluster: Cluster, policy: Policy, now: datetime) -> bool:
+    """For a review that could not be judged: whatever is plainly not a change must still pass."""
+    try:
+        return _is_judged(request) and _occasion(request, cluster, policy, now) is Occasion.CHANGE
+    except (msgspec.DecodeError, GuardError, RecursionError):
+        return True
+
+
+def _occasion(request: Request, cluster: Cluster, policy: Policy, now: datetime) -> Occasion:
+    if request.operation == "CREATE":
+        return occasion_of_creation(request.user_info.username)
+    injects = namespace_settings(request.namespace, cluster, policy, now.date()).inject
+    old, new = host_users_before_and_after(request)
+    return occasion_of_update(old, new, injects=injects, allow_rollback=policy.allow_rollback)
 
 
 def _is_judged(request: Request) -> bool:

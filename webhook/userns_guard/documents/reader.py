@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from userns_guard.documents.encoding import to_text
 from userns_guard.documents.scalars import number
-from userns_guard.documents.yaml_stream import MAX_DEPTH, Loader, yaml_values
+from userns_guard.documents.yaml_stream import TOO_DEEP, Loader, yaml_values
 from userns_guard.model.errors import InputError
 
 MIB = 1024 * 1024
@@ -96,7 +96,7 @@ def _as_json(text: str, source: str, unique_keys: bool) -> list[tuple[Any, int]]
     try:
         return list(_json_values(text, unique_keys))
     except RecursionError:
-        raise InputError(source, 1, f"nested more than {MAX_DEPTH} levels deep") from None
+        raise InputError(source, 1, TOO_DEEP) from None
     except ValueError:
         return None
 

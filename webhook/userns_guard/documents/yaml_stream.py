@@ -21,6 +21,7 @@ from userns_guard.documents.scalars import key_text, resolve
 from userns_guard.model.errors import InputError
 
 MAX_DEPTH = 200
+TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 MAX_ALIASED_VALUES = 1_000_000
 
 Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
@@ -69,7 +70,7 @@ class _Builder:
         elif kind is AliasEvent:
             return self._alias(event)
         elif depth >= MAX_DEPTH:
-            raise self._error(event, f"nested more than {MAX_DEPTH} levels deep")
+            raise self._error(event, TOO_DEEP)
         elif kind is MappingStartEvent:
             value = self._mapping(depth + 1)
         else:
@@ -129,6 +130,8 @@ def _line(event: Any) -> int:
 
 
 def _cause(error: yaml.MarkedYAMLError, text: str) -> str:
+    if "nesting depth" in (error.problem or ""):  # a newer libyaml looks ahead, and finds it before we do
+        return TOO_DEEP
     cause = f"not valid YAML: {error.problem}"
     if error.context and error.context_mark and error.context_mark.line != getattr(error.problem_mark, "line", None):
         cause += f" ({error.context} from line {error.context_mark.line + 1})"

@@ -45,11 +45,11 @@ def steer(pod: Json, steering: Sequence[Requirement]) -> list[str]:
     return added
 
 
-def inject(pod: Json, steering: Sequence[Requirement], mark: str) -> None:
+def inject(pod: Json, steering: Sequence[Requirement], now: datetime) -> None:
     steered_by = steer(pod, steering)
     pod["spec"]["hostUsers"] = False
     annotations = _below(pod, "metadata", "annotations")
-    annotations[keys.INJECTED] = mark
+    annotations[keys.INJECTED] = f"{now:%Y-%m-%dT%H:%M:%SZ}"
     if steered_by or keys.STEERED in annotations:
         annotations[keys.STEERED] = ",".join(steered_by)
 

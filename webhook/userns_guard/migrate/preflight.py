@@ -121,7 +121,7 @@ def _why_rollback_fails(client: Client, movable: Movable, view: View) -> str:
 
 def _refusals(movable: Movable, old: PodSpec, value: bool | None, view: View) -> tuple[Finding, ...]:
     new, injects = replace(old, host_users=value), view.injects(movable.target.namespace)
-    occasion = occasion_of_update(old, new, injects=injects, allow_rollback=view.policy.allow_rollback)
+    occasion = occasion_of_update(old.host_users, value, injects=injects, allow_rollback=view.policy.allow_rollback)
     decision = decide(replace(movable.workload, spec=new), view.cluster, view.policy, occasion, view.now)
     return decision.refusals if decision.mode == "enforce" else ()
 

@@ -121,7 +121,7 @@ def check_entries(entries: Sequence[ExceptionEntry], document: Document, rules: 
                 raise document.error((index, key), f"{key} must not be empty")
         # Left empty by a slip, each of these would grant far more than was meant.
         for key in ("workloads", "selector", "waive"):
-            if key in written and not written[key]:
+            if key in written and getattr(entry, key) in (None, "", (), LabelSelector()):
                 raise document.error((index, key), f"{key} is empty; fill it in, or remove the key")
         for rule in entry.waived:
             if rule != EVERY_RULE and rule not in rules:

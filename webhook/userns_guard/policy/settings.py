@@ -27,10 +27,6 @@ class Mistake(Struct, frozen=True):
     message: str
     malformed_exceptions: bool = False
 
-    @property
-    def sentence(self) -> str:
-        return self.message if self.message.endswith("?") else f"{self.message}."
-
 
 class Settings(Struct, frozen=True):
     namespace: Namespace

@@ -10,7 +10,7 @@ from userns_guard.catalog.storage import Filesystem
 from userns_guard.model import keys
 from userns_guard.model.cluster import NODES
 from userns_guard.model.node import NodeTraits
-from userns_guard.model.text import suggestion
+from userns_guard.model.text import sentence, suggestion
 from userns_guard.model.versions import is_before, parse_runtime, parse_version
 from userns_guard.resolve.mounts import Mount
 from userns_guard.resolve.node_support import has_backports
@@ -31,7 +31,7 @@ class Obstacle(Struct, gc=False):
         mount = self.mount
         if mount.filesystem is None:
             return f'volume "{mount.name}" cannot be followed to a filesystem: {mount.trail}.'
-        return f'volume "{mount.name}" is {mount.filesystem.title} ({mount.trail}), {self.reason}.'
+        return sentence(f'volume "{mount.name}" is {mount.filesystem.title} ({mount.trail}), {self.reason}')
 
 
 def obstacles_of(mounts: Sequence[Mount], placement: Placement) -> list[Obstacle]:
@@ -67,11 +67,12 @@ def obstacle_of(mount: Mount, placement: Placement | None = None) -> Obstacle | 
 
     if placement and (obstacle := _obstacle_on_nodes(mount, filesystem, placement)):
         return obstacle
+    if word:
+        reason = f"but {keys.IDMAP}={word} on {bearer} has no effect; {suggestion(word, _WORDS)}"
+        return Obstacle("unproven", mount, reason, "Correct the annotation")
     if filesystem.idmap == "supported" or probe or mount.host_path:  # the host-path rule speaks for the last
         return None
     reason = f"which may not work in a user namespace: {filesystem.doubt}"
-    if word:
-        reason += f" ({keys.IDMAP}={word} on {bearer} has no effect; {suggestion(word, _WORDS)})"
     return Obstacle("unproven", mount, reason, _how_to_settle(mount))
 
 

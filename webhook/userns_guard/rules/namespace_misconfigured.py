@@ -1,12 +1,13 @@
 from collections.abc import Iterator
 
+from userns_guard.model.text import sentence
 from userns_guard.rules.rule import Problem, Rule, Subject
 
 
 def check(subject: Subject) -> Iterator[Problem]:
     namespace = subject.workload.namespace
     for mistake in subject.settings.mistakes:
-        message = f"on namespace {namespace}, {mistake.sentence}"
+        message = f"on namespace {namespace}, {sentence(mistake.message)}"
         yield Problem("metadata.namespace", message, f"Correct {mistake.key} on the namespace")
 
 

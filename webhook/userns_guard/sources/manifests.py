@@ -10,7 +10,8 @@ from msgspec import Struct, field
 
 from userns_guard.documents.reader import Document, parse
 from userns_guard.documents.strict import explain
-from userns_guard.documents.yaml_stream import MAX_DEPTH
+from userns_guard.documents.yaml_stream import MAX_DEPTH, TOO_DEEP
+from userns_guard.kube.resources import CONTROLLERS, PODS
 from userns_guard.model import keys, wire
 from userns_guard.model.cluster import CLAIMS, PARTS, Cluster, Part
 from userns_guard.model.errors import InputError
@@ -32,6 +33,8 @@ T = TypeVar("T")
 
 _PARTS = {(part.api_version.rpartition("/")[0], part.kind): part for part in PARTS}
 _OUR_KINDS = sorted({kind for _, kind in (*POD_SPEC_PATHS, *_PARTS)})
+_BUILT_IN_GROUPS = ("", "app", "apps", "batch")
+_BUILT_IN_KINDS = {known.kind.lower(): (known.api_version, known.kind) for known in (PODS, *CONTROLLERS)}
 _MENTIONS_OUR_KIND = re.compile(rf"""^(?:- |\s*")?kind"?\s*:\s*["']?(?:{"|".join(_OUR_KINDS)})\b""", re.MULTILINE)
 _TEMPLATE_SYNTAX = re.compile(r"\{\{|\{%|\$\{|\$\(|<%|^\s*#@|: \$\w", re.MULTILINE)
 
@@ -91,7 +94,7 @@ def decode_document(document: Document, shape: type[T]) -> T:
     except msgspec.ValidationError as error:
         raise explain(document, error) from None
     except RecursionError:
-        raise document.error((), f"nested more than {MAX_DEPTH} levels deep") from None
+        raise document.error((), TOO_DEEP) from None
 
 
 class _Reader(Struct):
@@ -147,6 +150,11 @@ class _Reader(Struct):
             self.inventory.cluster.unlisted |= {part.plural for part in PARTS if part.plural in header.unlisted}
         elif kind in self.keep_kinds:
             self.inventory.others.append(document)
+        elif group in _BUILT_IN_GROUPS and kind.lower() in _BUILT_IN_KINDS:
+            meant_version, meant = _BUILT_IN_KINDS[kind.lower()]
+            if kind != meant:
+                raise document.error("kind", f'there is no kind "{kind}"; did you mean "{meant}"?')
+            raise document.error("apiVersion", f"there is no {kind} in {api_version}; it is in {meant_version}")
         elif _holds_pod_template(document.data):
             self.inventory.skipped_workloads[f"{kind} of {api_version} is not a kind that we know"] += 1
 
@@ -168,7 +176,7 @@ def _objects_in(document: Document, depth: int = 0) -> Iterator[Document]:
     """Unwraps lists. A values file with a top-level `kind` has no apiVersion, and a JSON patch has neither."""
     data = document.data
     if depth > MAX_DEPTH:
-        raise InputError(document.source, document.first_line, f"nested more than {MAX_DEPTH} levels deep")
+        raise InputError(document.source, document.first_line, TOO_DEEP)
     if isinstance(data, list):
         for index in range(len(data) if depth == 0 else 0):
             yield from _objects_in(document.part(index), depth + 1)
