@@ -1,0 +1,82 @@
+"""What is taken from a repository, what is passed over, and what is never passed over in silence."""
+
+import pytest
+
+from userns_guard.model.errors import InputError
+from userns_guard.sources.files import find_files
+from userns_guard.sources.manifests import read_manifests
+
+POD = "apiVersion: v1\nkind: Pod\nmetadata: {name: a}\nspec:\n  containers: [{name: a}]\n"
+TEMPLATE = "{spec: {containers: [{name: a}]}}"
+
+
+def read(folder, text, *, named=False):
+    (folder / "a.yaml").write_text(text)
+    return read_manifests(find_files([str(folder / "a.yaml" if named else folder)]))
+
+
+@pytest.mark.parametrize(
+    ("text", "kind"),
+    [
+        (f"kind: PodList\napiVersion: v1\nitems: [{TEMPLATE}]", "Pod"),
+        ("kind: List\napiVersion: v1\nitems:\n- " + POD.replace("\n", "\n  "), "Pod"),
+        (
+            f"apiVersion: keda.sh/v1alpha1\nkind: ScaledJob\nspec: {{jobTargetRef: {{template: {TEMPLATE}}}}}",
+            "ScaledJob",
+        ),
+        (f"apiVersion: apps.kruise.io/v1beta1\nkind: StatefulSet\nspec: {{template: {TEMPLATE}}}", "StatefulSet"),
+        (POD + "  volumes:\n  securityContext:\n", "Pod"),
+    ],
+)
+def test_a_workload_is_found(tmp_path, text, kind):
+    assert [manifest.workload.kind for manifest in read(tmp_path, text).manifests] == [kind]
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("# only a comment\n", "no Kubernetes object"),
+        ("- {op: remove, path: /spec}\n", "no Kubernetes object"),
+        ("kind: Deployment\nreplicaCount: 2\n", "no Kubernetes object"),
+        ("{{- if .Values.enabled }}\n" + POD, "a template that is not rendered"),
+        (POD + "  hostUsers: ${HOST_USERS}\n", "a template that is not rendered"),
+        ("not: [yaml\n", "cannot be read"),
+        ("apiVersion: argoproj.io/v1alpha1\nkind: Rollout\nspec: {workloadRef: {}}", "no pod template, as in a patch"),
+        (
+            f"apiVersion: example.org/v1\nkind: DaemonSet\nspec: {{template: {TEMPLATE}}}",
+            "DaemonSet of example.org/v1 is not a kind that we know",
+        ),
+    ],
+)
+def test_what_is_passed_over_is_counted_with_its_reason(tmp_path, text, reason):
+    found = read(tmp_path, text)
+    assert (found.skipped_files + found.skipped_workloads, found.manifests, found.unreadable) == ({reason: 1}, [], [])
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "cause"),
+    [
+        (POD + '  hostUsers: "false"\n', 6, "spec.hostUsers: expected bool, got str"),
+        (POD + "  hostusers: false\n", 6, 'unknown field "hostusers"; did you mean "hostUsers"?'),
+        (POD + "  hostPid: true\n", 6, 'did you mean "hostPID"?'),
+        (POD + "  securityContext: {hostUsers: false}\n", 6, "it belongs at spec.hostUsers"),
+        (POD + "  securityContext: {runAsUser: 1.5}\n", 6, "expected int, got float"),
+        (POD + " broken: [\n", 6, "not valid YAML"),
+        (POD.replace("apiVersion", "apiversion"), 1, "this Pod has no apiVersion"),
+        (POD.replace("kind: Pod", "kind: pod"), 2, 'did you mean "Pod"?'),
+        (f"apiVersion: v1\nkind: Deployment\nspec: {{template: {TEMPLATE}}}", 1, "apps/v1"),
+    ],
+)
+def test_a_workload_that_cannot_be_read_is_never_clean(tmp_path, text, line, cause):
+    (error,) = read(tmp_path, text).unreadable
+    assert error.line == line
+    assert cause in error.cause
+    with pytest.raises(InputError):
+        read(tmp_path, text, named=True)
+
+
+def test_links_are_followed_once_and_other_files_are_left(tmp_path):
+    (tmp_path / "loop").symlink_to(tmp_path)
+    (tmp_path / "README.md").write_text(POD)
+    found = read(tmp_path, POD)
+    assert (len(found.manifests), found.skipped_files) == (1, {"not YAML or JSON": 1})

@@ -1,0 +1,37 @@
+"""The manual against the code."""
+
+import re
+
+import pytest
+
+from docs.generate import generated
+from tests.support.processes import userns_guard
+from tests.support.programs import ROOT
+from userns_guard.rules import RULES
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/*.md"))]
+
+
+@pytest.mark.parametrize(("path", "text"), generated().items(), ids=[path.name for path in generated()])
+def test_what_is_generated_is_current(path, text):
+    assert path.read_text() == text, "run `make generate`"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_explain_lists_describes_and_suggests():
+    assert [line.split()[0] for line in userns_guard("explain").stdout.splitlines()] == [rule.name for rule in RULES]
+    assert "securityContext: {runAsUser: 65536}" in userns_guard("explain", "id-out-of-range").stdout
+    mistaken = userns_guard("explain", "hostpath")
+    assert (mistaken.returncode, mistaken.stderr) == (
+        2,
+        'error: there is no rule "hostpath"; did you mean "host-path"?\n',
+    )
