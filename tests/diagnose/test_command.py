@@ -85,7 +85,14 @@ def plane(tmp_path_factory):
             owner = api.create(objects.workload(kind, name, **objects.ASKS | here), "default")
             api.create(failed_create(owner, refusal), "default")
         wait_for(lambda: sum("startTime" in pod["status"] for pod in api.list("Pod")) == 6)
-        wait_for(lambda: len({e["involvedObject"]["kind"] for e in api.list("Event") if e["type"] == "Warning"}) == 6)
+
+        def every_controller_has_complained():
+            events = api.list("Event", fieldSelector="reason=FailedCreate")
+            kinds = {e["involvedObject"]["kind"] for e in events if e["involvedObject"]["name"].startswith("refused")}
+            assert kinds >= {"ReplicaSet", "StatefulSet", "DaemonSet", "Job"}, kinds
+            return True
+
+        wait_for(every_controller_has_complained)
         wait_for(lambda: api.get("StatefulSet", "recovered", "default")["status"]["replicas"])
         yield plane
 

@@ -1,0 +1,90 @@
+"""The built image and the chart, on a real kubelet and through the real Service."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.node import settings
+from tests.support import objects
+from tests.support.api import ApiError
+from tests.support.helm import CHART, NAMESPACE, RELEASE
+from tests.support.processes import run
+from tests.support.programs import program
+from tests.support.waiting import wait_for
+
+pytestmark = pytest.mark.node
+
+WEBHOOK = f"deployment/{RELEASE}-webhook"
+CLIENTS = 4
+
+
+def helm(cluster, *args):
+    env = {"KUBECONFIG": cluster.kubeconfig, "KUBECACHEDIR": cluster.kubeconfig.with_name("kubectl-cache")}
+    return run(program("helm"), *args, "--namespace", NAMESPACE, "--timeout=5m", env=env, check=True, timeout=360)
+
+
+def refusal(cluster, namespace, **spec):
+    """What the API server answers to a dry run of a pod that asks; "" if it is admitted."""
+    try:
+        cluster.api.create(objects.pod(**objects.ASKS | spec), namespace, dry_run=True)
+    except ApiError as error:
+        return error.message
+    return ""
+
+
+@pytest.fixture(scope="module")
+def enforcing(cluster):
+    """Installs the chart, and gives a namespace in enforce mode."""
+    assert not cluster.api.find("ValidatingWebhookConfiguration", RELEASE), "userns-guard is installed already"
+    repository, _, tag = settings.GUARD.rpartition(":")
+    image = f"--set-string=image.repository={repository},image.tag={tag}"
+    namespace = cluster.namespace(labels=objects.namespace_labels(mode="enforce"))
+    try:
+        helm(cluster, "install", RELEASE, CHART, "--create-namespace", "--wait", image)
+        wait_for(lambda: "id-out-of-range" in refusal(cluster, namespace, **objects.HIGH_UID), 120, "a first refusal")
+        yield namespace
+    finally:
+        helm(cluster, "uninstall", RELEASE, "--ignore-not-found", "--wait")
+
+
+def test_helm_test_passes(cluster, enforcing):
+    assert "Succeeded" in helm(cluster, "test", RELEASE).stdout
+
+
+def test_a_bad_pod_is_refused_and_a_good_one_admitted(cluster, enforcing):
+    assert "denied the request: id-out-of-range" in refusal(cluster, enforcing, **objects.HIGH_UID)
+    assert refusal(cluster, enforcing) == ""
+
+
+def test_replacing_both_replicas_under_load_fails_no_admission(cluster, enforcing, capsys):
+    def replicas():
+        pods = cluster.api.list("Pod", NAMESPACE, labelSelector="app.kubernetes.io/component=webhook")
+        return {pod["metadata"]["uid"] for pod in pods}
+
+    def load():
+        """A call that failed closed would refuse the good pod, and one that failed open would admit the bad one."""
+        sent, wrong = 0, []
+        while not done.wait(0.02):
+            good, bad = refusal(cluster, enforcing), refusal(cluster, enforcing, **objects.HIGH_UID)
+            sent += 2
+            wrong += [good] if good else []
+            wrong += [] if "id-out-of-range" in bad else [bad or "a bad pod was admitted"]
+        return sent, wrong
+
+    old, done = replicas(), threading.Event()
+    assert len(old) == 2
+    with ThreadPoolExecutor(CLIENTS) as pool:
+        clients = [pool.submit(load) for _ in range(CLIENTS)]
+        try:
+            cluster.kubectl("rollout", "restart", WEBHOOK, "-n", NAMESPACE)
+            cluster.kubectl("rollout", "status", WEBHOOK, "-n", NAMESPACE, "--timeout=5m")
+            wait_for(lambda: not old & replicas(), 120, "the old replicas to go")
+        finally:
+            done.set()
+    sent = sum(client.result()[0] for client in clients)
+    wrong = [answer for client in clients for answer in client.result()[1]]
+    with capsys.disabled():
+        print(f"\n\n{sent} admissions while both replicas were replaced; {len(wrong)} failed")
+    assert sent >= 100
+    assert wrong == []
