@@ -1,7 +1,11 @@
 """What is taken from a repository, what is passed over, and what is never passed over in silence."""
 
+import json
+
 import pytest
 
+from tests.support.judging import asking, claim, mounting_claim, storage_class, typed
+from tests.support.processes import userns_guard
 from userns_guard.model.errors import InputError
 from userns_guard.sources.files import find_files
 from userns_guard.sources.manifests import read_manifests
@@ -62,6 +66,7 @@ def test_what_is_passed_over_is_counted_with_its_reason(tmp_path, text, reason):
         (POD + "  securityContext: {hostUsers: false}\n", 6, "it belongs at spec.hostUsers"),
         (POD + "  securityContext: {runAsUser: 1.5}\n", 6, "expected int, got float"),
         (POD + " broken: [\n", 6, "not valid YAML"),
+        (POD + "  hostname: $(NAME)\n broken: [\n", 7, "not valid YAML"),
         (POD.replace("apiVersion", "apiversion"), 1, "this Pod has no apiVersion"),
         (POD.replace("kind: Pod", "kind: pod"), 2, 'did you mean "Pod"?'),
         (f"apiVersion: v1\nkind: Deployment\nspec: {{template: {TEMPLATE}}}", 1, "apps/v1"),
@@ -80,3 +85,15 @@ def test_links_are_followed_once_and_other_files_are_left(tmp_path):
     (tmp_path / "README.md").write_text(POD)
     found = read(tmp_path, POD)
     assert (len(found.manifests), found.skipped_files) == (1, {"not YAML or JSON": 1})
+
+
+def test_of_claims_with_one_name_a_workload_gets_the_nearest(tmp_path):
+    for folder, driver in (("disk", "ebs.csi.aws.com"), ("share", "nfs.csi.k8s.io")):
+        (tmp_path / folder).mkdir()
+        for item in (asking(**mounting_claim()), claim(storageClassName=folder), storage_class(folder, driver)):
+            (tmp_path / folder / f"{item['kind']}.json").write_text(json.dumps(typed(item)))
+    workloads = json.loads(userns_guard("check", ".", "-o", "json", cwd=tmp_path).stdout)["workloads"]
+    assert {each["file"]: each["verdict"] for each in workloads} == {
+        "disk/Pod.json": "ready",
+        "share/Pod.json": "blocked",
+    }

@@ -11,6 +11,7 @@ from userns_guard.model.cluster import Cluster
 from userns_guard.model.decision import Occasion
 from userns_guard.policy.policy import Policy
 from userns_guard.sources.manifests import Inventory, Manifest
+from userns_guard.sources.overlay import seen_from_each_file
 from userns_guard.sources.policies import ChosenPolicy
 
 FailOn = Literal["denied", "uncertain"]
@@ -51,6 +52,7 @@ def check_manifests(
     inventory: Inventory, cluster: Cluster, policy: ChosenPolicy, now: datetime, fail_on: FailOn = "denied"
 ) -> Check:
     notes = [*skipped("file", inventory.skipped_files), *skipped("object", inventory.skipped_workloads)]
+    seen_from = seen_from_each_file(cluster, inventory)
     return Check(
         as_of=now.date(),
         policy=policy.origin,
@@ -60,7 +62,9 @@ def check_manifests(
         skipped_workloads=dict(inventory.skipped_workloads),
         unreadable=tuple(Unreadable(file=e.source, line=e.line, cause=e.cause) for e in inventory.unreadable),
         notes=(*notes, *gaps_in(cluster)) if inventory.manifests else (*notes, NO_WORKLOAD),
-        workloads=tuple(_row(manifest, cluster, policy.policy, now) for manifest in inventory.manifests),
+        workloads=tuple(
+            _row(each, seen_from(each.document.source), policy.policy, now) for each in inventory.manifests
+        ),
         nodes=node_rows(cluster, policy.policy),
     )
 

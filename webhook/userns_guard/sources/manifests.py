@@ -36,7 +36,8 @@ _OUR_KINDS = sorted({kind for _, kind in (*POD_SPEC_PATHS, *_PARTS)})
 _BUILT_IN_GROUPS = ("", "app", "apps", "batch")
 _BUILT_IN_KINDS = {known.kind.lower(): (known.api_version, known.kind) for known in (PODS, *CONTROLLERS)}
 _MENTIONS_OUR_KIND = re.compile(rf"""^(?:- |\s*")?kind"?\s*:\s*["']?(?:{"|".join(_OUR_KINDS)})\b""", re.MULTILINE)
-_TEMPLATE_SYNTAX = re.compile(r"\{\{|\{%|\$\{|\$\(|<%|^\s*#@|: \$\w", re.MULTILINE)
+_DIRECTIVE = re.compile(r"^[ \t]*(?:\{\{|\{%|<%|%\{|#@)", re.MULTILINE)
+_PLACEHOLDER = re.compile(r"\{\{|\{%|<%|\$[{(\w]")
 
 
 class Manifest(NamedTuple):
@@ -49,6 +50,8 @@ class Inventory(Struct):
     manifests: list[Manifest] = []
     policies: list[Document] = []
     snapshots: list[snapshot_header.Header] = []
+    # Every file's own record of each object in `cluster`: a repository often holds several with one name.
+    versions: dict[tuple[Part, str], dict[str, Any]] = {}
     # Objects of other kinds that a caller asked to keep
     others: list[Document] = []
     files_read: int = 0
@@ -142,7 +145,8 @@ class _Reader(Struct):
             item = decode_document(document, part.shape)
             meta = item.metadata
             key = f"{meta.namespace or self.namespace}/{meta.name}" if part.namespaced else meta.name
-            add_record(self.inventory.cluster, part, key, part.record(item))
+            add_record(self.inventory.cluster, part, key, record := part.record(item))
+            self.inventory.versions.setdefault((part, key), {})[document.source] = record
         elif kind == "Policy" and closest(group, [keys.PREFIX.rstrip("/")]):
             self.inventory.policies.append(document)
         elif kind == snapshot_header.KIND and api_version.startswith(keys.PREFIX):
@@ -195,10 +199,11 @@ def _objects_in(document: Document, depth: int = 0) -> Iterator[Document]:
 
 
 def _is_template(text: str, error: InputError, *, whole_file: bool) -> bool:
-    """A file that parses is excused only by a placeholder on the very line that is wrong."""
-    if not whole_file:
-        text = "".join(text.split("\n")[(error.line or 1) - 1 : error.line])
-    return _TEMPLATE_SYNTAX.search(text) is not None
+    """Ordinary manifests hold $(NAME) and the like too, so a placeholder excuses only the line that it is on."""
+    if whole_file and _DIRECTIVE.search(text):
+        return True
+    line = error.line or 1
+    return _PLACEHOLDER.search("".join(text.split("\n")[line - 1 : line])) is not None
 
 
 def _holds_pod_template(data: Any) -> bool:
