@@ -11,6 +11,8 @@ _NEEDS = {
     "webhook-configuration": "tls-secret",
     "issue-for": "tls-secret",
     "taint-rootless": "label-nodes",
+    "probe-image": "probe-nodes",
+    "probe-pull-secret": "probe-nodes",
     "write-reports": "audit-interval",
 }
 
@@ -38,6 +40,9 @@ _NEEDS = {
 @click.option("--certificate-days", type=click.IntRange(1, 3650), default=365, metavar="N", help="Its lifetime.")
 @click.option("--label-nodes", is_flag=True, help="Keep the labels userns-guard.io/status and /rootless on nodes.")
 @click.option("--taint-rootless", is_flag=True, help="Also taint rootless nodes.")
+@click.option("--probe-nodes", is_flag=True, help="Probe new and upgraded nodes, with pods in our own namespace.")
+@click.option("--probe-image", metavar="REF", help="The BusyBox image of those pods.  [default: as for `probe`]")
+@click.option("--probe-pull-secret", multiple=True, metavar="NAME", help="Their pull secret. May be repeated.")
 @click.option("--audit-interval", type=_POSITIVE, metavar="SECONDS", help="Judge all that runs this often.")
 @click.option("--write-reports", is_flag=True, help="Publish that as a Report or PolicyReport in each namespace.")
 @cluster_options

@@ -15,6 +15,7 @@ from userns_guard.controller.audit import Audit, take_survey
 from userns_guard.controller.certificates import Certificates
 from userns_guard.controller.issuer import Issuer
 from userns_guard.controller.nodes import NodeLabeller
+from userns_guard.controller.probes import NodeProber
 from userns_guard.controller.reports import write_reports
 from userns_guard.controller.start_failures import StartFailures
 from userns_guard.controller.tally import Tally
@@ -24,6 +25,8 @@ from userns_guard.kube.client import connect
 from userns_guard.kube.config import own_namespace
 from userns_guard.kube.reflector import Reflector
 from userns_guard.model.cluster import NODES
+from userns_guard.probe import pods
+from userns_guard.probe.runner import Runner
 from userns_guard.serving.cache_metrics import export_cache_metrics
 from userns_guard.serving.gate import GateWatch
 from userns_guard.serving.live_policy import LivePolicy
@@ -51,6 +54,9 @@ class Options(Struct, kw_only=True):
     certificate_days: int
     label_nodes: bool
     taint_rootless: bool
+    probe_nodes: bool
+    probe_image: str | None
+    probe_pull_secret: tuple[str, ...]
     audit_interval: int | None
     write_reports: bool
     kubeconfig: str | None
@@ -78,6 +84,7 @@ class Controller:
         self._add_certificates()
         self._add_node_counts()
         self._add_node_labels()
+        self._add_node_probes()
         self._add_audit()
         export_cache_metrics(self._reflectors, self._registry)
         serve_ops(self._options.host, self._options.ops_port, self._registry, self._not_ready)
@@ -119,6 +126,16 @@ class Controller:
             labeller = NodeLabeller(self._view, taint_rootless=self._options.taint_rootless)
             self._tasks.every(
                 _LOOK_EVERY_SECONDS, "node-labels", lambda: labeller.reconcile(self._policy.current.nodes)
+            )
+
+    def _add_node_probes(self) -> None:
+        if self._options.probe_nodes:
+            image, secrets = self._options.probe_image or pods.DEFAULT_IMAGE, self._options.probe_pull_secret
+            options = pods.Options(self._namespace, image, secrets, started_by="controller")
+            runner = Runner(self._client, options, self._stop, log.debug, log.warning)
+            prober = NodeProber(self._view, runner, self._registry)
+            self._tasks.every(
+                _LOOK_EVERY_SECONDS, "node-probes", lambda: prober.reconcile(self._policy.current.nodes.label)
             )
 
     def _add_audit(self) -> None:
