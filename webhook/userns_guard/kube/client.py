@@ -99,13 +99,15 @@ class Client:
         for page in self.pages(resource, namespace, shape=shape, query=query, timeout=timeout):
             yield from page.items
 
-    def create(self, resource: Resource, body: Json, namespace: str = "", *, dry_run: bool = False) -> Json:
-        return self._write("POST", resource.path(namespace), body, "application/json", dry_run)
+    def create(
+        self, resource: Resource, body: Json, namespace: str = "", *, dry_run: bool = False, timeout: float = TIMEOUT
+    ) -> Json:
+        return self._write("POST", resource.path(namespace), body, "application/json", dry_run, timeout)
 
-    def replace(self, resource: Resource, body: Json) -> Json:
+    def replace(self, resource: Resource, body: Json, *, timeout: float = TIMEOUT) -> Json:
         """Raises ConflictError if the body's resourceVersion is not the latest."""
         path = resource.path(body["metadata"].get("namespace", ""), body["metadata"]["name"])
-        return self._write("PUT", path, body, "application/json", dry_run=False)
+        return self._write("PUT", path, body, "application/json", dry_run=False, timeout=timeout)
 
     def patch(
         self,
@@ -142,15 +144,18 @@ class Client:
             return data
 
     def lines(self, path: str, query: Query, silence: float) -> Iterator[bytes]:
-        """A watch's events. An empty line first says that it is open; `silence` seconds without a byte end it."""
+        """A watch's events. `silence` seconds without a byte end it."""
         with self._explained():
             response = self._send("GET", path, query, None, "application/json", silence)
             try:
-                yield b""
                 pending = b""
                 for chunk in response.stream(65536):
                     *complete, pending = (pending + chunk).split(b"\n")
-                    yield from complete
+                    yield from filter(None, complete)
+            except urllib3.exceptions.ReadTimeoutError:
+                # Idle connections went the same way, and each would take a time-out of its own to find out.
+                self._api.rest_client.pool_manager.clear()
+                raise
             finally:
                 response.close()
                 response.release_conn()
@@ -168,9 +173,11 @@ class Client:
                 time.sleep(pause)
         return self.request("GET", path, query, timeout=timeout)
 
-    def _write(self, method: str, path: str, body: object, content_type: str, dry_run: bool) -> Json:
+    def _write(
+        self, method: str, path: str, body: object, content_type: str, dry_run: bool, timeout: float = TIMEOUT
+    ) -> Json:
         query = {"fieldManager": "userns-guard", "dryRun": "All" if dry_run else None}
-        return self._decode(self.request(method, path, query, body, content_type), Json)
+        return self._decode(self.request(method, path, query, body, content_type, timeout), Json)
 
     def _send(self, method: str, path: str, query: Query, body: object, content_type: str, timeout: float) -> Any:
         _, url, headers, _, _ = self._api.param_serialize(

@@ -17,13 +17,20 @@ from userns_guard.model import wire
 T = TypeVar("T", bound=wire.Object)
 T_contra = TypeVar("T_contra", bound=wire.Object, contravariant=True)
 
-# A quiet watch and a hung one look alike, so the server is asked to end each after this long. Its goodbye is the
-# sign of life, and a withdrawn right shows when the next one is opened.
+# A quiet watch and a hung one look alike, and an event does not say how late it is. So the server is asked to end each
+# watch after this long: its goodbye comes after all events until then. A withdrawn right shows when the next is opened.
 WATCH_SECONDS = 10
-SILENCE_SECONDS = WATCH_SECONDS + 5
+_OVERDUE_SECONDS = 5
+STALE_SECONDS = WATCH_SECONDS + _OVERDUE_SECONDS
+# After a fault the server replays what we missed, and does not say when it is through. So watches are short until one
+# ends on time, with fewer events than a replay would bring.
+_CATCH_UP_SECONDS = 1
+_ON_TIME_SECONDS = 2
+_REPLAY_EVENTS = 250
 # A smaller page holds the interpreter for a shorter time while it is decoded.
 _PAGE_SIZE = 250
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0
+_LONGEST_RETRY_AFTER = 30.0
 
 log = logging.getLogger(__name__)
 
@@ -59,20 +66,20 @@ class Reflector(Generic[T]):
         query: Query = NO_QUERY,
     ) -> None:
         self.resource = resource
-        self.synced = threading.Event()  # the first list is complete
+        self.synced = threading.Event()  # the first list is complete, and what it missed has been asked for
         self._client, self._shape, self._sink, self._namespace, self._query = client, shape, sink, namespace, query
         self._version = ""
-        self._failing = False
-        self._heard = time.monotonic()
+        self._behind = True
+        self._current_at = time.monotonic()
 
     @property
     def age(self) -> float:
         """Seconds since the copy was last known to be current."""
-        return time.monotonic() - self._heard
+        return time.monotonic() - self._current_at
 
     @property
     def stale(self) -> bool:
-        return self._failing or not self.synced.is_set() or self.age > SILENCE_SECONDS
+        return self._behind or self.age > STALE_SECONDS
 
     def start(self, stop: threading.Event) -> None:
         threading.Thread(target=self._run, args=(stop,), name=f"watch-{self.resource.plural}", daemon=True).start()
@@ -80,32 +87,30 @@ class Reflector(Generic[T]):
     def _run(self, stop: threading.Event) -> None:
         pause = _FIRST_PAUSE
         while not stop.is_set():
-            started, wait = time.monotonic(), 0.0
             try:
                 if not self._version:
                     self._list()
                 self._watch(stop)
-            except Exception as error:  # whatever happens, the thread must live on
-                wait = self._fail(error)
-            # A watch that ends at once, even politely, must not become a busy loop.
-            if time.monotonic() - started > WATCH_SECONDS / 2:
                 pause = _FIRST_PAUSE
-            else:
-                wait, pause = max(wait, pause * random.uniform(0.5, 1)), min(pause * 2, _LONGEST_PAUSE)
-            stop.wait(wait)
+            except Exception as error:  # whatever happens, the thread must live on
+                stop.wait(max(self._fail(error), pause * random.uniform(0.5, 1)))
+                pause = min(pause * 2, _LONGEST_PAUSE)
 
     def _fail(self, error: Exception) -> float:
         """Returns how long the server asked us to wait."""
-        self._failing = True
-        # 504 is how a server that was restored or restarted says that our version lies in its future.
-        if not isinstance(error, ClusterError) or (isinstance(error, ApiError) and error.status in (410, 504)):
+        self._behind = True
+        if isinstance(error, ApiError):
+            lost_place = error.status in (410, 504)  # 504 says that our version lies in the server's future
+        else:  # a server that was long gone may be back from a backup, and would never send what it has undone
+            lost_place = not isinstance(error, ClusterError) or self.age > STALE_SECONDS
+        if lost_place:
             self._version = ""
         level = logging.INFO if isinstance(error, ExpiredError) else logging.WARNING
         log.log(level, "watch interrupted", extra={"resource": self.resource.plural, "cause": str(error)})
-        return error.retry_after if isinstance(error, ApiError) else 0
+        return min(error.retry_after, _LONGEST_RETRY_AFTER) if isinstance(error, ApiError) else 0
 
     def _list(self) -> None:
-        keys, version = set(), ""
+        keys, version, started = set(), "", time.monotonic()
         query = {**self._query, "limit": _PAGE_SIZE}
         for page in self._client.pages(self.resource, self._namespace, shape=self._shape, query=query):
             version = page.metadata.resource_version
@@ -114,24 +119,37 @@ class Reflector(Generic[T]):
                 self._sink.put(item, listed=True)
         self._sink.keep_only(keys)
         self._version = version
-        self._hear()
-        self.synced.set()
+        self._reached(started)  # every page is as of the first
+        if not self._behind:
+            self.synced.set()
 
     def _watch(self, stop: threading.Event) -> None:
+        self._behind = self.stale
+        seconds = _CATCH_UP_SECONDS if self._behind else WATCH_SECONDS
         query = {
             **self._query,
             "watch": "true",
             "allowWatchBookmarks": "true",
             "resourceVersion": self._version,
-            "timeoutSeconds": WATCH_SECONDS,
+            "timeoutSeconds": seconds,
         }
-        for line in self._client.lines(self.resource.path(self._namespace), query, SILENCE_SECONDS):
+        opened, events = time.monotonic(), 0
+        for line in self._client.lines(self.resource.path(self._namespace), query, seconds + _OVERDUE_SECONDS):
             if stop.is_set():
                 return
-            if line:
-                self._apply(msgspec.json.decode(line, type=_Event))
-            self._hear()
-        self._hear()
+            self._apply(msgspec.json.decode(line, type=_Event))
+            events += 1
+        if time.monotonic() - opened < 0.9 * seconds:  # the server is shutting down, or gave up on us as too slow
+            raise ClusterError(f"{self._client.server} ended the watch early")
+        if not self._behind or events < _REPLAY_EVENTS:
+            self._reached(min(opened + seconds, time.monotonic()))
+        self.synced.set()
+
+    def _reached(self, moment: float) -> None:
+        """The copy holds all that had happened by then."""
+        self._current_at = moment
+        if self.age <= _ON_TIME_SECONDS:
+            self._behind = False
 
     def _apply(self, event: _Event) -> None:
         if event.type == "ERROR":
@@ -142,6 +160,3 @@ class Reflector(Generic[T]):
         elif event.type != "BOOKMARK":
             self._sink.put(item, listed=False)
         self._version = item.metadata.resource_version
-
-    def _hear(self) -> None:
-        self._heard, self._failing = time.monotonic(), False
