@@ -23,7 +23,7 @@ from userns_guard.admission.view import View
 from userns_guard.admission.witness import Witness
 from userns_guard.kube.client import Client, connect
 from userns_guard.kube.config import own_namespace
-from userns_guard.ledger.recorder import Recorder
+from userns_guard.ledger.recorder import WRITE_EVERY_SECONDS, Recorder
 from userns_guard.ledger.store import Store
 from userns_guard.model.errors import InputError
 from userns_guard.serving.cache_metrics import export_cache_metrics
@@ -31,6 +31,7 @@ from userns_guard.serving.gate import GateWatch
 from userns_guard.serving.live_policy import LivePolicy
 from userns_guard.serving.logs import start_logging
 from userns_guard.serving.ops import listen, new_registry, serve_ops
+from userns_guard.serving.repeat import repeat
 from userns_guard.sources.files import find_files
 from userns_guard.sources.live import installed_policy
 from userns_guard.sources.manifests import read_cluster_files
@@ -103,9 +104,11 @@ def serve(options: Options) -> None:
         return "the event loop is stalled" if time.monotonic() - server.last_tick > _STALLED_SECONDS else ""
 
     serve_ops(options.host, options.ops_port, registry, not_ready, not_healthy)
-    for part in (view.watched, gate, policy, certificate, recorder):
+    for part in (view.watched, gate, policy, certificate):
         if part:
             part.start(stop)
+    if recorder:
+        repeat("writing the ledger", recorder.write, WRITE_EVERY_SECONDS, stop)
     started = {"version": __version__, "host": options.host, "port": options.port, "opsPort": options.ops_port}
     log.info(
         "serving", extra=started | {"policy": policy.origin, "mode": policy.current.mode, "ledger": ledger_namespace}

@@ -1,13 +1,14 @@
-"""Counts in memory on the admission path, and writes from a thread of its own."""
+"""Counts in memory on the admission path, to be written from another thread."""
 
 import logging
 import secrets
 import threading
 import time
+from collections import Counter
 from datetime import UTC, datetime, timedelta
 
 from userns_guard.kube.errors import ClusterError
-from userns_guard.ledger.records import Batch, Key, Row
+from userns_guard.ledger.records import MAX_ROWS_IN_SHARD, Batch, Key, Row
 from userns_guard.ledger.store import SHARDS, Store, shard_of
 from userns_guard.model.text import shorten
 from userns_guard.model.workload import Workload
@@ -15,10 +16,29 @@ from userns_guard.model.workload import Workload
 WRITE_EVERY_SECONDS = 5.0
 # With nothing to count, a write still says that someone was watching.
 _SIGN_OF_LIFE = timedelta(minutes=15)
-_MAX_WAITING_IN_SHARD = 1000
+# When a shard's worth of rows is waiting, as many again are kept for namespaces that have fewer than this.
+_FAIR_SHARE = 50
 _LAST_WRITE_SECONDS = 8.0
 
 log = logging.getLogger(__name__)
+
+
+class _Waiting:
+    """One shard's counts since its last batch."""
+
+    def __init__(self) -> None:
+        self.rows: dict[Key, Row] = {}
+        self.overflow = 0
+        self._held: Counter[str] = Counter()
+
+    def add(self, row: Row) -> None:
+        if known := self.rows.get(row.key):
+            self.rows[row.key] = known.plus(row)
+        elif len(self.rows) < MAX_ROWS_IN_SHARD * (2 if self._held[row.namespace] < _FAIR_SHARE else 1):
+            self.rows[row.key] = row
+            self._held[row.namespace] += 1
+        else:
+            self.overflow += 1
 
 
 class Recorder:
@@ -31,8 +51,7 @@ class Recorder:
         self._since = _now()
         self._last_sign: datetime | None = None
         self._lock = threading.Lock()
-        self._waiting: list[dict[Key, Row]] = [{} for _ in range(SHARDS)]
-        self._overflow = [0] * SHARDS
+        self._waiting = [_Waiting() for _ in range(SHARDS)]
         self._unconfirmed: dict[int, Batch] = {}
         self._writing = threading.Lock()
 
@@ -44,35 +63,21 @@ class Recorder:
         second = now.replace(microsecond=0)
         names = workload.namespace[:63], kind[:63], name[:253]
         row = Row(*names, rule, 1, second, second, int(would_refuse), int(refused), shorten(message, 240))
-        shard = shard_of(row.namespace)
         with self._lock:
-            waiting = self._waiting[shard]
-            if known := waiting.get(row.key):
-                waiting[row.key] = known.plus(row)
-            elif len(waiting) < _MAX_WAITING_IN_SHARD:
-                waiting[row.key] = row
-            else:
-                self._overflow[shard] += 1
-
-    def start(self, stop: threading.Event) -> None:
-        def keep_writing() -> None:
-            self.write()
-            while not stop.wait(WRITE_EVERY_SECONDS):
-                self.write()
-
-        threading.Thread(target=keep_writing, name="ledger", daemon=True).start()
+            self._waiting[shard_of(row.namespace)].add(row)
 
     def finish(self) -> None:
         """The last write, tried for as long as a terminating pod can spare."""
-        deadline = time.monotonic() + _LAST_WRITE_SECONDS
+        written = threading.Event()
 
         def keep_trying() -> None:
-            while not self.write(sign_off=True) and time.monotonic() < deadline:
+            while not self.write(sign_off=True):
                 time.sleep(0.5)
+            written.set()
 
-        thread = threading.Thread(target=keep_trying, name="ledger-finish", daemon=True)
-        thread.start()
-        thread.join(_LAST_WRITE_SECONDS)
+        threading.Thread(target=keep_trying, name="ledger-finish", daemon=True).start()
+        if not written.wait(_LAST_WRITE_SECONDS):
+            log.error("the last write of the ledger failed; the counts since the one before may be lost")
 
     def write(self, *, sign_off: bool = False) -> bool:
         """Whether everything counted so far is stored."""
@@ -93,13 +98,12 @@ class Recorder:
 
     def _gather(self, shard: int, now: datetime, *, even_if_empty: bool) -> None:
         with self._lock:
-            waiting, self._waiting[shard] = self._waiting[shard], {}
-            overflow, self._overflow[shard] = self._overflow[shard], 0
-        if waiting or even_if_empty:
+            waiting, self._waiting[shard] = self._waiting[shard], _Waiting()
+        if waiting.rows or even_if_empty:
             self._batches += 1
             self._last_sign = now
             self._unconfirmed[shard] = Batch(
-                self._writer, self._batches, self._since, now, [*waiting.values()], overflow
+                self._writer, self._batches, self._since, now, [*waiting.rows.values()], waiting.overflow
             )
 
     def _send(self, shard: int) -> None:

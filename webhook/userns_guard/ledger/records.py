@@ -1,8 +1,8 @@
 """The ledger's stored format, and how counts are added up."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Annotated, Literal
 
 import msgspec
@@ -12,6 +12,8 @@ from msgspec.structs import replace
 MAX_ROWS_IN_SHARD = 1000
 MAX_SHARD_BYTES = 512 * 1024
 _MAX_WRITERS = 64
+# Long enough for a monthly job to come round. What has not been seen for longer is taken to be gone for good.
+REMEMBERED = timedelta(days=35)
 
 # Not a rule: a pod that a namespace would have injected, and did not.
 INJECTION_WITHHELD = "injection-withheld"
@@ -94,7 +96,7 @@ def with_batch(shard: Shard | None, batch: Batch) -> Shard:
         return shard
     writers = [pair for pair in shard.writers.items() if pair[0] != batch.writer] + [(batch.writer, batch.number)]
     rows = summed((*shard.rows, *batch.rows))
-    kept = _within_bounds(rows)
+    kept = _within_bounds(rows, batch.until)
     lost = sum(row.count for row in rows) - sum(row.count for row in kept)
     return Shard(
         1,
@@ -106,15 +108,16 @@ def with_batch(shard: Shard | None, batch: Batch) -> Shard:
     )
 
 
-def _within_bounds(rows: list[Row]) -> list[Row]:
-    """Namespaces take turns to keep a row, so that a noisy one pushes out only its own."""
+def _within_bounds(rows: list[Row], now: datetime) -> list[Row]:
+    """What is gone for good goes first. Then namespaces take turns to keep a row, so a noisy one pushes out its own."""
     if len(rows) <= MAX_ROWS_IN_SHARD and len(msgspec.json.encode(rows)) <= MAX_SHARD_BYTES:
         return rows
-    turns: defaultdict[str, int] = defaultdict(int)
+    turns: Counter[tuple[bool, str]] = Counter()
     ranked = []
     for row in sorted(rows, key=lambda row: (row.would_refuse > 0, row.last), reverse=True):
-        turns[row.namespace] += 1
-        ranked.append((turns[row.namespace], row))
+        gone = now - row.last > REMEMBERED
+        turns[gone, row.namespace] += 1
+        ranked.append(((gone, turns[gone, row.namespace]), row))
     ranked.sort(key=lambda pair: pair[0])
     kept, size = [], 0
     for _, row in ranked[:MAX_ROWS_IN_SHARD]:

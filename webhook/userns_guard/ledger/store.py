@@ -19,7 +19,8 @@ DATA_KEY = "ledger.json"
 
 _SPARE_NAMES = 4
 _ATTEMPTS = 8
-_TIMEOUT = 5.0
+# Twice this, for the client's second try, leaves a terminating replica time for another.
+_TIMEOUT = 3.0
 
 log = logging.getLogger(__name__)
 
@@ -71,9 +72,9 @@ class Store:
             config_map["data"] = config_map.get("data", {}) | {DATA_KEY: msgspec.json.encode(updated).decode()}
             try:
                 if shard:
-                    self._client.replace(CONFIG_MAPS, config_map)
+                    self._client.replace(CONFIG_MAPS, config_map, timeout=_TIMEOUT)
                 else:
-                    self._client.create(CONFIG_MAPS, config_map, self._namespace)
+                    self._client.create(CONFIG_MAPS, config_map, self._namespace, timeout=_TIMEOUT)
             except ConflictError:
                 continue
             return updated.dropped - (shard.dropped if shard else 0)
