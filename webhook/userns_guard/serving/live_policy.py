@@ -3,6 +3,7 @@
 import logging
 import threading
 from pathlib import Path
+from typing import NamedTuple
 
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
@@ -16,13 +17,20 @@ _LOOK_EVERY_SECONDS = 0.4
 log = logging.getLogger(__name__)
 
 
+class _Reading(NamedTuple):
+    """What one look at the file found."""
+
+    text: str = ""
+    unreadable: str = ""  # why, if it is
+
+
 class LivePolicy:
     """Raises at once if the file is bad. Without a file, `fallback` stays for good."""
 
     def __init__(self, path: Path | None, fallback: ChosenPolicy, registry: CollectorRegistry) -> None:
         self._path = path
-        self._taken = self._glimpsed = read_text(path, MAX_POLICY_BYTES) if path else ""
-        self.current, self.origin = policy_from_text(self._taken, str(path)) if path else fallback
+        self._taken = self._glimpsed = _Reading(read_text(path, MAX_POLICY_BYTES) if path else "")
+        self.current, self.origin = policy_from_text(self._taken.text, str(path)) if path else fallback
         self._failures = Counter(
             "userns_guard_policy_reload_failures", "Bad policies that were not taken", registry=registry
         )
@@ -37,21 +45,25 @@ class LivePolicy:
         """Takes a text only once two looks agree on it: the first half of a policy can be a valid, laxer one."""
         assert self._path
         try:
-            text, failure = read_text(self._path, MAX_POLICY_BYTES), None
+            reading = _Reading(read_text(self._path, MAX_POLICY_BYTES))
         except InputError as error:
-            text, failure = f"\0{error}", error
-        settled, self._glimpsed = text == self._glimpsed, text
-        if not settled or text == self._taken:
+            reading = _Reading(unreadable=str(error))
+        settled, self._glimpsed = reading == self._glimpsed, reading
+        if not settled or reading == self._taken:
             return
-        self._taken = text
+        self._taken = reading
+        trouble = reading.unreadable or self._take(reading.text)
+        self._valid.set(not trouble)
+        if trouble:
+            self._failures.inc()
+            log.error("the policy file is bad; the last good policy stays", extra={"cause": trouble})
+        else:
+            log.info("policy reloaded", extra={"mode": self.current.mode})
+
+    def _take(self, text: str) -> str:
+        """Says what is wrong with it, or "" if it is now the policy."""
         try:
-            if failure:
-                raise failure
             self.current = policy_from_text(text, str(self._path)).policy
         except InputError as error:
-            self._failures.inc()
-            self._valid.set(0)
-            log.error("the policy file is bad; the last good policy stays", extra={"cause": str(error)})
-        else:
-            self._valid.set(1)
-            log.info("policy reloaded", extra={"mode": self.current.mode})
+            return str(error)
+        return ""

@@ -1,5 +1,6 @@
 """The plain-HTTP port for the kubelet and Prometheus. It has its own threads, so admission cannot crowd it out."""
 
+import io
 import logging
 import socket
 import socketserver
@@ -19,6 +20,7 @@ from userns_guard.model.errors import GuardError
 Check = Callable[[], str]
 
 _MAX_CONNECTIONS = 64
+_MAX_HEAD_BYTES = 16 * 1024
 
 log = logging.getLogger(__name__)
 
@@ -44,9 +46,7 @@ def serve_ops(host: str, port: int, registry: CollectorRegistry, ready: Check, h
     """Serves /healthz, /readyz and /metrics in the background until the process ends."""
     checks = {"/healthz": healthy, "/readyz": ready}
 
-    class Handler(BaseHTTPRequestHandler):
-        timeout = 5
-
+    class Handler(_BoundedHandler):
         def do_GET(self) -> None:
             path = self.path.partition("?")[0]
             if path == "/metrics":
@@ -71,6 +71,22 @@ def serve_ops(host: str, port: int, registry: CollectorRegistry, ready: Check, h
             pass
 
     threading.Thread(target=_Server(listen(host, port), Handler).serve_forever, name="ops", daemon=True).start()
+
+
+class _BoundedHandler(BaseHTTPRequestHandler):
+    """Left to itself, the standard library holds 6 MiB of headers for each client."""
+
+    timeout = 5
+
+    def handle(self) -> None:
+        head = bytearray()
+        with self.rfile as stream:
+            while not head.endswith((b"\n\r\n", b"\n\n")):
+                if not (line := stream.readline(_MAX_HEAD_BYTES - len(head))):
+                    return
+                head += line
+        self.rfile = io.BytesIO(head)
+        super().handle()
 
 
 class _Server(socketserver.ThreadingTCPServer):
