@@ -95,11 +95,14 @@ class ServingCertificate:
                     file.flush()
                     context.load_cert_chain(file.name, password="")
                 expiry = pki.expiry(pair.certificate)
-            except (OSError, ValueError) as error:
+            except (ssl.SSLError, ValueError) as error:
                 cause = getattr(error, "reason", None) or error
                 raise GuardError(
                     f"{self._source}: not a certificate and its unencrypted key, as PEM ({cause})"
                 ) from None
+            except OSError as error:
+                self._tried = None  # the pair may be good, so it gets another try
+                raise GuardError(f"{self._source}: no temporary file to load it from: {error}") from None
             self.context = context
             self._expiry.set(expiry.timestamp())
             log.info("certificate loaded", extra={"expires": expiry.isoformat()})

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from userns_guard.kube.errors import ClusterError
 from userns_guard.kube.resources import resource_of
 from userns_guard.model.cluster import CLAIMS, NAMESPACES, STORAGE_CLASSES, VOLUMES, Cluster, Part
+from userns_guard.model.storage import ClaimObject, claim_record
 from userns_guard.model.workload import Workload
 from userns_guard.resolve.mounts import MAX_REPLICAS
 from userns_guard.sources.owners import Workloads
@@ -77,13 +78,19 @@ class _Reader(Struct, gc=False):
             claim = self._read(CLAIMS, f"{workload.namespace}/{name}", expected) if name else None
             if claim and claim.volume:
                 self._read(VOLUMES, claim.volume)
-            elif claim and claim.storage_class and claim.storage_class not in self.watched.cluster.storage_classes:
-                self._read(STORAGE_CLASSES, claim.storage_class)
+            elif claim:
+                self._read_class(claim.storage_class)
+        for template in _claim_templates(workload):
+            self._read_class(claim_record(template).storage_class)
 
     def overlay(self) -> Cluster:
         cluster = self.watched.cluster
         fresh = {part.attribute: ChainMap(found, cluster.store(part)) for part, found in self.fetched.items()}
         return replace(cluster, stale=(self.stale - _READ_BY_NAME) | self.failed, **fresh)
+
+    def _read_class(self, name: str | None) -> None:
+        if name and name not in self.watched.cluster.storage_classes:
+            self._read(STORAGE_CLASSES, name)
 
     def _read(self, part: Part, key: str, expected: bool = True) -> Any:
         cached = self.watched.cluster.store(part).get(key)
@@ -109,6 +116,11 @@ class _Reader(Struct, gc=False):
         # Half, because the client tries a second time.
         item = self.watched.client.get(resource_of(part), name, namespace, shape=part.shape, timeout=seconds / 2)
         return part.record(item) if item else None
+
+
+def _claim_templates(workload: Workload) -> list[ClaimObject]:
+    ephemeral = [volume.ephemeral.volume_claim_template for volume in workload.spec.volumes if volume.ephemeral]
+    return [*workload.claim_templates, *ephemeral]
 
 
 def _claim_names(workload: Workload) -> Iterator[tuple[str, bool]]:
