@@ -114,11 +114,13 @@ def _waves_left(plan: Plan, agenda: Agenda) -> list[Wave]:
             ("resume", interrupted),
             *((name, [s for s in steps if s not in interrupted]) for name, steps in waves),
         ]
-    elif waves and not interrupted and "migrated" not in standing.values() and _lost_canary(plan, agenda):
+    elif waves and len(waves[0][1]) > 1 and not interrupted and _lost_canary(plan, agenda):
         name, steps = waves[0]
         waves = [("canary", steps[:1]), (name, steps[1:]), *waves[1:]]
     return [Wave(name=name, workloads=tuple(steps)) for name, steps in waves if steps]
 
 
 def _lost_canary(plan: Plan, agenda: Agenda) -> bool:
-    return all(step.target in agenda.settled for step in plan.waves[0].workloads)
+    """The first wave was skipped, or is a GitOps tool's, and nothing else has gone before."""
+    first_is_left = all(step.target in agenda.settled for step in plan.waves[0].workloads)
+    return first_is_left and "migrated" not in agenda.standing.values()

@@ -1,6 +1,5 @@
 """The saved plan: a file that a person can read and edit."""
 
-import os
 from pathlib import Path
 from typing import Literal
 
@@ -11,6 +10,7 @@ from msgspec.structs import replace
 from userns_guard.catalog import Data
 from userns_guard.documents.reader import MIB, Document, parse, read_text
 from userns_guard.documents.strict import read_strictly
+from userns_guard.documents.writer import write_whole
 from userns_guard.kube.client import Client
 from userns_guard.kube.resources import resource_of
 from userns_guard.migrate.target import NAME, Target
@@ -86,13 +86,7 @@ def within(plan: Plan, namespace: str) -> Plan:
 
 def save_plan(plan: Plan, path: Path) -> None:
     text = _HEADER + yaml.safe_dump(msgspec.json.decode(msgspec.json.encode(plan)), sort_keys=False)
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        draft.write_text(text, encoding="utf-8")
-        draft.replace(path)
-    except OSError as error:
-        draft.unlink(missing_ok=True)
-        raise InputError(str(path), None, f"cannot be written: {error.strerror}") from None
+    write_whole(path, [text.encode()])
 
 
 def load_plan(path: Path) -> Plan:

@@ -18,7 +18,6 @@ from userns_guard.migrate.session import Session, View
 from userns_guard.migrate.watching import may_pass
 from userns_guard.model.cluster import NAMESPACES, NODES
 from userns_guard.model.decision import Finding
-from userns_guard.model.pod import PodSpec
 from userns_guard.model.workload import pod_workload
 from userns_guard.sources.live import UNKNOWN_POLICY
 from userns_guard.sources.owners import Deployed, Owners
@@ -106,12 +105,12 @@ def _why_rollback_fails(client: Client, movable: Movable, view: View) -> str:
     """
     spec, injects = movable.workload.spec, view.injects(movable.target.namespace)
     value = value_on_rollback(False, _record_of(movable), injects)
-    if refusals := _refusals(movable, replace(spec, host_users=False), value, view):
+    if refusals := _refusals(movable, False, value, view):
         return f"the policy would refuse its rollback (allowRollback is false): {refusals[0]}"
 
     grace = movable.template["spec"].get("terminationGracePeriodSeconds", 30)
     answer = _dry_run(client, movable, {"hostUsers": value, "terminationGracePeriodSeconds": grace + 1})
-    if isinstance(answer, str) and not any(f.rule in answer for f in _refusals(movable, spec, value, view)):
+    if isinstance(answer, str) and not any(f.rule in answer for f in _refusals(movable, spec.host_users, value, view)):
         return (
             f"the API server may refuse its rollback, and the policy from {view.chosen.origin} does not say why "
             f"(name the webhook's own with --policy): {answer}"
@@ -119,9 +118,9 @@ def _why_rollback_fails(client: Client, movable: Movable, view: View) -> str:
     return ""
 
 
-def _refusals(movable: Movable, old: PodSpec, value: bool | None, view: View) -> tuple[Finding, ...]:
-    new, injects = replace(old, host_users=value), view.injects(movable.target.namespace)
-    occasion = occasion_of_update(old.host_users, value, injects=injects, allow_rollback=view.policy.allow_rollback)
+def _refusals(movable: Movable, old: bool | None, value: bool | None, view: View) -> tuple[Finding, ...]:
+    new, injects = replace(movable.workload.spec, host_users=value), view.injects(movable.target.namespace)
+    occasion = occasion_of_update(old, value, injects=injects, allow_rollback=view.policy.allow_rollback)
     decision = decide(replace(movable.workload, spec=new), view.cluster, view.policy, occasion, view.now)
     return decision.refusals if decision.mode == "enforce" else ()
 

@@ -1,0 +1,286 @@
+"""`apply` and `rollback` behind a real API server, controller manager, scheduler and webhook."""
+
+import copy
+import json
+
+import pytest
+import yaml
+
+from tests.migrate.harness import CINEMA, LEASE, RECORD, Site, failing, template_of
+from tests.support.kubelet import (
+    NO_USER_NAMESPACES,
+    asks,
+    container_failure,
+    exits,
+    idmap_error,
+    running,
+    sandbox_failure,
+)
+from tests.support.objects import template_patch
+from tests.support.waiting import wait_for
+
+MIGRATED, ROLLED_BACK, UNTOUCHED = (False, "migrated"), (None, "rolled-back"), (None, None)
+
+
+def test_the_upgraded_cinema_ends_with_all_but_its_two_exceptions_migrated(stage, tmp_path):
+    site = Site(*stage, "tickets", tmp_path)
+    for file in ("namespace", "storage", "workloads-stateful", "workloads-stateless"):
+        for item in yaml.safe_load_all((CINEMA / f"{file}.yaml").read_text()):
+            if item["kind"] == "PersistentVolumeClaim":  # the volume controller would take 15 s to say so
+                item["metadata"]["annotations"] = {"pv.kubernetes.io/bind-completed": "yes"}
+            site.api.create(item)
+            if item["kind"] in ("Deployment", "StatefulSet"):
+                site.kinds[item["metadata"]["name"]] = item["kind"]
+    site.settle()
+    before = {name: site.get(name)["spec"] for name in site.kinds}
+
+    status, output = site.apply(site.save_plan())
+
+    assert status == 0, output
+    assert site.states() == dict.fromkeys(site.kinds, MIGRATED) | dict.fromkeys(("posters", "reports"), UNTOUCHED)
+    pods = site.api.list("Pod", "tickets")
+    assert (len(pods), sum(map(asks, pods))) == (18, 16)
+    for name, spec in before.items():
+        after = site.get(name)["spec"]
+        after["template"]["spec"].pop("hostUsers", None)
+        assert after == spec
+    assert "9 migrated." in output
+    assert "Remaining risk: 2 workloads on the host's users, with 2 exceptions" in output
+    assert "tickets/posters: until 2999-12-31, approved by platform-team: Posters live on NFS" in output
+    assert site.api.find(*LEASE) is None
+
+
+@pytest.mark.parametrize(
+    ("kind", "fate", "cause"),
+    [
+        ("Deployment", sandbox_failure(NO_USER_NAMESPACES), "userns-disabled"),
+        ("StatefulSet", container_failure(idmap_error("data")), "failed to set MOUNT_ATTR_IDMAP"),
+        ("DaemonSet", running(restarts=1), "restarted 1 time"),
+    ],
+    ids=["Deployment", "StatefulSet", "DaemonSet"],
+)
+def test_a_failure_is_rolled_back_and_stops_later_waves_where_a_user_namespace_is_required(site, kind, fate, cause):
+    site.deploy("a-canary")
+    site.deploy("b-victim", kind, None if kind == "DaemonSet" else {"replicas": 2})
+    site.deploy("c-later", "StatefulSet", {"replicas": 2})
+    site.settle()
+    site.require()
+    template, later = site.template("b-victim"), site.get("c-later")
+    site.kubelet.rule = failing("b-victim", fate)
+
+    status, output = site.apply()
+
+    assert status == 1, output
+    assert site.states() == {"a-canary": MIGRATED, "b-victim": ROLLED_BACK, "c-later": UNTOUCHED}
+    assert site.template("b-victim") == template
+    wait_for(lambda: site.is_healthy("b-victim"))
+    assert not any(map(asks, site.pods("b-victim")))
+    assert site.get("c-later") == later
+    assert "healthy again, on its old template" in output
+    assert cause in output
+    assert cause in site.migrate("status").output
+
+
+def test_what_failed_is_tried_again_only_when_asked(site):
+    site.deploy("a")
+    site.deploy("b")
+    site.settle()
+    site.kubelet.rule = failing("a", sandbox_failure(NO_USER_NAMESPACES))
+    assert site.apply().status == 1
+    site.kubelet.rule = None
+
+    status, output = site.apply()
+    assert (status, site.states()) == (1, {"a": ROLLED_BACK, "b": UNTOUCHED})
+    assert f"give --retry, or go on with --skip {site.namespace}/deployment/a" in output
+    assert (site.apply("--skip", "deploy/a").status, site.states()) == (0, {"a": ROLLED_BACK, "b": MIGRATED})
+    assert (site.apply("--retry").status, site.states()) == (0, {"a": MIGRATED, "b": MIGRATED})
+
+
+def test_a_skipped_canary_is_replaced(site):
+    for name in "abc":
+        site.deploy(name)
+    site.settle()
+    shown = site.migrate("apply", "--skip", "deployment/a").output
+    assert f"Wave 1: canary\n  Deployment {site.namespace}/b\nWave 2" in shown
+
+
+def test_a_rollout_that_never_becomes_ready_times_out(site):
+    site.deploy("web")
+    site.settle()
+    site.kubelet.rule = failing("web", running(ready=False))
+    status, output = site.apply("--timeout", "2s")
+    assert status == 1
+    assert "FAILED: after 2s" in output
+    assert site.host_users("web") is None
+
+
+def test_a_pod_that_stops_being_ready_in_the_soak_time_fails(site):
+    site.deploy("web")
+    site.settle()
+    with site.spawn("apply", "--yes", "--soak", "5m") as run:
+        run.wait_until(lambda: "watching it for 5m" in run.output())
+        site.kubelet.impose(next(filter(asks, site.pods("web"))), running(ready=False))
+        assert run.popen.wait(60) == 1
+    assert "stopped being ready" in run.output()
+    assert site.states() == {"web": ROLLED_BACK}
+
+
+def test_the_operators_command_decides_before_and_after_the_change(site, tmp_path):
+    site.deploy("web")
+    site.settle()
+    status, output = site.apply("--check", "false")
+    assert (status, site.is_untouched()) == (1, True)
+    assert "even before the change, the check command exited with 1" in output
+
+    script = tmp_path / "check.sh"
+    script.write_text(
+        'echo >> "$0.calls"; test $(wc -l < "$0.calls") -ne 3 || { echo "$USERNS_GUARD_NAME sells none"; exit 7; }'
+    )
+    status, output = site.apply("--check", f"sh {script}")
+    assert (status, site.states()) == (1, {"web": ROLLED_BACK})
+    assert "the check command exited with 7: web sells none" in output
+
+
+def test_what_cannot_be_seen_to_work_is_changed_but_unverified(site):
+    site.deploy("paused")
+    site.deploy("zero", spec={"replicas": 0})
+    site.deploy("on-delete", "StatefulSet", {"updateStrategy": {"type": "OnDelete"}})
+    site.deploy("partition", "StatefulSet", {"replicas": 2, "updateStrategy": {"rollingUpdate": {"partition": 1}}})
+    site.deploy("nightly", "CronJob")
+    site.settle()
+    site.patch("paused", {"spec": {"paused": True}})
+    site.settle()
+
+    status, output = site.apply()
+
+    assert status == 0, output
+    assert site.states() == dict.fromkeys(site.kinds, (False, "unverified"))
+    assert "5 changed but unverified." in output
+    for reason in ("is paused", "scaled to zero", "is OnDelete", "partition of 1", "has not run"):
+        assert reason in output
+
+    site.patch("zero", {"spec": {"replicas": 1}})
+    run_now(site, "nightly")
+    assert site.apply().status == 0
+    assert {name for name, state in site.states().items() if state == MIGRATED} == {"zero", "nightly"}
+
+
+def run_now(site, name):
+    site.plane.kubectl("create", "job", f"{name}-now", f"--from=cronjob/{name}", "-n", site.namespace)
+
+
+@pytest.mark.parametrize(("fate", "job_stays"), [(sandbox_failure(NO_USER_NAMESPACES), False), (exits(1), True)])
+def test_a_cron_job_whose_run_fails_is_rolled_back_and_a_stuck_job_removed(site, fate, job_stays):
+    site.deploy("nightly", "CronJob")
+    site.patch("nightly", {"spec": {"jobTemplate": {"spec": {"backoffLimit": 0}}}})
+    assert site.apply().status == 0
+    site.kubelet.rule = failing("nightly", fate)
+    run_now(site, "nightly")
+    status, output = site.apply()
+    assert (status, site.states()) == (1, {"nightly": ROLLED_BACK}), output
+    assert bool(site.api.find("Job", "nightly-now", site.namespace)) == job_stays
+
+
+def test_rollback_keeps_what_others_changed_and_restores_an_explicit_true(site):
+    site.deploy("web")
+    site.deploy("explicit", hostUsers=True)
+    site.deploy("theirs", hostUsers=False)
+    site.settle()
+    assert site.apply().status == 0
+    assert (site.record("web")["hostUsers"], site.record("explicit")["hostUsers"]) == ("unset", "true")
+    site.patch("web", template_patch("Deployment", spec={"containers": [{"name": "app", "image": "app:2"}]}))
+
+    status, output = site.migrate("rollback", "deployment/web", "--yes")
+    assert (status, site.host_users("web"), site.host_users("explicit")) == (0, None, False)
+    assert site.template("web")["spec"]["containers"][0]["image"] == "app:2"
+    assert "keeps what others have changed since" in output
+
+    assert site.migrate("rollback", "--all", "--yes").status == 0
+    assert site.states() == {"web": ROLLED_BACK, "explicit": (True, "rolled-back"), "theirs": (False, None)}
+    status, output = site.migrate("rollback", "deployment/theirs", "--yes")
+    assert status == 2
+    assert "not among the workloads that migrate has changed" in output
+
+
+def test_rollback_waits_for_the_pods_above_a_partition_and_names_those_below(site):
+    site.deploy("db", "StatefulSet", {"replicas": 2})
+    site.settle()
+    assert site.apply().status == 0
+    site.patch("db", {"spec": {"updateStrategy": {"rollingUpdate": {"partition": 1}}}})
+    status, output = site.migrate("rollback", "sts/db", "--yes")
+    assert (status, [asks(pod) for pod in site.pods("db")]) == (0, [True, False])
+    assert "replace 1 pod yourself" in output
+
+
+def test_where_the_namespace_injects_rollback_writes_true_and_says_so(site):
+    site.deploy("web")
+    site.settle()
+    site.label(inject="true")
+    assert site.apply().status == 0
+    status, output = site.migrate("rollback", "--all", "--yes")
+    assert (status, site.states()) == (0, {"web": (True, "rolled-back")})
+    assert "hostUsers: true is written, as its namespace would otherwise inject" in output
+    wait_for(lambda: not any(map(asks, site.pods("web"))))
+
+
+def test_a_change_that_someone_takes_out_again_stops_the_run(site):
+    site.deploy("web")
+    site.settle()
+    with site.spawn("apply", "--yes", "--soak", "5m") as run:
+        run.wait_until(lambda: "watching it" in run.output())
+        site.plane.kubectl("rollout", "undo", "deployment/web", "-n", site.namespace)
+        assert run.popen.wait(60) == 1
+    assert "someone else took hostUsers: false out again" in run.output()
+    assert site.states() == {"web": ROLLED_BACK}
+
+
+def test_a_record_of_a_later_version_is_never_overwritten(site):
+    record = json.dumps({"version": 2})
+    site.deploy("web", spec={"replicas": 0})
+    plan = site.save_plan()
+    site.patch("web", {"metadata": {"annotations": {RECORD: record}}})
+    for result, status in (
+        (site.apply(plan), 2),
+        (site.migrate("rollback", "--all", "--yes"), 1),
+        (site.migrate("status"), 0),
+        (site.migrate("plan"), 0),
+    ):
+        assert result.status == status
+        assert "is of version 2; use a newer userns-guard" in result.output
+    assert (site.host_users("web"), site.record("web")) == (None, {"version": 2})
+
+
+def test_gitops_delivers_the_patches_and_verify_only_watches(site, tmp_path):
+    managed = {"annotations": {"argocd.argoproj.io/tracking-id": "shop:apps/Deployment:shop/web"}}
+    base = [copy.deepcopy(dict(site.deploy(name, metadata=managed))) for name in ("a", "b")]
+    site.settle()
+    status, output = site.apply()
+    assert (status, site.is_untouched()) == (0, True)
+    assert "Argo CD manages it" in output
+
+    plan = site.save_plan("--patches", tmp_path / "patches")
+    status, output = site.migrate("verify", plan, "--wave", "1", "--timeout", "0")
+    assert status == 1
+    assert "its template does not have hostUsers: false" in output
+
+    (tmp_path / "base.yaml").write_text(yaml.safe_dump_all(base))
+    overlay = {"resources": ["base.yaml"], "components": ["patches/wave-1"]}
+    (tmp_path / "kustomization.yaml").write_text(yaml.safe_dump(overlay))
+    first, second = yaml.safe_load_all(site.plane.kubectl("kustomize", tmp_path).stdout)
+    assert template_of(first)["spec"] == template_of(base[0])["spec"] | {"hostUsers": False}
+    assert template_of(second) == template_of(base[1])
+
+    site.kubelet.rule = failing("b", sandbox_failure(NO_USER_NAMESPACES))
+    for name in ("a", "b"):
+        site.patch(name, template_patch("Deployment", spec={"hostUsers": False}))
+    assert site.migrate("verify", plan, "--wave", "1", "--soak", "0").status == 0
+    status, output = site.migrate("verify", plan, "--wave", "2", "--soak", "0")
+    assert status == 1
+    assert "userns-disabled" in output
+    assert site.states() == {"a": (False, None), "b": (False, None)}
+
+
+def test_in_place_patches_what_helm_manages(site):
+    site.deploy("web", metadata={"labels": {"app.kubernetes.io/managed-by": "Helm"}})
+    site.settle()
+    assert (site.apply("--in-place").status, site.states()) == (0, {"web": MIGRATED})
