@@ -173,15 +173,16 @@ class _Trial:
         # With Always, the kubelet would mend each file's group before we could see it.
         pod["spec"]["securityContext"] |= {"fsGroup": USER, "fsGroupChangePolicy": "OnRootMismatch"}
         # Through the scheduler, as only it gets a volume provisioned for a class that waits for its first consumer.
-        operator, names = ("In", [node]) if node else ("NotIn", unfit)
-        term = {
-            "matchExpressions": [{"key": keys.STATUS, "operator": "NotIn", "values": ["incompatible"]}],
-            "matchFields": [{"key": "metadata.name", "operator": operator, "values": [name]} for name in names],
-        }
+        if node:
+            term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
+            pod["spec"]["tolerations"] = [{"operator": "Exists"}]
+        else:
+            term = {
+                "matchExpressions": [{"key": keys.STATUS, "operator": "NotIn", "values": ["incompatible"]}],
+                "matchFields": [{"key": "metadata.name", "operator": "NotIn", "values": [name]} for name in unfit],
+            }
         required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
         pod["spec"]["affinity"] = {"nodeAffinity": required}
-        if node:
-            pod["spec"]["tolerations"] = [{"operator": "Exists"}]
         return self._runner.run(pod, f"class {self._name}: {step}")
 
     def _volume(self) -> _Volume | None:
