@@ -1,9 +1,13 @@
 """`report` on files."""
 
+import sys
+
 import pytest
 
 from tests.support.manifests import CINEMA, json_of, write
+from tests.support.objects import pod
 from tests.support.processes import free_port, userns_guard
+from userns_guard.cli import output
 
 
 def first_screen(*args):
@@ -57,3 +61,18 @@ def test_a_cluster_that_cannot_be_used_gets_one_line(control_plane):
         done = userns_guard("report", "--kubeconfig", kubeconfig)
         assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
         assert cause in done.stderr
+
+
+def test_half_a_surrogate_pair_is_read_as_kubectl_reads_it(tmp_path):
+    file = write(tmp_path / "pod.json", pod("\ud800 \\ud800 \U0001f3ac"))
+    assert json_of("report", "--from", file)["workloads"][0]["name"] == "\ufffd \\ud800 \U0001f3ac"
+
+
+@pytest.mark.parametrize("terminal", [True, False])
+def test_only_a_terminal_sees_progress(monkeypatch, capsys, terminal):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(output, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+    with output.progress() as step:
+        step("pods", 1500)
+    assert capsys.readouterr().err == ("\r\x1b[KReading pods: 1,500\r\x1b[K" if terminal else "")

@@ -1,7 +1,7 @@
 """What the webhook's ledger adds to a report: the pods that are gone by the time that someone looks."""
 
 from collections.abc import Iterator
-from datetime import date, datetime, timedelta
+from datetime import date, datetime
 
 import msgspec
 from msgspec.structs import replace
@@ -14,9 +14,6 @@ from userns_guard.policy.exceptions import EVERY_RULE
 from userns_guard.policy.settings import Settings
 from userns_guard.rules import userns_required
 from userns_guard.sources.survey import Survey
-
-# Long enough for a monthly job to come round. What has not been seen for longer is taken to be gone for good.
-REMEMBERED = timedelta(days=35)
 
 
 class Coverage(Row, kw_only=True):
@@ -56,7 +53,9 @@ def within(ledger: records.Ledger, namespace: str) -> records.Ledger:
 
 
 def recent_refusals(ledger: records.Ledger) -> Iterator[records.Row]:
-    return (row for row in ledger.rows if row.would_refuse and ledger.until and ledger.until - row.last <= REMEMBERED)
+    for row in ledger.rows:
+        if row.would_refuse and ledger.until and ledger.until - row.last <= records.REMEMBERED:
+            yield row
 
 
 def is_excepted_now(row: records.Row, settings: Settings, today: date) -> bool:

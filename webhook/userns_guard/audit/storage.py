@@ -35,7 +35,7 @@ def class_rows(cluster: Cluster, policy: Policy) -> tuple[ClassRow, ...]:
         )
         if obstacle := obstacle_of(mount):
             status = "unsupported" if obstacle.certainty == "never" else "unproven"
-            reason = obstacle.reason.removeprefix("which ").removeprefix("and ")
+            reason = obstacle.reason.replace("which ", "it ", 1).removeprefix("and ")
         rows.append(
             ClassRow(
                 name=name,

@@ -1,5 +1,6 @@
 """The CI gate."""
 
+import gc
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -62,6 +63,7 @@ def command(
         raise click.UsageError("--kubeconfig and --context have no effect without --live")
     if STANDARD_INPUT in paths and STANDARD_INPUT in from_paths:
         raise click.UsageError("standard input can be read only once: as a PATH, or for --from")
+    gc.disable()  # what is read is kept to the end, so a collection would only walk it again
     policy = policy_from_file(policy_file) if policy_file else None
     client = options.open_client(kubeconfig, context) if live else None
     namespace = namespace or (client.default_namespace if client else "default")

@@ -1,5 +1,6 @@
 """The command line. A command's module is imported only when it runs, so that --help and `check` start quickly."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -67,4 +68,5 @@ def main() -> None:
     except BrokenPipeError:  # as in `| head`; Python would complain again when it flushes at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = COULD_NOT_RUN
+    gc.freeze()  # Python would collect garbage several times on its way out
     sys.exit(status)

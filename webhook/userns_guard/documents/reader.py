@@ -94,11 +94,19 @@ def parse(text: str, source: str, *, unique_keys: bool = False) -> list[Document
 def _as_json(text: str, source: str, unique_keys: bool) -> list[tuple[Any, int]] | None:
     """None where it may be YAML in flow style, whose reader also has the better complaints."""
     try:
-        return list(_json_values(text, unique_keys))
+        return list(_json_values(_without_half_pairs(text), unique_keys))
     except RecursionError:
         raise InputError(source, 1, TOO_DEEP) from None
     except ValueError:
         return None
+
+
+def _without_half_pairs(text: str) -> str:
+    """Half of a surrogate pair is no character, and cannot be written out again. kubectl replaces it too."""
+    if "\\ud" not in text and "\\uD" not in text:
+        return text
+    whole_or_half = r"(?i)\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f][0-9a-f]{2})"
+    return re.sub(whole_or_half, lambda match: "\\ufffd" if match[1] else match[0], text)
 
 
 def _json_values(text: str, unique_keys: bool) -> Iterator[tuple[Any, int]]:

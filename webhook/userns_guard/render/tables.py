@@ -84,7 +84,7 @@ def storage(report: Report) -> Table:
             row.name + " (default)" * row.default,
             row.status,
             f"{row.claims:,}",
-            f"{row.provisioner} gives {row.filesystem}" + (f": {row.reason}" if row.reason else ""),
+            f"{row.provisioner} gives {row.filesystem}" + (f"; {row.reason}" if row.reason else ""),
         )
         for row in report.storage_classes
     ]

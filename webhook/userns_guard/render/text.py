@@ -48,7 +48,7 @@ def report(report: Report) -> str:
     if found := [workload for workload in report.workloads if workload.findings or workload.needs_steering]:
         lines.append(style("Workloads with findings", bold=True))
         for workload in found:
-            lines.append(f"{printable(workload.title)}: {wording.standing(workload)}")
+            lines.append(printable(f"{workload.title}: {wording.standing(workload)}"))
             for finding in workload.findings:
                 lines += _finding(finding, urgent=finding.counts)
         lines.append("")

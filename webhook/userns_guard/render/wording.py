@@ -75,7 +75,7 @@ def _excepted(counts: Counts) -> str:
 
 
 def running(counts: Counts) -> str:
-    asking = f"Asking for one (hostUsers: false): {counted(counts.asking, 'workload')}."
+    asking = f"Asking for a user namespace: {counted(counts.asking, 'workload')}."
     if not counts.running_pods:
         return f"{asking} No running pod is known."
     return (
@@ -134,6 +134,7 @@ def standing(workload: OwnerRow) -> str:
         (workload.replacements_refused_by, "enforce refuses its replacement pods"),
         (workload.excepted, "an exception keeps its host users"),
         (workload.exempt, "exempt"),
+        (workload.goes_by != workload.name, f'exceptions know it as "{workload.goes_by}"'),
         (workload.needs_steering and workload.verdict != "blocked", "counts on steering, which audit mode does not do"),
     ):
         if holds:
