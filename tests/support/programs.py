@@ -13,12 +13,15 @@ ROOT = Path(__file__).parents[2]
 TOOLS = ROOT / ".tools"
 
 _CONDA_PACKAGES = {
+    "conftest": "conftest",
     "etcd": "etcd",
     "helm": "kubernetes-helm",
     "kube-apiserver": "kubernetes-server=1.34",
     "kube-controller-manager": "kubernetes-server=1.34",
     "kube-scheduler": "kubernetes-server=1.34",
     "kubectl": "kubernetes-client=1.34",
+    "opa": "opa",
+    "wrk": "wrk",
 }
 # conda-forge's prometheus comes without promtool.
 _SYSTEM_PROGRAMS = {"promtool": "install Prometheus (`apt-get install prometheus`, `brew install prometheus`)"}

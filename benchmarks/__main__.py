@@ -1,0 +1,42 @@
+"""Prints a Markdown table, and exits 1 if a target is missed. Name groups to run only those."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from benchmarks import admission, commands, live
+
+GROUPS = {
+    group.__name__: group
+    for group in (
+        admission.beside_opa,
+        admission.largest_cluster,
+        commands.beside_conftest,
+        commands.start_up,
+        commands.growth,
+        live.beside_kubectl,
+        live.largest_report,
+        live.pod_creation,
+    )
+}
+
+
+def main(names: list[str]) -> int | str:
+    if not set(names) <= set(GROUPS):
+        return f"the groups are: {' '.join(GROUPS)}"
+    print("| Work | Median (range) | Target | Behind it |\n| --- | --- | --- | --- |")
+    missed = False
+    for name in names or GROUPS:
+        with tempfile.TemporaryDirectory() as folder:
+            try:
+                for result in GROUPS[name](Path(folder)):
+                    print(result, flush=True)
+                    missed |= not result.holds
+            except pytest.skip.Exception as missing_program:
+                return str(missing_program)
+    return int(missed)
+
+
+sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,122 @@
+"""`report` on large clusters, and what the webhook adds to creating a pod."""
+
+import json
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from benchmarks import peers, world
+from benchmarks.measure import Result, in_turn, median, ratios, wall_seconds
+from benchmarks.stand_in import StandIn, cluster_of
+from tests.support.control_plane import ControlPlane
+from tests.support.installation import Installation
+from tests.support.objects import namespace_labels
+from tests.support.processes import USERNS_GUARD, environment
+from tests.support.programs import program
+
+_REPLICAS = 10
+# A process's peak memory starts at its parent's size, so a small parent runs the command and says what it cost.
+_PRINT_COST = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(usage.ru_maxrss, usage.ru_utime + usage.ru_stime, file=sys.stderr)
+"""
+
+
+def _workload_number(number: int) -> int:
+    """Skips the numbers whose pods an API server would refuse, or whose names repeat."""
+    return number if number % 50 != 1 and number % 80 != 30 else 400 * (10_000 + number) + 2
+
+
+def _running_pod(number: int) -> dict:
+    item = world.pod(_workload_number(number // _REPLICAS), f"{number:05}")
+    item["spec"]["nodeName"] = f"node-{1 + number % 9}"
+    return item | {"status": {"phase": "Running"}}
+
+
+def _workloads(count: int) -> dict:
+    return {
+        "deployments": (count, lambda number: world.deployment(_workload_number(number))),
+        "replicasets": (count, lambda number: world.replica_set(_workload_number(number))),
+        "pods": (count * _REPLICAS, _running_pod),
+    }
+
+
+def _counted_pods(report: Path) -> tuple[int, int]:
+    workloads = json.loads(report.read_text())["workloads"]
+    return len(workloads), sum(each["pods"] for each in workloads)
+
+
+def beside_kubectl(folder: Path) -> Iterator[Result]:
+    contents, output = peers.SMALL_CLUSTER | _workloads(1000), folder / "report.json"
+    with ControlPlane(folder) as plane, ThreadPoolExecutor(4) as threads:
+
+        def create(item: dict) -> None:
+            for key in ("uid", "resourceVersion", "managedFields"):
+                item["metadata"].pop(key, None)
+            plane.api.create(item)
+
+        for plural in contents:
+            list(threads.map(create, peers.everything_in(contents, plural)))
+        ours, theirs = in_turn(
+            partial(
+                wall_seconds, USERNS_GUARD, "report", "--kubeconfig", plane.kubeconfig, "-o", "json", output=output
+            ),
+            partial(
+                wall_seconds,
+                *(program("kubectl"), "get", "pods", "-A", "-o", "json"),
+                *(f"--kubeconfig={plane.kubeconfig}", f"--cache-dir={folder}/cache"),
+            ),
+        )
+    assert _counted_pods(output) == (1000, 10_000)
+    detail = f"{median(ours)} s against {median(theirs)} s"
+    yield Result("`report` on 10,000 pods", ratios(ours, theirs), "x kubectl", detail, at_most=1 / 3)
+
+
+def largest_report(folder: Path) -> Iterator[Result]:
+    output, contents = folder / "report.json", cluster_of(nodes=5000, claims=50_000) | _workloads(15_000)
+    with StandIn(folder, contents) as api, output.open("wb") as sink:
+        command = [USERNS_GUARD, "report", "--kubeconfig", str(api.kubeconfig), "-o", "json"]
+        done = subprocess.run(
+            [sys.executable, "-c", _PRINT_COST, *command],
+            stdout=sink,
+            stderr=subprocess.PIPE,
+            env=environment(),
+            check=True,
+        )
+    assert _counted_pods(output) == (15_000, 150_000)
+    peak_kib, cpu = map(float, done.stderr.split()[-2:])
+    detail = f"with 5,000 nodes and 50,000 claims; {cpu:.0f} s of CPU"
+    yield Result("`report` on 150,000 pods", [peak_kib / 1024], "MiB", detail, at_most=400)
+
+
+def pod_creation(folder: Path) -> Iterator[Result]:
+    with Installation(folder) as installed:
+        installed.install()
+        installed.start()
+        api, guarded = installed.api, installed.plane.namespace(labels=namespace_labels(mode="enforce"))
+
+        def create_pods(namespace: str, asks: bool) -> float:
+            timings = []
+            for _ in range(100):
+                spec = world.pod_spec(2)[1] | {"hostUsers": not asks}
+                started = time.perf_counter()
+                api.create({"kind": "Pod", "metadata": {"generateName": "app-"}, "spec": spec}, namespace)
+                timings.append(time.perf_counter() - started)
+            return statistics.median(timings)
+
+        create_pods(guarded, asks=True)
+        for work, asks in (("an ordinary pod", False), ("a pod that asks", True)):
+            calls = installed.calls().total()
+            # The chart's selectors leave kube-system out, so it stands for a cluster without the webhook.
+            within, without = in_turn(partial(create_pods, guarded, asks), partial(create_pods, "kube-system", asks))
+            calls = (installed.calls().total() - calls) / (100 * len(within))
+            detail = f"{median(within, 1e3)} ms against {median(without, 1e3)} ms; {calls:g} webhook calls a pod"
+            added = [(a - b) * 1e3 for a, b in zip(within, without, strict=True)]
+            yield Result(f"Added to creating {work}", added, "ms", detail)

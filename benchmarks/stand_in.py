@@ -1,0 +1,123 @@
+"""An API server for clusters that the real one could not hold on a small machine. It makes each page as it is asked."""
+
+import itertools
+import json
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import parse_qsl, urlsplit
+
+import msgspec
+
+from benchmarks import world
+
+# For each plural: how many there are, and what makes one from its number
+Contents = dict[str, tuple[int, Callable[[int], dict]]]
+
+
+def cluster_of(nodes: int, claims: int) -> Contents:
+    return {
+        "namespaces": (world.NAMESPACES, world.namespace),
+        "nodes": (nodes, world.node),
+        "persistentvolumeclaims": (claims, world.claim),
+        "persistentvolumes": (claims, world.volume),
+        "storageclasses": (2, world.storage_class),
+    }
+
+
+class StandIn(ThreadingHTTPServer):
+    daemon_threads = True
+
+    def __init__(self, folder: Path, contents: Contents) -> None:
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.contents = contents
+        self.heartbeats_a_second = 0
+        self.lists_finished: Counter[str] = Counter()
+        self.expired: set[str] = set()  # the next watch event of each of these is a 410
+        self.config_maps: dict[str, dict] = {}
+        self.kubeconfig = folder / f"kubeconfig-{self.server_port}"
+        config = {
+            "clusters": [{"name": "a", "cluster": {"server": f"http://127.0.0.1:{self.server_port}"}}],
+            "users": [{"name": "a", "user": {}}],
+            "contexts": [{"name": "a", "context": {"cluster": "a", "user": "a"}}],
+            "current-context": "a",
+        }
+        self.kubeconfig.write_text(json.dumps(config))
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def __exit__(self, *_: object) -> None:
+        self.shutdown()
+        self.server_close()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    server: StandIn
+
+    def handle(self) -> None:
+        with suppress(ConnectionError):
+            super().handle()
+
+    def do_GET(self) -> None:
+        url = urlsplit(self.path)
+        query, (parent, last) = dict(parse_qsl(url.query)), url.path.split("/")[-2:]
+        if parent == "configmaps":
+            self._send(self.server.config_maps.get(last))
+        elif "watch" in query:
+            self._watch(last, int(query["timeoutSeconds"]))
+        else:
+            count, make = self.server.contents.get(last, (0, dict))
+            start = int(query.get("continue", 0))
+            end = min(count, start + int(query.get("limit", count)))
+            metadata = {"resourceVersion": "1", "continue": str(end) if end < count else ""}
+            self._send({"metadata": metadata, "items": [make(number) for number in range(start, end)]})
+            self.server.lists_finished[last] += end == count
+
+    def do_POST(self) -> None:
+        item = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if "/configmaps" in self.path:
+            item["metadata"] |= {"namespace": "userns-guard", "resourceVersion": "1"}
+            self.server.config_maps[item["metadata"]["name"]] = item
+        self._send(item)
+
+    do_PUT = do_POST  # noqa: N815
+
+    def log_message(self, *_: object) -> None:
+        pass
+
+    def _send(self, item: dict | None) -> None:
+        body = msgspec.json.encode(item or {"message": "not found"})
+        self.send_response(200 if item else 404)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def _watch(self, plural: str, seconds: int) -> None:
+        self.send_response(200)
+        self.send_header("Transfer-Encoding", "chunked")
+        self.end_headers()
+        due = time.monotonic()
+        end = due + seconds
+        while due < end and plural not in self.server.expired:
+            rate = self.server.heartbeats_a_second if plural == "nodes" else 0
+            if rate:
+                beat = next(_beats)
+                self._event("MODIFIED", world.node(beat % self.server.contents["nodes"][0], heartbeat=str(beat)))
+            due += 1 / (rate or 4)
+            time.sleep(max(0, due - time.monotonic()))
+        if plural in self.server.expired:
+            self.server.expired.discard(plural)
+            self._event("ERROR", {"code": 410, "message": "too old resource version"})
+        self.wfile.write(b"0\r\n\r\n")
+
+    def _event(self, kind: str, item: dict) -> None:
+        line = msgspec.json.encode({"type": kind, "object": item}) + b"\n"
+        self.wfile.write(b"%x\r\n%s\r\n" % (len(line), line))
+
+
+_beats = itertools.count()
