@@ -20,6 +20,11 @@ SMALL_BODY_BYTES = 128 * 1024
 # For all larger ones together: two of the largest, and some to spare for the middling.
 MAX_BYTES_IN_FLIGHT = 72 * MIB
 WAIT_FOR_ROOM_SECONDS = 8.0
+# One that waits holds its start and its connection's buffers, which come to most of a MiB.
+MAX_WAITING_FOR_ROOM = 32
+# Room is for bodies that keep coming. Past a head start, one that falls below this pace gives its room up.
+MIN_BYTES_A_SECOND = 2 * MIB
+HEAD_START_SECONDS = 2.0
 FETCH_SECONDS = 1.0
 
 
@@ -38,16 +43,20 @@ class _Room:
 
     def __init__(self) -> None:
         self._free = MAX_BYTES_IN_FLIGHT
+        self._waiting = 0
         self._freed = asyncio.Event()
 
     async def take(self, size: int) -> None:
+        self._waiting += 1
         try:
-            async with asyncio.timeout(WAIT_FOR_ROOM_SECONDS):
+            async with asyncio.timeout(WAIT_FOR_ROOM_SECONDS if self._waiting <= MAX_WAITING_FOR_ROOM else 0):
                 while self._free < size:
                     self._freed.clear()
                     await self._freed.wait()
         except TimeoutError:
             raise _RejectedError(503, "overloaded", "too many large reviews are in flight; try again") from None
+        finally:
+            self._waiting -= 1
         self._free -= size
 
     def give_back(self, size: int) -> None:
@@ -65,9 +74,7 @@ class _Endpoint:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            status, reply = 200, await self._reply(scope, receive)
-        except NotAReviewError as error:
-            status, reply = self._rejection(_RejectedError(400, "malformed", str(error)))
+            status, reply = await self._reply(scope, receive)
         except _RejectedError as error:
             status, reply = self._rejection(error)
         except _DisconnectedError:
@@ -76,34 +83,45 @@ class _Endpoint:
         await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": reply})
 
-    async def _reply(self, scope: Scope, receive: Receive) -> bytes:
+    async def _reply(self, scope: Scope, receive: Receive) -> tuple[int, bytes]:
         declared = _declared_size(scope)
         if declared > MAX_BODY_BYTES:
             raise _too_large()
         body = bytearray()
-        if declared <= SMALL_BODY_BYTES and await _read_into(body, receive, SMALL_BODY_BYTES):
+        # A caller that only says that its body is large gets no further than this, and so holds no room.
+        ended = await _read_into(body, receive, SMALL_BODY_BYTES)
+        if ended and len(body) <= SMALL_BODY_BYTES:
             arrived = time.monotonic()
             try:
-                return self._reviewer.reply(self._name, body, arrived)
+                return self._judge(body, arrived)
             except WouldBlockError:
                 return await self._on_thread(self._waiting, body, arrived, lengthy=False)
 
-        size = declared or MAX_BODY_BYTES
+        size = len(body) if ended else declared or MAX_BODY_BYTES
         await self._room.take(size)
         try:
-            if not await _read_into(body, receive, size):
-                raise _too_large()
+            if not ended:
+                await _read_at_pace(body, receive)
             return await self._on_thread(self._large, body, time.monotonic(), lengthy=True)
         finally:
             self._room.give_back(size)
 
-    async def _on_thread(self, threads: ThreadPoolExecutor, body: bytearray, arrived: float, *, lengthy: bool) -> bytes:
-        def work() -> bytes:
+    async def _on_thread(
+        self, threads: ThreadPoolExecutor, body: bytearray, arrived: float, *, lengthy: bool
+    ) -> tuple[int, bytes]:
+        def work() -> tuple[int, bytes]:
             # Time in the queue counts against a small review, so that a slow API server builds no backlog.
-            patience = Patience((time.monotonic() if lengthy else arrived) + FETCH_SECONDS, lengthy)
-            return self._reviewer.reply(self._name, body, arrived, patience)
+            return self._judge(
+                body, arrived, Patience((time.monotonic() if lengthy else arrived) + FETCH_SECONDS, lengthy)
+            )
 
         return await asyncio.get_running_loop().run_in_executor(threads, work)
+
+    def _judge(self, body: bytearray, arrived: float, patience: Patience | None = None) -> tuple[int, bytes]:
+        try:
+            return 200, self._reviewer.reply(self._name, body, arrived, patience)
+        except NotAReviewError as error:  # caught here, as its traceback would keep the body alive in a future
+            return self._rejection(_RejectedError(400, "malformed", str(error)))
 
     def _rejection(self, error: _RejectedError) -> tuple[int, bytes]:
         self._reviewer.metrics.errors(error.reason).inc()
@@ -134,11 +152,21 @@ async def _read_into(body: bytearray, receive: Receive, limit: int) -> bool:
             raise _DisconnectedError
         body += message["body"]
         if not message["more_body"]:
-            if len(body) > MAX_BODY_BYTES:
-                raise _too_large()
             return True
         if len(body) > limit:
             return False
+
+
+async def _read_at_pace(body: bytearray, receive: Receive) -> None:
+    start, ended = time.monotonic() + HEAD_START_SECONDS, False
+    while not ended:
+        try:
+            async with asyncio.timeout(start + len(body) / MIN_BYTES_A_SECOND - time.monotonic()):
+                ended = await _read_into(body, receive, len(body))
+        except TimeoutError:
+            raise _RejectedError(408, "overloaded", "the body is arriving too slowly to keep its room") from None
+        if len(body) > MAX_BODY_BYTES:
+            raise _too_large()
 
 
 def _too_large() -> _RejectedError:

@@ -4,20 +4,28 @@ import asyncio
 import socket
 import time
 from contextlib import suppress
+from typing import Any
 
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from userns_guard.admission.tls import ServingCertificate
 
-MAX_CONNECTIONS = 512
+# A busy one holds up to half a MiB, whatever we do.
+MAX_CONNECTIONS = 384
 MAX_HEAD_BYTES = 64 * 1024
+# The API server sends one request at a time. uvicorn would queue as many as a caller can write.
+MAX_PIPELINED = 16
+# What the kernel and TLS may each read ahead on a connection. Unbounded, they hold several MiB, and both count as ours.
+_READ_AHEAD_BYTES = 32 * 1024
 # From connecting, or a request's first byte, to its reply. The API server waits 30 s at most, and 10 by default.
 REQUEST_SECONDS = 15.0
 # The API server holds an idle connection for 90 s and never repeats a POST, so it must be the one to hang up.
 KEEP_ALIVE_SECONDS = 120
 # A connection gets this long to send its request before it may be closed to make room.
 _GRACE_SECONDS = 1.0
+# An idle caller may never answer our goodbye, and the process cannot end until it has or this has passed.
+_GOODBYE_SECONDS = 1.0
 
 
 class _Connection(HttpToolsProtocol):
@@ -27,6 +35,10 @@ class _Connection(HttpToolsProtocol):
     served = False
     _head_bytes = 0
 
+    def connection_made(self, transport: Any) -> None:
+        transport.set_read_buffer_limits(_READ_AHEAD_BYTES)
+        super().connection_made(transport)
+
     def data_received(self, data: bytes) -> None:
         self._head_bytes += len(data)
         super().data_received(data)
@@ -34,6 +46,8 @@ class _Connection(HttpToolsProtocol):
             self.cut()
 
     def on_message_begin(self) -> None:
+        if len(self.pipeline) >= MAX_PIPELINED:
+            raise ValueError("too many requests at once")  # stops the parser, and uvicorn hangs up
         self.since, self.idle = time.monotonic(), False
         super().on_message_begin()
 
@@ -42,7 +56,9 @@ class _Connection(HttpToolsProtocol):
         super().on_body(body)
 
     def on_response_complete(self) -> None:
-        self.since, self.idle, self.served, self._head_bytes = time.monotonic(), not self.pipeline, True, 0
+        # The rest of a body that was turned away is read and dropped, so that the caller gets to see the reply.
+        self.idle = not self.pipeline and not self.cycle.more_body
+        self.since, self.served, self._head_bytes = time.monotonic(), True, 0
         super().on_response_complete()
 
     def cut(self) -> None:
@@ -65,6 +81,7 @@ class Server(uvicorn.Server):
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets=[])
         self._listener.setblocking(False)
+        self._listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _READ_AHEAD_BYTES)
         self._background = [asyncio.create_task(self._accept()), asyncio.create_task(self._sweep())]
         self.servers.append(_Stopper(self._background[0], self._listener))  # type: ignore[arg-type]
 
@@ -92,7 +109,7 @@ class Server(uvicorn.Server):
             if context := self._certificate.context:
                 connection.raw.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 await asyncio.get_running_loop().connect_accepted_socket(
-                    lambda: connection, connection.raw, ssl=context
+                    lambda: connection, connection.raw, ssl=context, ssl_shutdown_timeout=_GOODBYE_SECONDS
                 )
                 return
         except OSError:
