@@ -76,8 +76,8 @@ class Webhook:
     def write_policy(self, policy):
         self.policy_file.write_text(json.dumps({"apiVersion": "userns-guard.io/v1", "kind": "Policy"} | policy))
 
-    def register(self, namespace_selector=None):
-        """Returns once the API server calls it. Leaving the context undoes it."""
+    def register(self, namespace_selector=None, object_selector=None, url=None):
+        """Returns once the API server calls it. Leaving the context undoes it. `url` is for a proxy in between."""
         name = f"test-{secrets.token_hex(4)}.userns-guard.io"
         selector = namespace_selector or {
             "matchExpressions": [{"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": ["kube-system"]}]
@@ -91,8 +91,9 @@ class Webhook:
                 "name": name,
                 "admissionReviewVersions": ["v1"],
                 "sideEffects": "NoneOnDryRun",
-                "clientConfig": {"url": f"{self.url}/{path}", "caBundle": bundle},
+                "clientConfig": {"url": f"{url or self.url}/{path}", "caBundle": bundle},
                 "namespaceSelector": selector,
+                "objectSelector": object_selector or {},
                 "rules": [rule | {"apiVersions": ["v1"]} for rule in rules],
             }
             self._plane.api.create({"kind": kind, "metadata": {"name": name}, "webhooks": [hook | more]})
