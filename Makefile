@@ -5,7 +5,7 @@ OPS_PORT ?= 8080
 BIN := .venv/bin
 CINEMA := examples/cinema
 
-.PHONY: run test lint soak test-node bench generate
+.PHONY: run test lint soak test-node bench generate compiled
 
 run: .venv/.installed  ## Serve the cinema cluster in enforce mode
 	@mkdir -p .run
@@ -15,7 +15,7 @@ run: .venv/.installed  ## Serve the cinema cluster in enforce mode
 	  '  $(BIN)/userns-guard check $(CINEMA)/posters-in-userns.yaml --from $(CINEMA)/after' '' 'Ctrl-C stops the server.' ''
 	@exec $(BIN)/userns-guard serve --from $(CINEMA)/after --port $(PORT) --ops-port $(OPS_PORT) --ca-out .run/ca.crt
 
-test: lint  ## Everything that CI runs
+test: lint compiled  ## Everything that CI runs
 	$(BIN)/pytest -n 2 --dist loadfile
 
 lint: .venv/.installed-dev
@@ -30,11 +30,15 @@ soak: .venv/.installed-dev  ## The tests that take minutes
 test-node: .venv/.installed-dev  ## Against the throwaway cluster that KUBECONFIG names
 	$(BIN)/pytest -m node tests/node
 
-bench: .venv/.installed-dev  ## Measure beside OPA, conftest and kubectl
-	$(BIN)/python -m benchmarks
+bench: compiled  ## Measure beside OPA, conftest and kubectl; ONLY names some groups
+	$(BIN)/python -m benchmarks $(ONLY)
 
 generate: .venv/.installed  ## The schema and the pages that are made from the code
 	$(BIN)/python docs/generate.py
+
+# As pip does for an installed package, and also where PYTHONDONTWRITEBYTECODE is set.
+compiled: .venv/.installed-dev
+	@$(BIN)/python -m compileall -q webhook
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'

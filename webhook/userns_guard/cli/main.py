@@ -36,7 +36,13 @@ class _LazyGroup(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return import_module(f"userns_guard.cli.{cmd_name}").command if cmd_name in COMMANDS else None
+        if cmd_name not in COMMANDS:
+            return None
+        gc.disable()  # importing makes much, and no garbage
+        command: click.Command = import_module(f"userns_guard.cli.{cmd_name}").command
+        gc.freeze()
+        gc.enable()
+        return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):

@@ -1,6 +1,7 @@
 """Can this mount be idmapped where the pod will land? The operator's word, then a probe, then the catalog."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Literal
 
 from msgspec import Struct
@@ -117,6 +118,7 @@ def _obstacle_on_nodes(mount: Mount, filesystem: Filesystem, placement: Placemen
     return None
 
 
+@lru_cache(maxsize=64)
 def _need(filesystem: Filesystem) -> str:
     """What it asks of a node beyond what every user namespace does."""
     if filesystem.containerd:

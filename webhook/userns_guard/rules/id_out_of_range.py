@@ -1,19 +1,20 @@
 import re
 from collections.abc import Iterator
 
+import msgspec
+
 from userns_guard.model import keys
 from userns_guard.model.cluster import NODES
-from userns_guard.model.pod import Files, Projection, Volume
+from userns_guard.model.pod import Files, Volume
+from userns_guard.model.wire import Wire
 from userns_guard.policy.policy import DEFAULT_IDS_PER_POD
 from userns_guard.rules.rule import Problem, Rule, Subject
 
 _PING_GROUPS = "net.ipv4.ping_group_range"
 _NUMBER = re.compile(r"\d{1,19}")
-_PROJECTIONS = tuple(zip(Projection.__struct_fields__, Projection.__struct_encode_fields__, strict=True))
 
 
 def check(subject: Subject) -> Iterator[Problem]:
-    """Each source of IDs yields only what lies beyond the smallest range there is, so most pods yield nothing."""
     for value, problem in (*_process_ids(subject), *_group_ids(subject), *_file_owners(subject), *_assigned(subject)):
         ranges = subject.placement.fleet.id_ranges(subject.placement.landing, subject.policy.ids_per_pod)
         if value < min(ranges):
@@ -63,44 +64,36 @@ def _group_ids(subject: Subject) -> Iterator[tuple[int, Problem]]:
 def _file_owners(subject: Subject) -> Iterator[tuple[int, Problem]]:
     mounted = None
     for index, volume in enumerate(subject.spec.volumes):
-        for field, value in _owners_in(volume):
-            mounted = mounted or {
-                mount.name for _, container in subject.containers for mount in container.volume_mounts
-            }
-            if volume.name in mounted:
+        for field, value in _owners_in(volume) if _names_an_owner(volume) else ():
+            mounted = mounted or {each.name for _, container in subject.containers for each in container.volume_mounts}
+            if value and volume.name in mounted:
                 message = f'files in volume "{volume.name}" are to belong to user {value} and would be unreadable'
                 yield value, Problem(subject.at(f"volumes[{index}].{field}"), message, "", uncertain=True)
 
 
-def _owners_in(volume: Volume) -> list[tuple[str, int]]:
-    found: list[tuple[str, int]] = []
-    for field, files in (
-        ("configMap", volume.config_map),
-        ("secret", volume.secret),
-        ("downwardAPI", volume.downward_api),
-        ("projected", volume.projected),
-    ):
-        if files:
-            found += _owners_of(files, field)
-    for index, source in enumerate(volume.projected.sources if volume.projected else ()):
-        for attribute, field in _PROJECTIONS:
-            if files := getattr(source, attribute):
-                found += _owners_of(files, f"projected.sources[{index}].{field}")
-    return found
+def _names_an_owner(volume: Volume) -> bool:
+    """Every pod has such a volume, and hardly any does. Encoding, which omits what is unset, is the quick test."""
+    files = volume.projected or volume.config_map or volume.secret or volume.downward_api
+    return files is not None and b"user" in msgspec.json.encode(files).lower()
 
 
-def _owners_of(files: Files, path: str) -> list[tuple[str, int]]:
-    found = [(f"{path}.items[{index}].user", item.user) for index, item in enumerate(files.items) if item.user]
-    if files.default_user:
-        found.append((f"{path}.defaultUser", files.default_user))
-    if files.user:
-        found.append((f"{path}.user", files.user))
-    return found
+def _owners_in(part: Wire, path: str = "") -> Iterator[tuple[str, int | None]]:
+    """Wherever they stand below it, with their paths."""
+    for attribute, field in zip(part.__struct_fields__, part.__struct_encode_fields__, strict=True):
+        value = getattr(part, attribute)
+        if field in ("user", "defaultUser"):
+            yield path + field, value
+        elif isinstance(value, Files):
+            yield from _owners_in(value, f"{path}{field}.")
+        elif field in ("items", "sources"):
+            for index, item in enumerate(value):
+                yield from _owners_in(item, f"{path}{field}[{index}].")
 
 
 def _assigned(subject: Subject) -> Iterator[tuple[int, Problem]]:
     """OpenShift gives a pod that names no user the first ID of its namespace's range."""
-    start = _NUMBER.match(subject.settings.namespace.annotations.get(keys.OPENSHIFT_UID_RANGE, ""))
+    id_range = subject.settings.namespace.annotations.get(keys.OPENSHIFT_UID_RANGE)
+    start = _NUMBER.match(id_range) if id_range else None
     if start is None or subject.spec.security_context.run_as_user is not None:
         return
     if subject.workload.pod_meta.annotations.get(keys.OPENSHIFT_REQUIRED_SCC) == "restricted-v3":

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 _STANDARD_FIELDS = frozenset([*vars(logging.makeLogRecord({})), "message", "color_message"])
+_encode = json.JSONEncoder(default=str).encode
 
 
 class _JsonFormatter(logging.Formatter):
@@ -19,16 +20,19 @@ class _JsonFormatter(logging.Formatter):
             "level": record.levelname.lower(),
             "message": record.getMessage(),
         }
-        line.update(pair for pair in vars(record).items() if pair[0] not in _STANDARD_FIELDS)
+        line |= {key: value for key, value in vars(record).items() if key not in _STANDARD_FIELDS}
         if record.exc_info and record.exc_info[0]:
             # Where it was raised, but not its text, which could quote a pod.
             frames = traceback.extract_tb(record.exc_info[2])
             line["error"] = record.exc_info[0].__name__
             line["stack"] = [f"{Path(frame.filename).name}:{frame.lineno} {frame.name}" for frame in frames]
-        return json.dumps(line, default=str)
+        return _encode(line)
 
 
 def start_logging() -> None:
+    # Finding the caller, thread and process is a third of a line's cost, and we print none of them.
+    logging._srcfile = None  # type: ignore[attr-defined]
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(_JsonFormatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)

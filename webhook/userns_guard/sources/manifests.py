@@ -35,9 +35,9 @@ _PARTS = {(part.api_version.rpartition("/")[0], part.kind): part for part in PAR
 _OUR_KINDS = sorted({kind for _, kind in (*POD_SPEC_PATHS, *_PARTS)})
 _BUILT_IN_GROUPS = ("", "app", "apps", "batch")
 _BUILT_IN_KINDS = {known.kind.lower(): (known.api_version, known.kind) for known in (PODS, *CONTROLLERS)}
-_MENTIONS_OUR_KIND = re.compile(rf"""^(?:- |\s*")?kind"?\s*:\s*["']?(?:{"|".join(_OUR_KINDS)})\b""", re.MULTILINE)
-_DIRECTIVE = re.compile(r"^[ \t]*(?:\{\{|\{%|<%|%\{|#@)", re.MULTILINE)
-_PLACEHOLDER = re.compile(r"\{\{|\{%|<%|\$[{(\w]")
+_MENTIONS_OUR_KIND = rf"""(?m)^(?:- |\s*")?kind"?\s*:\s*["']?(?:{"|".join(_OUR_KINDS)})\b"""
+_DIRECTIVE = r"(?m)^[ \t]*(?:\{\{|\{%|<%|%\{|#@)"
+_PLACEHOLDER = r"\{\{|\{%|<%|\$[{(\w]"
 
 
 class Manifest(NamedTuple):
@@ -132,7 +132,7 @@ class _Reader(Struct):
             raise error
         if text is not None and _is_template(text, error, whole_file=not ours):
             return "a template that is not rendered"
-        if ours or text is None or _MENTIONS_OUR_KIND.search(text):
+        if ours or text is None or re.search(_MENTIONS_OUR_KIND, text):
             self.inventory.unreadable.append(error)
         return "cannot be read"
 
@@ -200,10 +200,10 @@ def _objects_in(document: Document, depth: int = 0) -> Iterator[Document]:
 
 def _is_template(text: str, error: InputError, *, whole_file: bool) -> bool:
     """Ordinary manifests hold $(NAME) and the like too, so a placeholder excuses only the line that it is on."""
-    if whole_file and _DIRECTIVE.search(text):
+    if whole_file and re.search(_DIRECTIVE, text):
         return True
     line = error.line or 1
-    return _PLACEHOLDER.search("".join(text.split("\n")[line - 1 : line])) is not None
+    return re.search(_PLACEHOLDER, "".join(text.split("\n")[line - 1 : line])) is not None
 
 
 def _holds_pod_template(data: Any) -> bool:
