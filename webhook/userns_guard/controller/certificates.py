@@ -43,7 +43,7 @@ class Certificates:
         # Each write is a compare-and-swap, so a conflict only means that a watch has yet to catch up.
         with suppress(ConflictError):
             if secret and (authorities := _authorities_in(secret)):
-                self._trust.publish(authorities, now)
+                self._trust.publish(authorities, now, keep_all=STAGED.certificate in secret.data)
             elif not self._issuer:
                 raise GuardError(f"Secret {self._secret.namespace}/{self._secret.name} holds no certificate")
             if self._issuer:

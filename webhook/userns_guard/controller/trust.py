@@ -65,7 +65,8 @@ class Trust:
         wait = min(_LONGEST_SPREAD, self._overlap / 2)
         return all(now - self._everywhere_since.get(each, now) >= wait for each in certificates_in(authority))
 
-    def publish(self, wanted: Set[bytes], now: datetime) -> None:
+    def publish(self, wanted: Set[bytes], now: datetime, *, keep_all: bool) -> None:
+        """`keep_all` is for while the replicas have nothing newer to serve, whatever became of the Secret."""
         bundles = self._bundles()
         present = {authority for bundle in bundles for authority in bundle}
         self._everywhere_since = {
@@ -73,7 +74,8 @@ class Trust:
             for authority in wanted
             if all(authority in bundle for bundle in bundles)
         }
-        last_wanted = dict.fromkeys(present, now) | self._last_wanted | dict.fromkeys(wanted, now)
+        still_needed = {*wanted, *present} if keep_all else wanted
+        last_wanted = dict.fromkeys(present, now) | self._last_wanted | dict.fromkeys(still_needed, now)
         trusted = {authority for authority, time in last_wanted.items() if now - time < self._overlap}
         self._last_wanted = {authority: last_wanted[authority] for authority in trusted | present}
         for watched in self.configurations:
