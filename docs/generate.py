@@ -12,14 +12,25 @@ from userns_guard.render.rules import effect_of, examples_of
 from userns_guard.rules import RULES, RULES_BY_NAME
 
 ROOT = Path(__file__).parents[1]
+VALUES_SCHEMA = ROOT / "charts/userns-guard/values.schema.json"
 
 
 def generated() -> dict[Path, str]:
     return {
         ROOT / "policies/policy.schema.json": json.dumps(policy_schema(RULES_BY_NAME), indent=2) + "\n",
+        VALUES_SCHEMA: _values_schema(),
         ROOT / "docs/rules.md": _rules_page(),
         ROOT / "docs/storage.md": _storage_page(),
     }
+
+
+def _values_schema() -> str:
+    """The chart's schema, with a fresh copy of the policy's: Helm cannot follow a reference to another file."""
+    schema, policy = json.loads(VALUES_SCHEMA.read_text(encoding="utf-8")), policy_schema(RULES_BY_NAME)
+    copied = policy.pop("definitions")
+    del policy["$schema"], policy["required"]  # the chart writes apiVersion and kind
+    own = {name: definition for name, definition in schema["definitions"].items() if name[0].islower()}
+    return json.dumps(schema | {"definitions": {**own, "Policy": policy, **copied}}, indent=2) + "\n"
 
 
 def _rules_page() -> str:
