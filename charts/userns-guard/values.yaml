@@ -71,6 +71,11 @@ controller:
     enabled: true
     # Also taint rootless nodes userns-guard.io/rootless=true:NoSchedule, so that only pods that tolerate it go there.
     taintRootless: false
+  nodeProbes:
+    # Probe each new or upgraded node with a small pod. This lets the controller create pods in the release's namespace.
+    enabled: false
+    # A BusyBox image, pulled with image.pullSecrets. Empty is the default of `userns-guard probe`.
+    image: ""
   audit:
     # Judge everything that is already running, and count the pods that fail to start in a user namespace.
     enabled: true
@@ -92,7 +97,7 @@ certificates:
   source: controller
   # For `secret`: a Secret in the release's namespace with tls.crt, tls.key and ca.crt.
   secretName: ""
-  # For `controller` and `cert-manager`. It is renewed when a third is left.
+  # For `controller` and `cert-manager`; at least 30. It is renewed when a third is left.
   lifetimeDays: 365
   # For `controller` and `secret`: how long the API server still trusts an authority that has been replaced.
   overlapSeconds: 600

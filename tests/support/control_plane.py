@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tests.support import certificates
 from tests.support.api import Api
-from tests.support.processes import Process, answers, free_port, run
+from tests.support.processes import Process, answers, free_port, run, userns_guard
 from tests.support.programs import program
 from tests.support.waiting import wait_for
 
@@ -67,6 +67,10 @@ class ControlPlane:
         """Returns the finished process. Warnings and refusals are in its `stderr`."""
         env = {"KUBECONFIG": kubeconfig or self.kubeconfig, "KUBECACHEDIR": self.folder / "kubectl-cache"}
         return run(program("kubectl"), *args, stdin=stdin, env=env, check=check)
+
+    def userns_guard(self, *args, kubeconfig=None, **options):
+        """Runs a command of ours on this cluster."""
+        return userns_guard(*args, env={"KUBECONFIG": kubeconfig or self.kubeconfig}, **options)
 
     def namespace(self, prefix="test", labels=None, annotations=None):
         """Makes a namespace that no other test has, and returns its name."""

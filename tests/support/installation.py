@@ -13,6 +13,12 @@ from tests.support.waiting import wait_for
 
 CONFIGURATION_KINDS = ("ValidatingWebhookConfiguration", "MutatingWebhookConfiguration")
 
+# Most of the API server's /metrics, which tests read often
+_BULKY_METRICS = (
+    "apiserver_request_duration_seconds,apiserver_request_sli_duration_seconds,apiserver_request_body_size_bytes,"
+    "apiserver_response_sizes,apiserver_watch_list_duration_seconds,apiserver_watch_events_sizes,"
+    "apiserver_watch_cache_read_wait_seconds,etcd_request_duration_seconds"
+)
 _CALLS = re.compile(r'^apiserver_admission_webhook_request_total\{.*name="(.*?)\.userns-guard\.io".* (\d+)$', re.M)
 _FAILURES = re.compile(
     r"^apiserver_admission_webhook_(?:fail_open_count\{|rejection_count\{error_type=\"calling_webhook_error).* (\d+)$",
@@ -32,7 +38,8 @@ class Installation:
         audit = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [rule]}
         (folder / "audit.json").write_text(json.dumps(audit))
         ours = (f"--audit-policy-file={folder}/audit.json", f"--audit-log-path={folder}/audit.log")
-        self.plane = ControlPlane(folder, flags=["--service-cluster-ip-range=127.2.0.0/16", *ours, *flags], **options)
+        ours += ("--service-cluster-ip-range=127.2.0.0/16", f"--disabled-metrics={_BULKY_METRICS}")
+        self.plane = ControlPlane(folder, flags=[*ours, *flags], **options)
         self.values = {
             "webhook": {
                 "port": free_port(),

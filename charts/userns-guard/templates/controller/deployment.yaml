@@ -45,6 +45,15 @@ spec:
             {{- if $controller.nodeLabels.taintRootless }}
             - --taint-rootless
             {{- end }}
+            {{- if $controller.nodeProbes.enabled }}
+            - --probe-nodes
+            {{- with $controller.nodeProbes.image }}
+            - "--probe-image={{ . }}"
+            {{- end }}
+            {{- range .Values.image.pullSecrets }}
+            - --probe-pull-secret={{ . }}
+            {{- end }}
+            {{- end }}
             {{- if $controller.audit.enabled }}
             - --audit-interval={{ int $controller.audit.intervalSeconds }}
             {{- if $controller.audit.reports }}

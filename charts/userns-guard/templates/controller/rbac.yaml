@@ -1,5 +1,6 @@
 {{- $source := .Values.certificates.source -}}
 {{- $audit := .Values.controller.audit -}}
+{{- $probes := .Values.controller.nodeProbes.enabled -}}
 {{ include "userns-guard.serviceAccount" (list . "controller") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -9,7 +10,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [list, watch{{ if .Values.controller.nodeLabels.enabled }}, patch{{ end }}]
+    verbs: [list, watch{{ if or .Values.controller.nodeLabels.enabled $probes }}, get, patch{{ end }}]
   {{- if ne $source "cert-manager" }}
   # To write the caBundle. It can neither create a configuration nor touch another.
   - apiGroups: [admissionregistration.k8s.io]
@@ -43,6 +44,15 @@ metadata:
   {{- include "userns-guard.metadata" (list . "-controller" "controller") | nindent 2 }}
 rules:
   {{- include "userns-guard.rules.featureGate" . | nindent 2 }}
+  {{- if $probes }}
+  # Probe pods, and why one fails to start. The webhook never sees this namespace, so they need no `bypass`.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create, get, list, delete]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
+  {{- end }}
   {{- if ne $source "cert-manager" }}
   - apiGroups: [""]
     resources: [secrets]

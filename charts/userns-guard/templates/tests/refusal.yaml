@@ -60,7 +60,7 @@ spec:
   containers:
     - name: test
       {{- include "userns-guard.container" . | nindent 6 }}
-      args: [self-test, --namespace={{ $name }}-scratch]
+      args: [selftest, --namespace={{ $name }}-scratch]
       resources:
         requests: {cpu: 50m, memory: 128Mi}
         limits: {memory: 256Mi}

@@ -1,0 +1,102 @@
+groups:
+  - name: userns-guard
+    rules:
+      - alert: UsernsGuardWebhookDown
+        # Only the webhook exports this metric, and this way the rule needs no job label.
+        expr: absent(userns_guard_reviews_total)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of the webhook can be scraped.
+          description: Enforcing namespaces refuse changes, and audit mode sees nothing. Labelling a namespace audit frees it.
+      - alert: UsernsGuardCallsFailing
+        expr: >-
+          sum(rate(apiserver_admission_webhook_fail_open_count{name=~".+\\.userns-guard\\.io"}[5m])) > 0
+          or
+          sum(rate(apiserver_admission_webhook_rejection_count{name=~".+\\.userns-guard\\.io", error_type="calling_webhook_error"}[5m])) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: The API server's calls to the webhook fail.
+          description: Run helm test, which prints the API server's own error.
+      - alert: UsernsGuardCertificateExpiring
+        # A certificate is renewed with a third of its life left, which is at least ten days.
+        expr: min(userns_guard_certificate_expiry_timestamp_seconds) - time() < 7 * 86400
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: The webhook serves a certificate that expires in {{ $value | humanizeDuration }}.
+          description: It should have been renewed. Read the log of the controller, or of whatever keeps the Secret.
+      - alert: UsernsGuardReviewsFailing
+        expr: sum by (reason) (rate(userns_guard_review_errors_total{reason=~"judging|overloaded"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The webhook cannot judge some reviews ({{ $labels.reason }}).
+          description: Enforce mode refuses those changes. Read the webhook's log.
+      - alert: UsernsGuardReviewsSlow
+        expr: histogram_quantile(0.99, sum by (le) (rate(userns_guard_review_duration_seconds_bucket[5m]))) > 0.5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: One review in a hundred takes more than half a second.
+          description: Look for CPU starvation, or an API server that is slow to answer the webhook's look-ups.
+      - alert: UsernsGuardCacheStale
+        expr: max by (resource) (userns_guard_cache_stale) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The view of {{ $labels.resource }} is out of date.
+          description: Refusals that rest on it are only warnings meanwhile. The log gives the cause, often a withdrawn right.
+      - alert: UsernsGuardPolicyInvalid
+        expr: min(userns_guard_policy_valid) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The policy file is bad.
+          description: Running pods keep the last good policy, but a new pod will not start. The log names the line.
+      - alert: UsernsGuardFeatureGateOff
+        expr: min(userns_guard_feature_gate_enabled) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The API server drops hostUsers, so no pod runs in a user namespace.
+          description: require and inject stand down until the UserNamespacesSupport feature gate is on.
+      - alert: UsernsGuardLedgerIncomplete
+        expr: >-
+          sum(rate(userns_guard_ledger_write_failures_total[5m])) > 0
+          or sum(rate(userns_guard_ledger_dropped_total[5m])) > 0
+          or max(userns_guard_ledger_set_aside) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The audit ledger is missing counts.
+          description: A report may call a namespace safe too soon. Read the webhook's log.
+      - alert: UsernsGuardControllerDown
+        expr: absent(userns_guard_controller_errors_total)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The controller cannot be scraped.
+          description: New nodes get no label, so steering misses them, and the certificate is not renewed.
+      - alert: UsernsGuardControllerFailing
+        expr: sum by (task) (rate(userns_guard_controller_errors_total[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The controller's task {{ $labels.task }} keeps failing.
+          description: Read the controller's log.
+      - alert: UsernsGuardPodsFailingToStart
+        expr: sum by (pool, volume_type, cause) (userns_guard_pods_failing_to_start) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Pods cannot start in a user namespace on pool {{ $labels.pool }} ({{ $labels.cause }}).
+          description: userns-guard diagnose names the pods and the fix.
+      - alert: UsernsGuardExceptionsExpiring
+        expr: max by (status) (userns_guard_exceptions{status=~"expiring|expired"}) > 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $value }} exceptions are {{ $labels.status }}."
+          description: An expired one no longer covers a change. userns-guard exceptions list --expiring 30d names them.

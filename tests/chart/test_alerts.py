@@ -1,0 +1,72 @@
+"""The alert rules and the dashboard's queries, by Prometheus's own tool."""
+
+import json
+
+import pytest
+import yaml
+
+from tests.support.helm import render
+from tests.support.processes import run
+from tests.support.programs import program
+
+MINUTES = 90
+HEALTHY = {
+    "userns_guard_reviews_total": "0+60",
+    'userns_guard_controller_errors_total{task="audit"}': "1+0",
+    "userns_guard_certificate_expiry_timestamp_seconds": f"{10 * 86400}+0",
+    "userns_guard_policy_valid": "1+0",
+    "userns_guard_feature_gate_enabled": "1+0",
+    'userns_guard_cache_stale{resource="nodes"}': "0+0",
+    'userns_guard_review_errors_total{reason="malformed"}': "0+1",
+    'userns_guard_review_duration_seconds_bucket{le="0.25"}': "0+60",
+    'userns_guard_review_duration_seconds_bucket{le="1.0"}': "0+60",
+    'userns_guard_review_duration_seconds_bucket{le="+Inf"}': "0+60",
+    'userns_guard_exceptions{status="active"}': "3+0",
+    'apiserver_admission_webhook_fail_open_count{name="other.example.com"}': "0+1",
+}
+FAULTS = {
+    "WebhookDown": {"userns_guard_reviews_total": None},
+    "CallsFailing": {'apiserver_admission_webhook_fail_open_count{name="asking.audit.userns-guard.io"}': "0+1"},
+    "CertificateExpiring": {"userns_guard_certificate_expiry_timestamp_seconds": "86400+0"},
+    "ReviewsFailing": {'userns_guard_review_errors_total{reason="judging"}': "0+1"},
+    "ReviewsSlow": {'userns_guard_review_duration_seconds_bucket{le="0.25"}': "0+30"},
+    "CacheStale": {'userns_guard_cache_stale{resource="nodes"}': "1+0"},
+    "PolicyInvalid": {"userns_guard_policy_valid": "0+0"},
+    "FeatureGateOff": {"userns_guard_feature_gate_enabled": "0+0"},
+    "LedgerIncomplete": {"userns_guard_ledger_write_failures_total": "0+1"},
+    "ControllerDown": {'userns_guard_controller_errors_total{task="audit"}': None},
+    "ControllerFailing": {'userns_guard_controller_errors_total{task="audit"}': "0+1"},
+    "PodsFailingToStart": {'userns_guard_pods_failing_to_start{pool="a",volume_type="nfs",cause="c"}': "1+0"},
+    "ExceptionsExpiring": {'userns_guard_exceptions{status="expiring"}': "1+0"},
+}
+
+
+@pytest.fixture(scope="module")
+def objects():
+    return render({"monitoring": {"alerts": {"enabled": True}, "dashboard": {"enabled": True}}})
+
+
+def test_each_fault_fires_its_own_alert_and_health_fires_none(objects, tmp_path):
+    rules = objects["PrometheusRule/userns-guard"]["spec"]
+    assert {rule["alert"] for rule in rules["groups"][0]["rules"]} == {f"UsernsGuard{name}" for name in FAULTS}
+
+    def case(changes, *firing):
+        series = [{"series": name, "values": f"{v}x{MINUTES}"} for name, v in (HEALTHY | changes).items() if v]
+        samples = [{"labels": f'{{alertname="UsernsGuard{name}"}}', "value": 1} for name in firing]
+        query = {"expr": 'count by (alertname) (ALERTS{alertstate="firing"})', "eval_time": f"{MINUTES}m"}
+        return {"interval": "1m", "input_series": series, "promql_expr_test": [query | {"exp_samples": samples}]}
+
+    cases = [case({}), *(case(changes, name) for name, changes in FAULTS.items())]
+    (tmp_path / "rules.yaml").write_text(yaml.dump(rules))
+    (tmp_path / "tests.yaml").write_text(yaml.dump({"rule_files": ["rules.yaml"], "tests": cases}))
+    run(program("promtool"), "check", "rules", tmp_path / "rules.yaml", check=True)
+    run(program("promtool"), "test", "rules", tmp_path / "tests.yaml", check=True)
+
+
+def test_the_dashboards_queries_parse(objects, tmp_path):
+    dashboard = json.loads(objects["ConfigMap/userns-guard-dashboard"]["data"]["userns-guard.json"])
+    queries = [target["expr"] for panel in dashboard["panels"] for target in panel["targets"]]
+    rules = [{"record": f"q{n}", "expr": query.replace("$__rate_interval", "5m")} for n, query in enumerate(queries)]
+    (tmp_path / "rules.yaml").write_text(yaml.dump({"groups": [{"name": "dashboard", "rules": rules}]}))
+    result = run(program("promtool"), "check", "rules", tmp_path / "rules.yaml", check=True)
+    assert f"{len(queries)} rules found" in result.stdout
