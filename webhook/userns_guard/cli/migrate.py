@@ -13,7 +13,8 @@ import click
 from msgspec.structs import replace
 
 from userns_guard.cli import options
-from userns_guard.cli.output import complain, progress, show
+from userns_guard.cli.output import complain, show
+from userns_guard.cli.surveys import Source, namespace_option
 from userns_guard.kube.client import Client
 from userns_guard.kube.errors import ClusterError
 from userns_guard.migrate import plan as plans
@@ -34,7 +35,7 @@ from userns_guard.model.errors import GuardError
 from userns_guard.model.text import counted, printable
 from userns_guard.render import json, migration
 from userns_guard.sources.policies import policy_from_file
-from userns_guard.sources.survey import survey_cluster, survey_files
+from userns_guard.sources.survey import Survey
 
 _WHAT_NOW = "`migrate status` shows where each workload stands; `migrate apply` or `migrate rollback` completes it."
 
@@ -55,7 +56,6 @@ def _duration_option(name: str, default: str, text: str) -> Callable[[options.F]
     )
 
 
-_namespace_option = click.option("-n", "--namespace", default="", metavar="NAME", help="Only this one.  [default: all]")
 _yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 _timeout_option = _duration_option("--timeout", "10m", "For a rollout, and again for a rollback.")
 _include_option = click.option(
@@ -104,7 +104,7 @@ def command() -> None:
 
 
 @command.command()
-@_namespace_option
+@namespace_option
 @options.from_option
 @options.policy_option
 @_include_option
@@ -128,13 +128,8 @@ def plan(
         plans.check_replaceable(save)
     if patches:
         check_empty(patches)
-    if from_paths:
-        with progress() as step:
-            survey = survey_files(from_paths, policy_file, namespace, progress=step)
-        movables = {movable.target: movable for movable in movables_in_files(survey)}
-        proposal = propose(survey, movables, plans.FROM_FILES, included, datetime.now(UTC))
-    else:
-        proposal = _propose(options.open_client(kubeconfig, context), policy_file, namespace, included)
+    source = Source(policy_file, from_paths, kubeconfig, context)
+    proposal = _propose(source.survey(client := source.client(), namespace), client, included)
     if save:
         plans.save_plan(proposal.plan, save)
     if patches:
@@ -145,7 +140,7 @@ def plan(
 
 @command.command()
 @click.argument("plan_file", metavar="[PLAN]", required=False, type=click.Path(path_type=Path))
-@_namespace_option
+@namespace_option
 @options.policy_option
 @_yes_option
 @click.option(
@@ -185,11 +180,12 @@ def apply(
         raise click.UsageError("--include belongs to `migrate plan` when there is a PLAN")
     saved = plans.load_plan(plan_file) if plan_file else None
     session = _session(kubeconfig, context, policy_file, replace(limits, until=until), checks)
+    client, source = session.client, Source(policy_file, (), kubeconfig, context)
     if plan_file and saved:
         _check_plan(saved, plan_file, session.client)
         chosen = plans.within(saved, namespace)
     else:
-        chosen = _propose(session.client, policy_file, namespace, included).plan
+        chosen = _propose(source.survey(client, namespace), client, included).plan
     skipped = choose(skip, namespace, chosen.targets, "the workloads of the plan")
     agenda = prepare(session, chosen, Choices(in_place, retry, skipped))
     if agenda.waves:
@@ -202,7 +198,7 @@ def apply(
     show(migration.outcomes(outcomes))
     if _status(outcomes) == 0:
         try:
-            show(migration.risk(_propose(session.client, policy_file, namespace, ())))
+            show(migration.risk(_propose(source.survey(client, namespace), client)))
         except ClusterError as error:  # the run itself went well
             complain("warning", f"the remaining risk cannot be told: {error}")
     return _status(outcomes)
@@ -233,7 +229,7 @@ def verify(
 
 
 @command.command()
-@_namespace_option
+@namespace_option
 @options.output_option("text", "json")
 @options.cluster_options
 def status(namespace: str, output: str, kubeconfig: str | None, context: str | None) -> int:
@@ -246,7 +242,7 @@ def status(namespace: str, output: str, kubeconfig: str | None, context: str | N
 @command.command()
 @click.argument("names", metavar="KIND/NAME...", nargs=-1)
 @click.option("--all", "everything", is_flag=True, help="Every workload that migrate has changed.")
-@_namespace_option
+@namespace_option
 @options.policy_option
 @_yes_option
 @_timeout_option
@@ -286,11 +282,10 @@ def _session(
     return Session(options.open_client(kubeconfig, context), policy, limits, checks, _say)
 
 
-def _propose(client: Client, policy_file: Path | None, namespace: str, included: tuple[str, ...]) -> Proposal:
-    with progress() as step:
-        survey = survey_cluster(client, policy_file, namespace, progress=step)
-    movables = {movable.target: movable for movable in fetch_all(client, namespace)}
-    return propose(survey, movables, plans.cluster_identity(client), included, datetime.now(UTC))
+def _propose(survey: Survey, client: Client | None, included: tuple[str, ...] = ()) -> Proposal:
+    found = fetch_all(client, survey.namespace) if client else movables_in_files(survey)
+    cluster = plans.cluster_identity(client) if client else plans.FROM_FILES
+    return propose(survey, {movable.target: movable for movable in found}, cluster, included, datetime.now(UTC))
 
 
 def _check_plan(saved: plans.Plan, source: Path, client: Client) -> None:
