@@ -31,7 +31,7 @@ class _JsonFormatter(logging.Formatter):
 
 def start_logging() -> None:
     # Finding the caller, thread and process is a third of a line's cost, and we print none of them.
-    logging._srcfile = None  # type: ignore[attr-defined]
+    logging._srcfile = None
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(_JsonFormatter())
