@@ -30,6 +30,7 @@ def read(folder, text, *, named=False):
         ),
         (f"apiVersion: apps.kruise.io/v1beta1\nkind: StatefulSet\nspec: {{template: {TEMPLATE}}}", "StatefulSet"),
         (POD + "  volumes:\n  securityContext:\n", "Pod"),
+        (POD + "  hostname: a\n  hostAliases: []\n  resources: {}\n  volumes: [{name: a, gitRepo: {}}]\n", "Pod"),
     ],
 )
 def test_a_workload_is_found(tmp_path, text, kind):
@@ -70,6 +71,18 @@ def test_what_is_passed_over_is_counted_with_its_reason(tmp_path, text, reason):
         (POD.replace("apiVersion", "apiversion"), 1, "this Pod has no apiVersion"),
         (POD.replace("kind: Pod", "kind: pod"), 2, 'did you mean "Pod"?'),
         (f"apiVersion: v1\nkind: Deployment\nspec: {{template: {TEMPLATE}}}", 1, "apps/v1"),
+        *[
+            (f"apiVersion: apps/v1\nkind: {kind}\nspec: {{template: {TEMPLATE}}}", 2, 'did you mean "Deployment"?')
+            for kind in ("Deploymnet", "Deployment.", "deployment", "Deployments", "Deploy")
+        ],
+        ("apiVersion: batch/v1\nkind: CronJbo", 2, 'there is no kind "CronJbo" in batch/v1; did you mean "CronJob"?'),
+        ("apiVersion: v1\nkind: PersistantVolumClaim", 2, 'did you mean "PersistentVolumeClaim"?'),
+        ("apiVersion: storage.k8s.io/v1\nkind: Storageclass", 2, 'did you mean "StorageClass"?'),
+        ("apiVersion: v1\nkind: StorageClass", 1, "it is in storage.k8s.io/v1"),
+        ("apiVersion: aps/v1\nkind: Deployment", 1, "it is in apps/v1"),
+        (f"apiVersion: apps/v1\nkind: Deployment\nspec:\n  tempalte: {TEMPLATE}", 4, 'did you mean "template"?'),
+        (POD + "  hostUsres: false\n", 6, 'did you mean "hostUsers"?'),
+        (POD + "  volumes:\n  - {name: a, hostpath: {path: /proc}}\n", 7, 'did you mean "hostPath"?'),
     ],
 )
 def test_a_workload_that_cannot_be_read_is_never_clean(tmp_path, text, line, cause):
@@ -78,6 +91,35 @@ def test_a_workload_that_cannot_be_read_is_never_clean(tmp_path, text, line, cau
     assert cause in error.cause
     with pytest.raises(InputError):
         read(tmp_path, text, named=True)
+
+
+@pytest.mark.parametrize(
+    ("version", "kind"),
+    [
+        *[("v1", kind) for kind in ("Service", "Config", "Role", "Route", "PodTemplate", "PodList", "List")],
+        ("apps/v1", "ControllerRevision"),
+        ("storage.k8s.io/v1", "CSINode"),
+        ("longhorn.io/v1beta2", "Node"),
+        ("batch.volcano.sh/v1alpha1", "Job"),
+        ("kyverno.io/v1", "Policy"),
+    ],
+)
+def test_another_real_kind_is_no_misspelling(tmp_path, version, kind):
+    found = read(tmp_path, f"apiVersion: {version}\nkind: {kind}\n", named=True)
+    assert (found.files_read, found.manifests, found.policies) == (1, [], [])
+
+
+@pytest.mark.parametrize(
+    ("text", "error"),
+    [
+        ("apiVersion: userns-guard.io/v1\nkind: policy", '2: kind: "policy" is not allowed; did you mean "Policy"'),
+        ("apiVersion: usernsguard.io/v1\nkind: Policy", '1: apiVersion: .* did you mean "userns-guard.io/v1"'),
+        ("apiVersion: userns-guard.io/v1\nkind: Policy\nmode: enforce\nmode: audit", '4: "mode" is given twice'),
+    ],
+)
+def test_a_policy_among_manifests_is_read_as_strictly_as_a_policy_file(tmp_path, text, error):
+    with pytest.raises(InputError, match=error):
+        read(tmp_path, text, named=True).policy()
 
 
 def test_links_are_followed_once_and_other_files_are_left(tmp_path):

@@ -141,6 +141,9 @@ def test_an_entry_that_ends_too_late_does_not_spoil_the_others():
         (namespace(require="True"), 'did you mean "true"?'),
         (namespace(requires="true"), 'did you mean "userns-guard.io/require"?'),
         (namespace(labels={"usernsguard.io/mode": "enforce"}), 'did you mean "userns-guard.io/mode"?'),
+        (namespace(labels={"user-ns-guard.io/mode": "enforce"}), 'did you mean "userns-guard.io/mode"?'),
+        (namespace(labels={"userns-guard/mode": "enforce"}), 'did you mean "userns-guard.io/mode"?'),
+        (namespace(labels={"userns-guard.io.mode": "enforce"}), 'did you mean "userns-guard.io/mode"?'),
         (namespace(annotations={"userns-guard.io/mode": "enforce"}), "it must be a label"),
     ],
 )
@@ -148,6 +151,13 @@ def test_a_misspelt_label_is_reported_and_has_no_effect(around, said):
     decision = judge(pod(), around)
     assert (decision.mode, decision.denied) == ("audit", False)
     assert said in decision.concerns[0].message
+
+
+@pytest.mark.parametrize(
+    "key", ["userns-ready", "userns.example.org/wave", "guard.io/mode", "example.org/userns-guard"]
+)
+def test_a_label_of_the_operators_own_is_no_misspelling(key):
+    assert judge(pod(), namespace(labels={key: "true"})).findings == ()
 
 
 def test_a_workload_cannot_except_itself():

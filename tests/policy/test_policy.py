@@ -83,7 +83,11 @@ def test_the_schema_finds_the_same_mistakes(text):
 
 @pytest.mark.parametrize(
     ("text", "error"),
-    [("", "empty"), ("mode: audit", "apiVersion and kind must be given"), (HEAD.replace("v1", "v2"), "is not allowed")],
+    [
+        ("", "empty"),
+        ("mode: audit", "apiVersion and kind must be given"),
+        (HEAD.replace("v1", "v2") + "aNewKey: 1", "1: apiVersion: this release reads .*/v1, not .*/v2; upgrade"),
+    ],
 )
 def test_what_is_no_policy(text, error):
     with pytest.raises(InputError, match=error):

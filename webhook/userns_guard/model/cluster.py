@@ -34,10 +34,13 @@ class Namespace(Struct, frozen=True, gc=False):
 def namespace_record(namespace: Object) -> Namespace:
     meta = namespace.metadata
     return Namespace(
-        meta.name,
-        {key: value for key, value in meta.labels.items() if "userns" in key or key == keys.POD_SECURITY},
-        {key: value for key, value in meta.annotations.items() if "userns" in key or key == keys.OPENSHIFT_UID_RANGE},
+        meta.name, _kept(meta.labels, keys.POD_SECURITY), _kept(meta.annotations, keys.OPENSHIFT_UID_RANGE)
     )
+
+
+def _kept(written: dict[str, str], foreign: str) -> dict[str, str]:
+    """With our keys when they are misspelt, so that they can be reported."""
+    return {key: value for key, value in written.items() if "userns" in key or "guard" in key or key == foreign}
 
 
 class Scheduling(Wire):

@@ -1,5 +1,7 @@
 """The labels and annotations that userns-guard reads or writes. Users store these, so none is ever renamed."""
 
+from userns_guard.model.text import slip_for
+
 PREFIX = "userns-guard.io/"
 API_VERSION = PREFIX + "v1"
 
@@ -54,3 +56,11 @@ VOLUME_GID = "pv.beta.kubernetes.io/gid"
 FOREIGN_ANNOTATIONS = frozenset(
     {BETA_STORAGE_CLASS, *DEFAULT_CLASS, MIRROR_POD, OPENSHIFT_REQUIRED_SCC, OPENSHIFT_UID_RANGE, VOLUME_GID}
 )
+
+
+def resembles_ours(key: str) -> bool:
+    """Whether a key or an apiVersion has our prefix, or one that was meant to be."""
+    prefix, slash, _ = key.partition("/")
+    if not slash:
+        return key.startswith(PREFIX.rstrip("/"))
+    return bool(slip_for(prefix, [PREFIX.rstrip("/")]) or slip_for(prefix.partition(".")[0], ["userns-guard"]))

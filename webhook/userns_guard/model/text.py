@@ -42,3 +42,24 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     choices = list(choices)
     match = closest(word, choices)
     return f'did you mean "{match}"?' if match else f"use one of: {', '.join(choices)}"
+
+
+def slip_for(word: str, choices: Iterable[str]) -> str | None:
+    """The choice that the word is, but for case and a slip or two. Stricter than `closest`, so fit to accuse."""
+    for choice in choices:
+        slips = 0 if len(choice) < 3 else 1 if len(choice) < 10 else 2
+        if _within(word.lower(), choice.lower(), slips):
+            return choice
+    return None
+
+
+def _within(one: str, other: str, slips: int) -> bool:
+    """A slip adds, drops or changes a character, or swaps two."""
+    if one == other or not slips or abs(len(one) - len(other)) > slips:
+        return one == other
+    while one[:1] == other[:1]:
+        one, other = one[1:], other[1:]
+    mended = [(one[1:], other), (one, other[1:]), (one[1:], other[1:])]
+    if one[:2] == other[1::-1]:
+        mended.append((one[2:], other[2:]))
+    return any(_within(*pair, slips - 1) for pair in mended)

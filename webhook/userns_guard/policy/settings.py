@@ -11,7 +11,7 @@ from userns_guard.model.cluster import Namespace
 from userns_guard.model.decision import Mode
 from userns_guard.model.errors import InputError
 from userns_guard.model.patterns import is_pattern
-from userns_guard.model.text import closest, suggestion
+from userns_guard.model.text import suggestion
 from userns_guard.policy.exceptions import Grant, read_annotation
 from userns_guard.policy.policy import Policy
 
@@ -130,7 +130,7 @@ def _misspellings(namespace: Namespace) -> Iterator[Mistake]:
         ("annotation", namespace.annotations, [keys.EXCEPTIONS]),
     ):
         for key in sorted(written):
-            if key not in known and closest(key.partition("/")[0], [keys.PREFIX.rstrip("/")]):
+            if key not in known and keys.resembles_ours(key):
                 yield Mistake(key, f"{what} {key} has no effect; {_what_was_meant(key, known)}")
 
 

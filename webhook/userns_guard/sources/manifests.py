@@ -11,11 +11,9 @@ from msgspec import Struct, field
 from userns_guard.documents.reader import Document, parse
 from userns_guard.documents.strict import explain
 from userns_guard.documents.yaml_stream import MAX_DEPTH, TOO_DEEP
-from userns_guard.kube.resources import CONTROLLERS, PODS
 from userns_guard.model import keys, wire
 from userns_guard.model.cluster import CLAIMS, PARTS, Cluster, Part
 from userns_guard.model.errors import InputError
-from userns_guard.model.text import closest
 from userns_guard.model.workload import (
     POD_SPEC_PATHS,
     ControllerObject,
@@ -26,15 +24,13 @@ from userns_guard.model.workload import (
 )
 from userns_guard.sources import snapshot_header
 from userns_guard.sources.files import File
-from userns_guard.sources.misspellings import check_spelling
+from userns_guard.sources.misspellings import check_fields, check_kind, is_meant_as_policy
 from userns_guard.sources.policies import ChosenPolicy, policy_from_document
 
 T = TypeVar("T")
 
 _PARTS = {(part.api_version.rpartition("/")[0], part.kind): part for part in PARTS}
 _OUR_KINDS = sorted({kind for _, kind in (*POD_SPEC_PATHS, *_PARTS)})
-_BUILT_IN_GROUPS = ("", "app", "apps", "batch")
-_BUILT_IN_KINDS = {known.kind.lower(): (known.api_version, known.kind) for known in (PODS, *CONTROLLERS)}
 _MENTIONS_OUR_KIND = rf"""(?m)^(?:- |\s*")?kind"?\s*:\s*["']?(?:{"|".join(_OUR_KINDS)})\b"""
 _DIRECTIVE = r"(?m)^[ \t]*(?:\{\{|\{%|<%|%\{|#@)"
 _PLACEHOLDER = r"\{\{|\{%|<%|\$[{(\w]"
@@ -122,7 +118,7 @@ class _Reader(Struct):
             self.inventory.skipped_files["no Kubernetes object"] += 1
         for document in documents:
             try:
-                self._sort(document)
+                self._sort(document, alone=len(documents) == 1)
             except InputError as error:
                 self.inventory.skipped_workloads[self._set_aside(file, text, error, ours=True)] += 1
 
@@ -136,7 +132,7 @@ class _Reader(Struct):
             self.inventory.unreadable.append(error)
         return "cannot be read"
 
-    def _sort(self, document: Document) -> None:
+    def _sort(self, document: Document, *, alone: bool) -> None:
         api_version, kind = document.data["apiVersion"], document.data["kind"]
         group = api_version.rpartition("/")[0]
         if (group, kind) in POD_SPEC_PATHS:
@@ -147,20 +143,19 @@ class _Reader(Struct):
             key = f"{meta.namespace or self.namespace}/{meta.name}" if part.namespaced else meta.name
             add_record(self.inventory.cluster, part, key, record := part.record(item))
             self.inventory.versions.setdefault((part, key), {})[document.source] = record
-        elif kind == "Policy" and closest(group, [keys.PREFIX.rstrip("/")]):
+        elif is_meant_as_policy(api_version, kind):
+            if alone and not document.prefix:  # its repeated keys and merges must mean what they do with --policy
+                document = parse(document.text, document.source, unique_keys=True)[0]
             self.inventory.policies.append(document)
         elif kind == snapshot_header.KIND and api_version.startswith(keys.PREFIX):
             self.inventory.snapshots.append(header := snapshot_header.read_header(document))
             self.inventory.cluster.unlisted |= {part.plural for part in PARTS if part.plural in header.unlisted}
         elif kind in self.keep_kinds:
             self.inventory.others.append(document)
-        elif group in _BUILT_IN_GROUPS and kind.lower() in _BUILT_IN_KINDS:
-            meant_version, meant = _BUILT_IN_KINDS[kind.lower()]
-            if kind != meant:
-                raise document.error("kind", f'there is no kind "{kind}"; did you mean "{meant}"?')
-            raise document.error("apiVersion", f"there is no {kind} in {api_version}; it is in {meant_version}")
-        elif _holds_pod_template(document.data):
-            self.inventory.skipped_workloads[f"{kind} of {api_version} is not a kind that we know"] += 1
+        else:
+            check_kind(document, holds_pod_template=(makes_pods := _holds_pod_template(document.data)))
+            if makes_pods:
+                self.inventory.skipped_workloads[f"{kind} of {api_version} is not a kind that we know"] += 1
 
     def _add_workload(self, document: Document, group: str, kind: str) -> None:
         if kind == "Pod":
@@ -169,7 +164,7 @@ class _Reader(Struct):
         else:
             controller = decode_document(document, ControllerObject)
             workload = template_workload(group, kind, controller, controller.metadata.namespace or self.namespace)
-        check_spelling(document, POD_SPEC_PATHS[group, kind])
+        check_fields(document, POD_SPEC_PATHS[group, kind])
         if workload is None:
             self.inventory.skipped_workloads["no pod template, as in a patch"] += 1
         else:

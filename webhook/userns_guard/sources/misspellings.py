@@ -1,46 +1,84 @@
-"""Unknown fields pass, as Kubernetes gains new ones. But a near miss of a field that we judge would read as clean."""
+"""Unknown kinds and fields pass, as Kubernetes gains new ones. But a near miss of what we judge would read as clean."""
 
 from collections.abc import Iterator
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 from userns_guard.documents.reader import Document, Step, steps_of
-from userns_guard.model.pod import Container, PodSecurityContext, PodSpec, SecurityContext
-from userns_guard.model.wire import Wire
+from userns_guard.kube.resources import CONTROLLERS, PODS
+from userns_guard.model import keys
+from userns_guard.model.cluster import PARTS
+from userns_guard.model.pod import Container, PodSecurityContext, PodSpec, SecurityContext, Volume
+from userns_guard.model.text import shorten, slip_for, suggestion
 
 _HOST_USERS = "hostUsers"
+_SHORTEST_FIELD_WITH_SLIPS = 6  # shorter names lie too close together
+
+_VERSIONS = {known.kind: known.api_version for known in (PODS, *CONTROLLERS, *PARTS)}
+# With what people write in place of them
+_BUILT_IN_GROUPS = ("", "apps", "batch", "core", "apps.k8s.io", "batch.k8s.io", "node.k8s.io", "storage.k8s.io")
 
 
-def check_spelling(document: Document, pod_spec_path: str) -> None:
-    """Raises where kubectl would: for a field in the wrong case, or hostUsers in the wrong place."""
-    for steps, mapping, shape in _places(document.data, steps_of(pod_spec_path)):
-        known = _spellings(shape)
-        for key in mapping.keys() - known.values():
-            meant = known.get(_plain(key))
-            if meant:
+def check_kind(document: Document, *, holds_pod_template: bool) -> None:
+    """For an object that we do not read. Raises where it was meant to be one that we do."""
+    api_version, kind = document.data["apiVersion"], document.data["kind"]
+    group = api_version.rpartition("/")[0]
+    meant = _kind_meant(group, kind)
+    if meant == kind:
+        raise document.error("apiVersion", f"there is no {kind} in {api_version}; it is in {_VERSIONS[kind]}")
+    if meant or (holds_pod_template and group in _BUILT_IN_GROUPS):
+        advice = suggestion(meant or kind, [meant] if meant else [known.kind for known in CONTROLLERS])
+        raise document.error("kind", f'there is no kind "{shorten(kind, 80)}" in {api_version}; {advice}')
+
+
+@lru_cache(maxsize=256)
+def is_meant_as_policy(api_version: str, kind: str) -> bool:
+    """Then the policy's own reader says what is misspelt."""
+    return bool(slip_for(kind, ["Policy"])) and keys.resembles_ours(api_version)
+
+
+def check_fields(document: Document, pod_spec_path: str) -> None:
+    """Raises where kubectl would: for a misspelt field, or hostUsers in the wrong place."""
+    for steps, mapping, known in _places(document.data, steps_of(pod_spec_path)):
+        for key in mapping:
+            if (meant := _field_meant(key, known)) is None:
+                continue
+            if meant in known:
                 raise document.error((*steps, key), f'unknown field "{key}"; did you mean "{meant}"?')
-            if _plain(key) == _plain(_HOST_USERS):
-                raise document.error(
-                    (*steps, key), f"{key} has no effect here; it belongs at {pod_spec_path}.hostUsers"
-                )
+            raise document.error((*steps, key), f"{key} has no effect here; it belongs at {pod_spec_path}.{meant}")
 
 
-def _places(data: Any, steps: list[Step]) -> Iterator[tuple[tuple[Step, ...], dict[str, Any], type[Wire]]]:
-    """The data has been decoded once already, so it has the right shape, nulls aside."""
+@lru_cache(maxsize=256)
+def _kind_meant(group: str, kind: str) -> str | None:
+    # A custom kind's group has a dot, and may be as near to one of Kubernetes' as it likes.
+    built_in = group in _BUILT_IN_GROUPS or ("." not in group and slip_for(group, _BUILT_IN_GROUPS))
+    return slip_for(kind, _VERSIONS) if built_in else None
+
+
+@lru_cache(maxsize=1024)
+def _field_meant(key: str, known: tuple[str, ...]) -> str | None:
+    """None for a field that is spelt right, or is like none of ours."""
+    if key in known:
+        return None
+    names = (*known, _HOST_USERS)
+    alike = next((name for name in names if _plain(name) == _plain(key)), None)
+    return alike or slip_for(key, (name for name in names if len(name) >= _SHORTEST_FIELD_WITH_SLIPS))
+
+
+def _places(data: Any, steps: list[Step]) -> Iterator[tuple[tuple[Step, ...], dict[str, Any], tuple[str, ...]]]:
+    """Each with the fields that we read there. The data has been decoded, so it has the right shape, nulls aside."""
     for depth, step in enumerate(steps):
-        yield tuple(steps[:depth]), data, Wire
+        yield tuple(steps[:depth]), data, (str(step),)
         data = data.get(step) or {}
-    yield tuple(steps), data, PodSpec
-    yield (*steps, "securityContext"), data.get("securityContext") or {}, PodSecurityContext
+    yield tuple(steps), data, PodSpec.__struct_encode_fields__
+    yield (*steps, "securityContext"), data.get("securityContext") or {}, PodSecurityContext.__struct_encode_fields__
+    for index, volume in enumerate(data.get("volumes") or ()):
+        yield (*steps, "volumes", index), volume, Volume.__struct_encode_fields__
     for kind in ("initContainers", "containers"):
         for index, container in enumerate(data.get(kind) or ()):
-            yield (*steps, kind, index), container, Container
-            yield (*steps, kind, index, "securityContext"), container.get("securityContext") or {}, SecurityContext
-
-
-@cache
-def _spellings(shape: type[Wire]) -> dict[str, str]:
-    return {_plain(name): name for name in shape.__struct_encode_fields__}
+            yield (*steps, kind, index), container, Container.__struct_encode_fields__
+            if context := container.get("securityContext"):
+                yield (*steps, kind, index, "securityContext"), context, SecurityContext.__struct_encode_fields__
 
 
 def _plain(key: str) -> str:
