@@ -83,5 +83,5 @@ def test_nothing_malformed_is_overwritten_or_made(text, new, cause):
 
 @given(st.sampled_from(["", COMMENTED]), st.text().filter(str.strip) | st.sampled_from(["n", "1e5", "0o17", "~", "<<"]))
 def test_any_text_reads_back_as_it_was_given(text, words):
-    new = entry(words, words)
+    new = entry("1e5", words)
     assert entries_in(with_entry(text, "shop", new, renew=False), "shop")[-1] == new

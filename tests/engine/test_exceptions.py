@@ -77,6 +77,13 @@ def test_whom_an_exception_covers(scope, covered):
     assert (decision.excepted, decision.denied) == (covered, not covered)
 
 
+@pytest.mark.parametrize(("pattern", "covered"), [("build-*", True), ("build-?????", True), ("build", False)])
+def test_a_generated_name_is_covered_alike_in_a_file_and_at_admission(pattern, covered):
+    around = namespace(exceptions=[exception(workloads=[pattern])])
+    for metadata in ({"generateName": "build-"}, {"generateName": "build-", "name": "build-q9w2z"}):
+        assert judge(workload("Job") | {"metadata": metadata}, around).excepted == covered
+
+
 def test_an_exception_holds_through_the_end_of_its_day_and_then_covers_only_replacements():
     settings = {"require": True, "inject": False, "exceptions": [exception("2027-06-30", namespace="default")]}
     last, after = datetime(2027, 6, 30, 23, 59, 59, tzinfo=UTC), datetime(2027, 7, 1, tzinfo=UTC)
@@ -119,6 +126,7 @@ def test_a_replacement_that_could_start_is_only_warned_of(item, settings):
     [
         ([exception(), exception(waive=["nfs"])], {}, 'there is no rule "nfs"'),
         ("- reason: r\n  expires: 2027-06-30\n", {}, "line 1: approvedBy must be given"),
+        ([exception(workloads=["deployment/a"])], {}, 'can match no name; did you mean "a"?'),
         ([exception(namespace="other")], {}, "speaks only for its own namespace"),
         ([exception("2028-01-05")], {}, "more than 365 days from today"),
         ([exception()], {"namespaceExceptions": {"allowed": False}}, "only in the policy file"),

@@ -52,6 +52,33 @@ MISTAKES = [
         DATED + "  selector: {matchLabels: {a: true}}",
         "8: exceptions[0].selector.matchLabels.a: expected text, but found true; put",
     ),
+    *[
+        (f"{DATED}  workloads:\n  - fine\n  - '{name}'", f'10: workloads: "{name}" can match no name; {advice}')
+        for name, advice in (
+            ("Posters", 'did you mean "posters"?'),
+            ("deployment/posters", 'did you mean "posters"?'),
+            ("posters ", 'did you mean "posters"?'),
+            ("^report-.*$", 'did you mean "report-*"?'),
+            ("report-", 'did you mean "report"?'),
+            ("posters, reports", "give each name as an item"),
+            ("posters reports", "give each name as an item"),
+            ("report-[0-9", "use lower-case letters"),
+            ("", "use lower-case letters"),
+        )
+    ],
+    (DATED.replace(": a\n", ": a,b\n"), '4: namespace: "a,b" can match no name; write one entry for each'),
+    (DATED.replace(": a\n", ": a.b\n"), '4: namespace: "a.b" can match no name'),
+    (DATED.replace(": a\n", f": {'a' * 64}\n"), f'4: namespace: "{"a" * 64}" can match no name; a name has at most 63'),
+    (DATED + "  selector: {matchLabels: {app: web-*}}", '8: selector: no label can have the value "web-*"'),
+    (
+        DATED + "  selector: {matchExpressions: [{key: app=web, operator: DoesNotExist}]}",
+        '8: selector: no label can have the key "app=web"',
+    ),
+    ("storage:\n- {driver: 'a, b', filesystem: nfs}", '4: storage[0].driver: "a, b" can match no driver'),
+    (
+        "storage:\n- {driver: a, filesystem: nfs, when: {accessModes: [RWX]}}",
+        '4: storage[0].when.accessModes[0]: "RWX" is not allowed',
+    ),
     (DATED + "  waive: [hostpath]", '8: waive: there is no rule "hostpath"; did you mean "host-path"?'),
 ]
 
@@ -109,6 +136,15 @@ def test_what_is_no_policy(text, error):
 )
 def test_a_date_as_people_write_it(written):
     assert read(f"{ENTRY}  expires: {written}").exceptions[0].expires == date(2027, 6, 3)
+
+
+def test_every_name_glob_and_label_that_can_match_is_taken():
+    names = ["*", "0", "a--b", "web.v1", "*.v1", "report-*", "db-[0-9]", "db-[!a]?", "build-?????", "a" * 253]
+    selector = {"matchLabels": {"app.kubernetes.io/Name_1": "Web_1.x", "empty": ""}}
+    entry = exception(namespace="team-[a-c]*", workloads=names, selector=selector)
+    text = f"exceptions: {json.dumps([entry])}"
+    assert read(text).exceptions[0].workloads == tuple(names)
+    jsonschema.validate(yaml.safe_load(HEAD + text), SCHEMA)
 
 
 def test_entries_may_share_an_anchor_and_what_is_written_out_wins():

@@ -28,7 +28,7 @@ class Conditions(Data):
     """All that are given must hold. Each list holds patterns, of which one must match, in any case."""
 
     parameters: dict[str, tuple[str, ...]] = {}
-    access_modes: tuple[str, ...] = ()
+    access_modes: tuple[Literal["ReadWriteOnce", "ReadWriteOncePod", "ReadWriteMany", "ReadOnlyMany"], ...] = ()
     fs_type: tuple[str, ...] = ()
     mount_options: tuple[str, ...] = ()
     bound: bool | None = None

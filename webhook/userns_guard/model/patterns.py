@@ -1,6 +1,30 @@
 """Names and shell patterns, as exceptions and the catalog use them."""
 
+import re
 from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+_CHARACTERS = r"([a-z0-9*?]|\[!?[-a-z0-9.]+\])"
+_DNS_LABEL_GLOB = rf"{_CHARACTERS}+(-+{_CHARACTERS}+)*"
+_LABEL_VALUE = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+
+
+class Syntax(NamedTuple):
+    """What Kubernetes allows in some place. The expression serves JSON Schema too."""
+
+    expression: str
+    longest: int
+
+    def allows(self, text: str) -> bool:
+        return len(text) <= self.longest and re.fullmatch(self.expression, text) is not None
+
+
+NAMESPACE = Syntax(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$", 63)
+NAMESPACE_GLOB = Syntax(rf"^{_DNS_LABEL_GLOB}$", 63)
+NAME_GLOB = Syntax(rf"^{_DNS_LABEL_GLOB}(\.{_DNS_LABEL_GLOB})*$", 253)
+LABEL_KEY = Syntax(rf"^([a-z0-9]([-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_LABEL_VALUE}$", 317)
+LABEL_VALUE = Syntax(rf"^({_LABEL_VALUE})?$", 63)
+DRIVER_GLOB = Syntax(r"^[^\s,]+$", 317)
 
 
 def matches(text: str, pattern: str) -> bool:

@@ -138,7 +138,9 @@ class Workload(Struct, frozen=True, gc=False):
 
     def _told(self) -> Owner:
         if self.kind != "Pod":
-            return _without_revision(self.kind, self.name, self.pod_meta.labels)
+            # The API server will fill in the rest of a generated name. This stands for it, and is a glob that fits.
+            name = self.meta.name or (self.meta.generate_name and f"{self.meta.generate_name}?????")
+            return _without_revision(self.kind, name, self.pod_meta.labels)
         if controller := self.meta.controller:
             return _without_revision(controller.kind, controller.name, self.meta.labels)
         # A mutating webhook sees no generated name, so the prefix is all that every caller can agree on.

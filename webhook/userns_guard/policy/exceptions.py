@@ -1,19 +1,19 @@
 """An exception: who may keep host users or have rules set aside, why, on whose word, and until when."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import date
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
 from userns_guard.catalog import Data
-from userns_guard.documents.reader import Document, parse
+from userns_guard.documents.reader import Document, Step, parse
 from userns_guard.documents.strict import read_strictly
 from userns_guard.model import keys
 from userns_guard.model.errors import InputError
-from userns_guard.model.patterns import matches
+from userns_guard.model.patterns import LABEL_KEY, LABEL_VALUE, NAME_GLOB, NAMESPACE_GLOB, Syntax, matches
 from userns_guard.model.selectors import labels_meet
-from userns_guard.model.text import suggestion
+from userns_guard.model.text import shorten, suggestion
 
 EVERY_RULE = "*"
 MAX_IN_POLICY = 20_000
@@ -123,6 +123,40 @@ def check_entries(entries: Sequence[ExceptionEntry], document: Document, rules: 
         for key in ("workloads", "selector", "waive"):
             if key in written and getattr(entry, key) in (None, "", (), LabelSelector()):
                 raise document.error((index, key), f"{key} is empty; fill it in, or remove the key")
+        for path, cause in _unmatchable(entry):
+            raise document.error((index, *path), f"{path[0]}: {cause}")
         for rule in entry.waived:
             if rule != EVERY_RULE and rule not in rules:
                 raise document.error((index, "waive"), f'waive: there is no rule "{rule}"; {suggestion(rule, rules)}')
+
+
+def _unmatchable(entry: ExceptionEntry) -> Iterator[tuple[tuple[Step, ...], str]]:
+    """Names and labels that Kubernetes does not allow. The entry would stand in the register, and cover nothing."""
+    if entry.namespace and not NAMESPACE_GLOB.allows(entry.namespace):
+        yield ("namespace",), _why_no_name(entry.namespace, NAMESPACE_GLOB, "write one entry for each namespace")
+    for index, name in enumerate(entry.workloads or ()):
+        if not NAME_GLOB.allows(name):
+            yield ("workloads", index), _why_no_name(name, NAME_GLOB, "give each name as an item of the list")
+    if selector := entry.selector:
+        for key, value in selector.match_labels.items():
+            yield from _no_label(("selector", "matchLabels", key), key, (value,))
+        for index, wanted in enumerate(selector.match_expressions):
+            yield from _no_label(("selector", "matchExpressions", index), wanted.key, wanted.values)
+
+
+def _why_no_name(text: str, syntax: Syntax, for_several: str) -> str:
+    if len(text) > syntax.longest:
+        advice = f"a name has at most {syntax.longest} characters"
+    elif len(text.replace(",", " ").replace("|", " ").split()) > 1:
+        advice = for_several
+    elif syntax.allows(meant := text.rpartition("/")[2].lower().replace(".*", "*").replace("_", "-").strip(" ,^$-")):
+        advice = f'did you mean "{meant}"?'
+    else:
+        advice = "use lower-case letters, digits and dashes, with * or ? for what may vary"
+    return f'"{shorten(text, 80)}" can match no name; {advice}'
+
+
+def _no_label(path: tuple[Step, ...], key: str, values: Sequence[str]) -> Iterator[tuple[tuple[Step, ...], str]]:
+    for what, text, syntax in (("key", key, LABEL_KEY), *(("value", value, LABEL_VALUE) for value in values)):
+        if not syntax.allows(text):
+            yield path, f'no label can have the {what} "{shorten(text, 80)}"; write it out, as a selector has no globs'

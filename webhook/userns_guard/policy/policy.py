@@ -1,6 +1,5 @@
 """The policy file."""
 
-import re
 from collections.abc import Collection
 from functools import cached_property
 from typing import Annotated, Literal
@@ -13,13 +12,11 @@ from userns_guard.documents.reader import Document
 from userns_guard.documents.strict import read_strictly
 from userns_guard.model import keys
 from userns_guard.model.decision import Mode
-from userns_guard.model.patterns import is_pattern, matches
-from userns_guard.model.text import suggestion
+from userns_guard.model.patterns import DRIVER_GLOB, LABEL_KEY, NAMESPACE, is_pattern, matches
+from userns_guard.model.text import shorten, suggestion
 from userns_guard.policy.exceptions import MAX_IN_POLICY, ExceptionEntry, check_entries
 
 DEFAULT_IDS_PER_POD = 65536
-NAMESPACE_PATTERN = r"^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$"
-LABEL_PATTERN = r"^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$"
 
 
 class NodeSettings(Data):
@@ -101,10 +98,10 @@ def read_policy(document: Document, rules: Collection[str]) -> Policy:
         if rule not in rules:
             raise document.error(("levels", rule), f'levels: there is no rule "{rule}"; {suggestion(rule, rules)}')
     for index, name in enumerate(policy.exempt_namespaces):
-        if not re.match(NAMESPACE_PATTERN, name):
+        if not NAMESPACE.allows(name):
             cause = f'exemptNamespaces: "{name}" is not a namespace\'s name; list each one, without patterns'
             raise document.error(("exemptNamespaces", index), cause)
-    if not re.match(LABEL_PATTERN, policy.nodes.label) or policy.nodes.label == keys.STATUS:
+    if not LABEL_KEY.allows(policy.nodes.label) or policy.nodes.label == keys.STATUS:
         raise document.error(
             "nodes.label", f'nodes.label: "{policy.nodes.label}" cannot be used; try {keys.COMPATIBLE}'
         )
@@ -121,6 +118,10 @@ def _check_storage(policy: Policy, document: Document) -> None:
     for index, entry in enumerate(policy.storage):
         if not entry.patterns:
             raise document.error(("storage", index, "driver"), f"storage[{index}].driver is empty")
+        for driver in entry.patterns:
+            if not DRIVER_GLOB.allows(driver):
+                cause = f'"{shorten(driver, 80)}" can match no driver; give one name or glob, or a list of them'
+                raise document.error(("storage", index, "driver"), f"storage[{index}].driver: {cause}")
         if entry.filesystem not in filesystem_names():
             cause = f'"{entry.filesystem}" is unknown; {suggestion(entry.filesystem, filesystem_names())}'
             raise document.error(("storage", index, "filesystem"), f"storage[{index}].filesystem: {cause}")

@@ -5,9 +5,9 @@ from typing import Any
 
 import msgspec
 
-from userns_guard.model import keys
+from userns_guard.model import keys, patterns
 from userns_guard.policy.exceptions import EVERY_RULE, MAX_IN_POLICY
-from userns_guard.policy.policy import LABEL_PATTERN, NAMESPACE_PATTERN, Policy, filesystem_names
+from userns_guard.policy.policy import Policy, filesystem_names
 
 # The days that exist. Helm does not check `format`, and a bad policy would keep new pods from starting.
 _MONTH_AND_DAY = r"(0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31"
@@ -23,10 +23,15 @@ def policy_schema(rules: Collection[str]) -> dict[str, Any]:
     # What read_policy checks beyond the types
     settings = policy["properties"]
     settings["levels"]["propertyNames"] = {"enum": list(rules)}
-    settings["exemptNamespaces"]["items"]["pattern"] = NAMESPACE_PATTERN
+    settings["exemptNamespaces"]["items"] = _text(patterns.NAMESPACE)
     settings["exceptions"]["maxItems"] = MAX_IN_POLICY
-    definitions["NodeSettings"]["properties"]["label"] |= {"pattern": LABEL_PATTERN, "not": {"const": keys.STATUS}}
-    definitions["DriverEntry"]["properties"]["driver"]["minItems"] = 1
+    definitions["NodeSettings"]["properties"]["label"] |= _text(patterns.LABEL_KEY) | {"not": {"const": keys.STATUS}}
+    definitions["DriverEntry"]["properties"]["driver"] = _one_or_more(_text(patterns.DRIVER_GLOB))
+    label_key, label_value = _text(patterns.LABEL_KEY), _text(patterns.LABEL_VALUE)
+    labels = definitions["LabelSelector"]["properties"]["matchLabels"]
+    labels |= {"propertyNames": label_key, "additionalProperties": label_value}
+    definitions["LabelRequirement"]["properties"]["key"] = label_key
+    definitions["LabelRequirement"]["properties"]["values"]["items"] = label_value
     definitions["LabelRequirement"] |= {
         "if": {"properties": {"operator": {"enum": ["In", "NotIn"]}}},
         "then": {"required": ["values"], "properties": {"values": {"minItems": 1}}},
@@ -35,18 +40,25 @@ def policy_schema(rules: Collection[str]) -> dict[str, Any]:
     definitions["DriverEntry"]["properties"]["filesystem"] = {"enum": filesystem_names()}
     definitions["ExceptionEntry"]["required"].insert(0, "namespace")
     entry = definitions["ExceptionEntry"]["properties"]
-    del entry["namespace"]["default"]
-    for key in ("namespace", "reason", "approvedBy"):
+    entry["namespace"] = _described(entry["namespace"], **_text(patterns.NAMESPACE_GLOB))
+    for key in ("reason", "approvedBy"):
         entry[key]["pattern"] = r"\S"
     entry["expires"] = _described(entry["expires"], type="string", pattern=_DATE)
-    entry["workloads"] = _described(entry["workloads"], type="array", items={"type": "string"}, minItems=1)
+    entry["workloads"] = _described(entry["workloads"], type="array", items=_text(patterns.NAME_GLOB), minItems=1)
     entry["selector"] = {"$ref": "#/definitions/LabelSelector"}
     definitions["LabelSelector"]["minProperties"] = 1
-    waivable = {"enum": [EVERY_RULE, *rules]}
-    entry["waive"] = _described(entry["waive"], anyOf=[waivable, {"type": "array", "items": waivable, "minItems": 1}])
+    entry["waive"] = _described(entry["waive"], **_one_or_more({"enum": [EVERY_RULE, *rules]}))
 
     return {"$schema": "http://json-schema.org/draft-07/schema#", **policy, "definitions": definitions}
 
 
 def _described(generated: dict[str, Any], **schema: Any) -> dict[str, Any]:
     return {"description": generated["description"], **schema}
+
+
+def _text(syntax: patterns.Syntax) -> dict[str, Any]:
+    return {"type": "string", "pattern": syntax.expression, "maxLength": syntax.longest}
+
+
+def _one_or_more(item: dict[str, Any]) -> dict[str, Any]:
+    return {"anyOf": [item, {"type": "array", "items": item, "minItems": 1}]}
