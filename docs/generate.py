@@ -55,10 +55,7 @@ def _storage_page() -> str:
         [_code((name, *known.aliases)), known.title, _support(known), known.source]
         for name, known in catalog.filesystems.items()
     ]
-    host_paths = [
-        [f"below `{path}`" if path.endswith("/") else f"`{path}`", f"`{name}`"]
-        for path, name in catalog.host_paths.items()
-    ]
+    host_paths = [[f"`{path}`", f"`{name}`"] for path, name in catalog.host_paths.items()]
     parts = [
         "# Storage",
         "<!-- Made by `make generate` from webhook/userns_guard/catalog/storage.yaml. -->",

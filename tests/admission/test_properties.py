@@ -6,7 +6,17 @@ import re
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.judging import NFS, REPLICA_SET_CONTROLLER, Admission, affinity, mounting, old_node, patched, review
+from tests.support.judging import (
+    NFS,
+    REPLICA_SET_CONTROLLER,
+    Admission,
+    affinity,
+    judge,
+    mounting,
+    old_node,
+    patched,
+    review,
+)
 from tests.support.objects import HIGH_UID, TEMPLATE_KINDS, node, pod, workload
 
 NODES = node("new", {"zone": "a"}), old_node("old", {"zone": "b", "userns-guard.io/status": "incompatible"})
@@ -97,5 +107,6 @@ def test_a_patch_only_adds_and_a_second_one_changes_nothing(item, user):
 
 
 @given(pods)
-def test_mutation_never_turns_a_refusal_into_an_admission_or_back(item):
-    assert ENFORCE.validate(ENFORCE.mutate(item))["allowed"] == ENFORCE.validate(item)["allowed"]
+def test_mutation_and_validation_together_refuse_what_check_does(item):
+    denied = judge(item, *NODES, mode="enforce", inject=True, require=True).denied
+    assert ENFORCE.validate(ENFORCE.mutate(item))["allowed"] != denied

@@ -259,3 +259,12 @@ def test_no_refusal_rests_on_what_is_stale(spec, stale, denied):
     around = claim(storageClassName="c"), storage_class("c", "nfs.csi.k8s.io"), old_node("old"), node("new")
     assert judge(asking(**spec), *around).denied
     assert judge(asking(**spec), *around, stale=[stale]).denied == denied
+
+
+@pytest.mark.parametrize(
+    ("spec", "denied"), [({}, False), ({"nodeName": "old"}, False), (PRIVILEGED, True), ({"hostUsers": True}, True)]
+)
+def test_nor_does_one_for_an_injection_that_only_stale_nodes_withheld(spec, denied):
+    decision = judge(pod(**spec), old_node("old"), node("new"), stale=["nodes"], require=True, inject=True)
+    assert (decision.inject, decision.denied) == (False, denied)
+    assert "userns-required" in [finding.rule for finding in decision.concerns]

@@ -48,6 +48,7 @@ TOKEN = {"projected": {"sources": [{"serviceAccountToken": {"user": 70000}}]}}
         ({"hostIPC": True}, "host-namespace", "blocker", "hostIPC"),
         ({"os": {"name": "windows"}}, "windows", "blocker", "os.name"),
         ({"nodeSelector": {"kubernetes.io/os": "windows"}}, "windows", "blocker", "nodeSelector"),
+        ({"nodeSelector": {"beta.kubernetes.io/os": "windows"}}, "windows", "blocker", "nodeSelector"),
         (affinity([("kubernetes.io/os", "In", "windows")]), "windows", "blocker", "affinity.nodeAffinity"),
         (container(volumeDevices=[{"name": "d"}]), "raw-block-volume", "blocker", "containers[0].volumeDevices[0]"),
         ({"securityContext": {"runAsGroup": 65536}}, OUT, "blocker", "securityContext.runAsGroup"),
@@ -85,6 +86,12 @@ TOKEN = {"projected": {"sources": [{"serviceAccountToken": {"user": 70000}}]}}
             "device-access",
             "risk",
             "containers[0].resources.requests[amd.com/gpu]",
+        ),
+        (
+            container(resources={"limits": {"deviceclass.resource.kubernetes.io/gpu": 1}}),
+            "device-access",
+            "risk",
+            "containers[0].resources.limits[deviceclass.resource.kubernetes.io/gpu]",
         ),
         (istio("mirror:5000/proxyv2:1.29.3-distroless"), "mesh-unsupported", "risk", "initContainers[0]"),
         (istio("proxyv2@sha256:0a"), "mesh-unsupported", "risk", "initContainers[0]"),
@@ -152,6 +159,11 @@ def test_a_blocker_names_a_way_out_that_works(workload, around, way_out):
         "id-out-of-range: the pod's runAsUser is 65536, but a user namespace holds only IDs 0-65535. "
         f"Use an ID of at most 65535, or {way_out}."
     )
+
+
+def test_a_windows_pod_is_not_sent_for_an_exception_that_it_does_not_need():
+    (finding,) = judge(asking(os={"name": "windows"}), require=True).findings
+    assert finding.fix == "Run it on Linux, or remove hostUsers: false."
 
 
 def test_a_volumes_group_counts():

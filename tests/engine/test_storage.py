@@ -34,8 +34,8 @@ def word(value):
     return {"userns-guard.io/idmap": value}
 
 
-def probe(result, version=1):
-    return {"userns-guard.io/probe": json.dumps({"version": version, "result": result, "detail": "no idmap"})}
+def probe(result, **fields):
+    return {"userns-guard.io/probe": json.dumps({"version": 1, "result": result, "detail": "no idmap"} | fields)}
 
 
 def bound(source, *around, mode=ONCE, **fields):
@@ -57,6 +57,7 @@ def bound(source, *around, mode=ONCE, **fields):
         (csi("smb.csi.k8s.io"), MANY, "blocked"),
         (csi("file.csi.azure.com"), MANY, "blocked"),
         (csi("file.csi.azure.com", "ext4"), ONCE, "uncertain"),
+        (csi("file.csi.azure.com", fsType="xfs"), ONCE, "uncertain"),
         (csi("s3.csi.aws.com"), MANY, "blocked"),
         (csi("gcsfuse.csi.storage.gke.io"), MANY, "uncertain"),
         (csi("driver.longhorn.io", "ext4"), READERS, "blocked"),
@@ -76,7 +77,10 @@ def bound(source, *around, mode=ONCE, **fields):
         (csi("blob.csi.azure.com"), MANY, "uncertain"),
         (csi("zfs.csi.openebs.io", "zfs"), ONCE, "uncertain"),
         (csi("zfs.csi.openebs.io", "ext4"), ONCE, "ready"),
+        (csi("zfs.csi.openebs.io", "ext4", fstype="zfs"), ONCE, "uncertain"),
         (csi("pxd.portworx.com"), ONCE, "ready"),
+        (csi("pxd.portworx.com", shared="true"), ONCE, "uncertain"),
+        (csi("csi-powerstore.dellemc.com") | {"mountOptions": ["nfsvers=4"]}, ONCE, "uncertain"),
         (csi("pxd.portworx.com"), MANY, "uncertain"),
         (csi("unknown.example.org", "ext4"), MANY, "uncertain"),
         (csi("unknown.example.org", "cifs"), ONCE, "blocked"),
@@ -156,6 +160,22 @@ def test_the_operators_word_then_a_probe_then_the_catalog(source, on_volume, on_
     assert decision.verdict == verdict
 
 
+@pytest.mark.parametrize(
+    ("driver", "record", "mode", "verdict"),
+    [
+        ("driver.longhorn.io", probe("failed", accessMode=MANY), ONCE, "ready"),
+        ("driver.longhorn.io", probe("failed"), "ReadWriteOncePod", "blocked"),
+        ("pxd.portworx.com", probe("passed"), MANY, "uncertain"),
+        ("pxd.portworx.com", probe("passed", accessMode=MANY), MANY, "ready"),
+        ("unknown.example.org", probe("passed"), MANY, "ready"),
+    ],
+)
+def test_a_probe_speaks_for_access_modes_like_the_one_that_it_tried(driver, record, mode, verdict):
+    known = storage_class("c", driver, record)
+    assert bound(csi(driver), known, mode=mode, storageClassName="c").verdict == verdict
+    assert judge(asking(**mounting_claim()), claim(modes=[mode], storageClassName="c"), known).verdict == verdict
+
+
 @pytest.mark.parametrize("driver", [LOCAL_PATH, EBS])
 def test_a_misspelt_word_is_reported(driver):
     (finding,) = bound(csi(driver), annotations=word("unsuported")).findings
@@ -177,6 +197,8 @@ def test_the_policys_entries_come_first():
             for path in ("/proc", "/sys/", "//dev/fuse", "/var/../dev", "/sys/fs/cgroup/cpu")
         ],
         *[(path, "", "host-path") for path in ("/", "/devices", "/dev/shm/a", "/dev/hugepages", "/sys/fs/cgroup")],
+        ("/dev/hugepages-1Gi/a", "", "host-path"),
+        ("/dev/shmem", "", "volume-no-idmap"),
         ("/", "proc", "volume-no-idmap"),
         ("/dev", "shm", "host-path"),
     ],
@@ -217,6 +239,17 @@ def test_what_needs_more_of_the_node(source, field, versions, verdict):
     assert judge(asking(**mounting(source)), *nodes).verdict == verdict
 
 
+@pytest.mark.parametrize(
+    ("kernels", "verdict"), [([EL9], "ready"), (["6.6.0"], "ready"), (["6.6.0", "6.8.0"], "uncertain")]
+)
+def test_a_probe_that_passed_outranks_version_numbers_unless_another_node_explains_it(kernels, verdict):
+    nodes = [node(f"node-{number}", kernelVersion=kernel) for number, kernel in enumerate(kernels)]
+    assert (
+        bound({"cephfs": {}}, storage_class("c", "any", probe("passed")), *nodes, storageClassName="c").verdict
+        == verdict
+    )
+
+
 def stateful_set(replicas, template_class):
     item = workload("StatefulSet", "db", hostUsers=False, **container(volumeMounts=[{"name": "data"}]))
     item["spec"] |= {"replicas": replicas, "volumeClaimTemplates": [claim(storageClassName=template_class)]}
@@ -253,6 +286,17 @@ def test_one_replica_tied_to_an_old_node_blocks_the_set():
     assert rules_of(judge(stateful_set(1, "block"), *around)) == []
     (finding,) = judge(stateful_set(2, "block"), *around).refusals
     assert finding.message.startswith("a replica's volume ties it to nodes that cannot run a user namespace (old: ")
+
+
+@pytest.mark.parametrize(("host", "rules"), [("new", []), ("old", ["node-incompatible"])])
+def test_a_claim_that_nothing_mounts_still_ties_the_pod_to_its_node(host, rules):
+    (required,) = affinity([("host", "In", host)])["affinity"]["nodeAffinity"].values()
+    around = [node("new", {"host": "new"}), old_node("old", {"host": "old"})]
+    around += [claim("data-db-0", volumeName="pv"), volume(nodeAffinity={"required": required}, **NFS)]
+    unmounting_set = stateful_set(1, "block")
+    unmounting_set["spec"]["template"]["spec"] |= container()
+    for item in (asking(volumes=mounting_claim("data-db-0")["volumes"]), unmounting_set):
+        assert rules_of(judge(item, *around)) == rules
 
 
 def test_every_catalog_entry_has_a_source_and_a_known_filesystem():

@@ -103,3 +103,8 @@ def test_a_volume_that_exists_already_is_not_taken(bench, name):
     result = probe_class(bench.runner(), name, Scratch())
     assert (result.result, bench.node.pods) == ("inconclusive", [])
     assert "claimRef" not in bench.api.get("PersistentVolume", name)["spec"]
+
+
+def test_the_record_keeps_the_access_mode_that_was_tried(bench, name):
+    provisioning(bench, name, lambda: probe_class(bench.runner(), name, Scratch(access_mode="ReadWriteMany")))
+    assert bench.record("StorageClass", name)["accessMode"] == "ReadWriteMany"

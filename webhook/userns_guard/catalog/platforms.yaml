@@ -44,7 +44,6 @@ poolLabels:
 # Extended resources that count something, and hand the pod no device. (general knowledge)
 notDevices:
   - kubernetes.io/*
-  - "*.kubernetes.io/*"
   - vpc.amazonaws.com/pod-eni
   - vpc.amazonaws.com/PrivateIPv4Address
   - networking.gke.io.networks/*

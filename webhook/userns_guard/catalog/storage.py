@@ -92,15 +92,17 @@ def entries_for(driver: str, own: tuple[DriverEntry, ...] = ()) -> tuple[DriverE
     return tuple(entry for entry in (*own, *storage_catalog().drivers) if _any_matches([driver], entry.patterns))
 
 
+@lru_cache(maxsize=64)
 def filesystem_at(host_path: str) -> Filesystem:
     """Only the top mount is idmapped, so what counts is the filesystem that the path itself lies on."""
     known = storage_catalog().host_paths
     path = posixpath.normpath("/" + host_path.lstrip("/"))
-    name = known.get(path)
-    while name is None and path != "/":
-        path = posixpath.dirname(path)
-        name = known.get(path + "/") or known.get(path)
-    return filesystems()[name or "node-directory"]
+    above = [place for place in known if path == place or path.startswith(_start_of_what_is_below(place))]
+    return filesystems()[known[max(above, key=len)] if above else "node-directory"]
+
+
+def _start_of_what_is_below(place: str) -> str:
+    return place[:-1] if place.endswith("*") else f"{place}/"
 
 
 def _any_matches(values: Iterable[str], patterns: tuple[str, ...]) -> bool:

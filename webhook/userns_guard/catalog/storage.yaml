@@ -121,6 +121,7 @@ drivers:
     when: {fsType: ["ext*", xfs]}
     filesystem: unknown
     source: Red Hat; such an fsType makes a disk image on the share
+  - {driver: file.csi.azure.com, when: {parameters: {fsType: ["ext*", xfs]}}, filesystem: unknown, source: Red Hat}
   - {driver: file.csi.azure.com, filesystem: file-share, source: Red Hat}
   - driver: [fsx.csi.aws.com, filecache.csi.aws.com, azurelustre.csi.azure.com, lustre.csi.storage.gke.io]
     filesystem: lustre
@@ -188,7 +189,8 @@ drivers:
   - {driver: blob.csi.azure.com, when: {parameters: {protocol: [nfs, aznfs]}}, filesystem: nfs, source: *read}
   - {driver: blob.csi.azure.com, filesystem: fuse, source: *read}
 
-  # `block` with fsType zfs is a dataset.
+  # `block` with fsType zfs is a dataset too.
+  - {driver: zfs.csi.openebs.io, when: {parameters: {fstype: [zfs]}}, filesystem: zfs, source: *read}
   - {driver: zfs.csi.openebs.io, filesystem: block, source: *read}
 
   - driver: &block-or-nfs
@@ -202,6 +204,8 @@ drivers:
     when: {accessModes: *shared}
     filesystem: unknown
     source: &known general knowledge
+  - {driver: *block-or-nfs, when: {mountOptions: ["nfsvers=*"]}, filesystem: unknown, source: *known}
+  - {driver: *block-or-nfs, when: {parameters: {shared: ["true"]}}, filesystem: unknown, source: *known}
   - {driver: *block-or-nfs, when: {parameters: {sharedv4: ["true"]}}, filesystem: unknown, source: *known}
   - {driver: *block-or-nfs, when: {parameters: {nfsResources: ["true"]}}, filesystem: unknown, source: *known}
   - {driver: *block-or-nfs, when: {parameters: {storageType: [NutanixFiles]}}, filesystem: unknown, source: *known}
@@ -241,15 +245,15 @@ drivers:
   - {driver: "*", when: {mountOptions: ["nfsvers=*"]}, filesystem: nfs, source: mount(8)}
   - {driver: "*", when: {fsType: [cifs]}, filesystem: smb, source: mount(8)}
 
-# Paths on a node whose filesystem is known, with all below them; the longest match decides.
+# Paths on a node whose filesystem is known, with all below them; the longest that matches decides.
 hostPaths:
   /proc: proc
   /sys: sysfs
   /sys/fs/bpf: bpffs
   /sys/fs/cgroup: node-directory  # tmpfs under cgroup v1, where it starts
-  /sys/fs/cgroup/: cgroup  # what lies below it
+  /sys/fs/cgroup/*: cgroup
   /dev: devtmpfs
   /dev/pts: devpts
   /dev/shm: node-directory
-  /dev/hugepages: node-directory
+  /dev/hugepages*: node-directory  # one mount for each size of page
   /dev/log: node-directory  # usually a link to a socket under /run

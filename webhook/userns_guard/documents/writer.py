@@ -9,7 +9,7 @@ from userns_guard.model.errors import GuardError
 
 def write_whole(path: Path, chunks: Iterable[bytes]) -> None:
     """A link is followed, and a device or pipe written in place."""
-    in_place, real = path.exists() and not path.is_file(), path.resolve()
+    in_place, real = path.exists() and not path.is_file(), Path(os.path.realpath(path))
     draft = path if in_place else real.with_name(f".{real.name}.{os.getpid()}")
     try:
         with draft.open("wb") as stream:

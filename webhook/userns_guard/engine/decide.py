@@ -5,7 +5,7 @@ from datetime import date, datetime
 from msgspec import Struct
 from msgspec.structs import replace
 
-from userns_guard.engine.injection import why_not_inject
+from userns_guard.engine.injection import why_not_inject, withheld_only_for_nodes
 from userns_guard.model.cluster import NAMESPACES, Cluster, Namespace
 from userns_guard.model.decision import Decision, Finding, Occasion, Verdict
 from userns_guard.model.workload import Workload
@@ -15,7 +15,7 @@ from userns_guard.policy.settings import Settings, settings_of
 from userns_guard.resolve.idmap import obstacles_of
 from userns_guard.resolve.mounts import mounts_of
 from userns_guard.resolve.placement import place
-from userns_guard.rules import RULES, RULES_BY_NAME, node_incompatible
+from userns_guard.rules import RULES, RULES_BY_NAME, node_incompatible, windows
 from userns_guard.rules.rule import Problem, Rule, Subject
 
 _FITNESS = tuple(rule for rule in RULES if rule.judges == "fitness")
@@ -38,8 +38,10 @@ def decide(workload: Workload, cluster: Cluster, policy: Policy, occasion: Occas
     fitness = judge.run(_FITNESS)
     verdict = _verdict(fitness)
     if settings.inject and workload.spec.host_users is None and not untouchable:
-        subject.withheld = why_not_inject(subject, fitness, judge.fatal, cluster)
+        subject.withheld = why_not_inject(subject, fitness, judge.fatal, cluster.stale)
         subject.injected = not subject.withheld
+        if cluster.stale and withheld_only_for_nodes(subject, fitness, judge.fatal):
+            subject.withheld_rests_on = subject.placement_rests_on
     as_written = judge.run(_AS_WRITTEN)
 
     findings = (*fitness, *as_written)
@@ -152,7 +154,7 @@ def _way_back(subject: Subject) -> str:
     way = "remove hostUsers: false" if asks else "leave it on host users"
     if any(container.security_context.proc_mount == "Unmasked" for _, container in subject.containers):
         way = "remove both procMount: Unmasked and hostUsers: false" if asks else "remove procMount: Unmasked"
-    if subject.settings.require and not subject.keeper:
+    if subject.settings.require and not subject.keeper and not any(windows.check(subject)):
         way += " and get an exception (userns-guard exceptions suggest)"
     return way
 

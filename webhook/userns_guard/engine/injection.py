@@ -3,12 +3,17 @@
 from collections.abc import Collection, Sequence
 
 from userns_guard.model import keys
-from userns_guard.model.cluster import NAMESPACES, NODES, Cluster
+from userns_guard.model.cluster import NAMESPACES, NODES
 from userns_guard.model.decision import Finding
+from userns_guard.rules import node_incompatible, node_mixed, node_unproven
 from userns_guard.rules.rule import Subject
 
+_NODE_RULES = (node_incompatible.RULE.name, node_mixed.RULE.name, node_unproven.RULE.name)
 
-def why_not_inject(subject: Subject, fitness: Sequence[Finding], fatal: Collection[Finding], cluster: Cluster) -> str:
+
+def why_not_inject(
+    subject: Subject, fitness: Sequence[Finding], fatal: Collection[Finding], stale: Collection[str]
+) -> str:
     """The end of a sentence, or "" where nothing speaks against it."""
     if subject.keeper:
         return "an exception keeps its host users"
@@ -20,9 +25,14 @@ def why_not_inject(subject: Subject, fitness: Sequence[Finding], fatal: Collecti
         return "it mounts a claim, and stateful workloads move by a change to their template"
     if _would_slip_past_pod_security(subject):
         return "that would relax Pod Security's checks on it"
-    if NODES.plural in cluster.stale or NAMESPACES.plural in cluster.stale:
+    if NODES.plural in stale or NAMESPACES.plural in stale:
         return "the webhook's view of the cluster is out of date"
     return ""
+
+
+def withheld_only_for_nodes(subject: Subject, fitness: Sequence[Finding], fatal: Collection[Finding]) -> bool:
+    own, own_fatal = ([f for f in findings if f.rule not in _NODE_RULES] for findings in (fitness, fatal))
+    return not why_not_inject(subject, own, own_fatal, ())
 
 
 def _would_slip_past_pod_security(subject: Subject) -> bool:

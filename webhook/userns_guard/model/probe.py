@@ -5,6 +5,8 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
+USUAL_ACCESS = "ReadWriteOnce"
+
 
 class ProbeRecord(Struct, rename="camel", frozen=True, omit_defaults=True):
     """Version 1 of the annotation. An inconclusive probe is no evidence, and is never recorded."""
@@ -19,6 +21,8 @@ class ProbeRecord(Struct, rename="camel", frozen=True, omit_defaults=True):
     runtime: str = ""
     os_image: str = ""
     kubelet: str = ""  # a new one voids nothing, but is a reason to probe again
+    # On a class: what the scratch claim asked for. Some drivers give a disk for one mode, and a share for another.
+    access_mode: str = USUAL_ACCESS
 
 
 class Evidence(Struct, frozen=True, gc=False):
@@ -27,6 +31,7 @@ class Evidence(Struct, frozen=True, gc=False):
     passed: bool
     detail: str = ""
     ids_per_pod: int = 0
+    access_mode: str = USUAL_ACCESS
 
 
 def read_record(annotation: str | None) -> ProbeRecord | None:
@@ -51,4 +56,4 @@ def node_evidence(annotation: str | None, kernel: str, runtime: str, os_image: s
 
 def _evidence(record: ProbeRecord) -> Evidence:
     passed = record.result == "passed"
-    return Evidence(passed, "" if passed else record.detail, record.ids_per_pod)
+    return Evidence(passed, "" if passed else record.detail, record.ids_per_pod, record.access_mode)

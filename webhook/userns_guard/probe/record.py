@@ -9,7 +9,7 @@ from userns_guard.kube.errors import ClusterError
 from userns_guard.kube.resources import Resource
 from userns_guard.model import keys
 from userns_guard.model.node import NodeInfo
-from userns_guard.model.probe import ProbeRecord
+from userns_guard.model.probe import USUAL_ACCESS, ProbeRecord
 from userns_guard.model.text import shorten
 from userns_guard.model.wire import Meta
 from userns_guard.probe.result import Result
@@ -29,7 +29,14 @@ def is_from_a_later_version(meta: Meta) -> bool:
         return False
 
 
-def record(client: Client, resource: Resource, meta: Meta, result: Result, info: NodeInfo = _NOT_A_NODE) -> None:
+def record(
+    client: Client,
+    resource: Resource,
+    meta: Meta,
+    result: Result,
+    info: NodeInfo = _NOT_A_NODE,
+    access_mode: str = USUAL_ACCESS,
+) -> None:
     """`info` is from before the probe, so an upgrade in the meantime voids the record. Sets `result.recorded`."""
     if result.result == "inconclusive":
         return
@@ -46,6 +53,7 @@ def record(client: Client, resource: Resource, meta: Meta, result: Result, info:
         runtime=info.container_runtime_version,
         os_image=info.os_image,
         kubelet=info.kubelet_version,
+        access_mode=access_mode,
     )
     # With the uid, the patch fails on a new object of the same name.
     patch = {"metadata": {"uid": meta.uid, "annotations": {keys.PROBE: msgspec.json.encode(stored).decode()}}}

@@ -69,7 +69,7 @@ def probe_class(runner: Runner, name: str, scratch: Scratch) -> Result:
     except InconclusiveError as error:
         result.result, result.detail, result.fix = "inconclusive", error.detail, error.fix
     if runner.options.record:
-        record(runner.client, resource_of(STORAGE_CLASSES), found.metadata, result)
+        record(runner.client, resource_of(STORAGE_CLASSES), found.metadata, result, access_mode=scratch.access_mode)
     return result
 
 

@@ -61,7 +61,7 @@ def obstacle_of(mount: Mount, placement: Placement | None = None) -> Obstacle | 
     if word == "unsupported":
         reason = f"and {bearer} is marked {keys.IDMAP}=unsupported"
         return Obstacle("never", mount, reason, "Move the data to another class")
-    probe = mount.storage_class.probe if mount.storage_class else None
+    probe = mount.probe
     if mount.storage_class and probe and not probe.passed:
         reason = f"and a probe of class {mount.storage_class.name} failed: {probe.detail}".rstrip(": .")
         return Obstacle("never", mount, reason, "Move the data to another class, or mend this one and probe it again")
@@ -106,6 +106,9 @@ def _obstacle_on_nodes(mount: Mount, filesystem: Filesystem, placement: Placemen
             nodes.with_traits(lambda traits: _can_idmap(traits, filesystem) is False),
         ),
     )
+    if mount.probe:  # it passed on some node, whatever the version numbers say
+        unable = 0 if unable == nodes.everything else unable
+        able = ~unable
     fix = f"Run it only on nodes with {need}"
     if landing and not landing & ~unable:
         reason = f"which needs {need} in a user namespace, and no candidate node has that"
@@ -113,7 +116,7 @@ def _obstacle_on_nodes(mount: Mount, filesystem: Filesystem, placement: Placemen
     if doubtful := landing & ~able:
         reason = f"which needs {need} in a user namespace; not known to have that: {placement.fleet.sample(doubtful)}"
         return Obstacle("unproven", mount, reason, fix)
-    if not landing and filesystem.idmap == "supported":
+    if not landing and filesystem.idmap == "supported" and not mount.probe:
         return Obstacle("unproven", mount, f"which needs {need} in a user namespace, and no node is known", fix)
     return None
 

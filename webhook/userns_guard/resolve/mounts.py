@@ -8,6 +8,7 @@ from msgspec import Struct
 from userns_guard.catalog.storage import DriverEntry, Filesystem, filesystem_at, filesystem_of, filesystems
 from userns_guard.model.cluster import CLAIMS, STORAGE_CLASSES, VOLUMES, Cluster, Part
 from userns_guard.model.pod import Container, Volume
+from userns_guard.model.probe import Evidence
 from userns_guard.model.selectors import NodeSelector
 from userns_guard.model.storage import (
     HOST_PATH_DRIVER,
@@ -34,6 +35,7 @@ class Mount(Struct, kw_only=True, gc=False):
     is_claim: bool = False
     ordinal: int | None = None  # of the one StatefulSet replica that mounts it
     storage_class: StorageClass | None = None
+    probe: Evidence | None = None  # of that class, where it speaks for this claim
     volume_name: str = ""
     volume: PersistentVolume | None = None
 
@@ -54,7 +56,25 @@ def mounts_of(
     for _, container in containers:
         for volume_mount in container.volume_mounts:
             sub_paths.setdefault(volume_mount.name, []).append(volume_mount.sub_path)
+    return _traced(workload, sub_paths, cluster, own)
 
+
+def ties_of(workload: Workload, mounts: Sequence[Mount], cluster: Cluster) -> Sequence[Mount]:
+    """What may hold the pod to some nodes: its mounts, and the claims that no container mounts."""
+    idle = {}
+    for volume in workload.spec.volumes:
+        if volume.persistent_volume_claim:
+            idle[volume.name] = [""]
+    for template in workload.claim_templates:
+        idle[template.metadata.name] = [""]
+    for mount in mounts:
+        idle.pop(mount.name, None)
+    return [*mounts, *_traced(workload, idle, cluster, ())] if idle else mounts
+
+
+def _traced(
+    workload: Workload, sub_paths: dict[str, list[str]], cluster: Cluster, own: tuple[DriverEntry, ...]
+) -> list[Mount]:
     tracer, mounts = _Tracer(workload, cluster, own), []
     for index, template in enumerate(workload.claim_templates):
         name = template.metadata.name
@@ -76,7 +96,16 @@ def class_mount(storage_class: StorageClass, access_modes: tuple[str, ...], own:
         filesystem=filesystem_of(storage_class.backend, access_modes, own),
         is_claim=True,
         storage_class=storage_class,
+        probe=_probe_for(storage_class, access_modes, own),
     )
+
+
+def _probe_for(known: StorageClass, access_modes: tuple[str, ...], own: tuple[DriverEntry, ...]) -> Evidence | None:
+    """A probe that got a disk says nothing of the share that another access mode gets, nor the other way round."""
+    if known.probe is None or (tried := (known.probe.access_mode,)) == access_modes:
+        return known.probe
+    alike = filesystem_of(known.backend, tried, own) == filesystem_of(known.backend, access_modes, own)
+    return known.probe if alike else None
 
 
 class _Tracer(Struct, gc=False):
@@ -146,15 +175,17 @@ class _Tracer(Struct, gc=False):
         return mount
 
     def _bound(self, trail: str, claim: Claim, volume: PersistentVolume) -> Mount:
-        backend = volume.backend
-        filesystem = filesystem_of(backend, volume.access_modes or claim.access_modes, self.own)
+        backend, access_modes = volume.backend, volume.access_modes or claim.access_modes
+        storage_class = self.cluster.storage_classes.get(volume.storage_class or claim.storage_class or "")
+        filesystem = filesystem_of(backend, access_modes, self.own)
         if backend.driver == HOST_PATH_DRIVER and (known := filesystem_at(volume.location)).idmap == "never":
             filesystem = known
         return Mount(
             trail=f"{trail} -> volume {claim.volume} -> {_origin(backend.driver, volume.location)}",
             filesystem=filesystem,
             is_claim=True,
-            storage_class=self.cluster.storage_classes.get(volume.storage_class or claim.storage_class or ""),
+            storage_class=storage_class,
+            probe=_probe_for(storage_class, access_modes, self.own) if storage_class else None,
             volume_name=claim.volume,
             volume=volume,
         )

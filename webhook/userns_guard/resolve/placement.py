@@ -13,7 +13,7 @@ from userns_guard.model.workload import Workload
 from userns_guard.policy.policy import NodeSettings
 from userns_guard.resolve.candidates import allowed_by_spec, selected_by
 from userns_guard.resolve.fleet import Fleet, fleet_of
-from userns_guard.resolve.mounts import Mount
+from userns_guard.resolve.mounts import Mount, ties_of
 from userns_guard.resolve.node_support import DEFAULT_HANDLER
 
 _NO_SCHEDULING = Scheduling()
@@ -23,6 +23,7 @@ _STATUS_NOT_INCOMPATIBLE = Requirement(keys.STATUS, "NotIn", ("incompatible",))
 class Placement(Struct, gc=False):
     fleet: Fleet
     scheduling: Scheduling  # of the pod's RuntimeClass
+    ties: Sequence[Mount]  # the volumes whose node affinity counts
     candidates: NodeSet
     # Incompatible nodes that it cannot avoid: all of its candidates, any for a DaemonSet, or all of one replica's.
     trapped_on: NodeSet
@@ -55,22 +56,25 @@ def place(
     fleet = fleet_of(nodes, handler, settings)
 
     everywhere = workload.kind == "DaemonSet"
+    ties = ties_of(workload, mounts, cluster)
     candidates = trapped_on = 0
-    for replica in _replica_candidates(allowed_by_spec(spec, scheduling, nodes), mounts, cluster):
+    for replica in _replica_candidates(allowed_by_spec(spec, scheduling, nodes), ties, cluster):
         candidates |= replica
         if everywhere or not replica & ~fleet.incompatible:
             trapped_on |= replica & fleet.incompatible
 
     if not steer or everywhere or is_pinned(spec):
-        return Placement(fleet, scheduling, candidates, trapped_on, (), 0)
+        return Placement(fleet, scheduling, ties, candidates, trapped_on, (), 0)
     # A positive label would keep an autoscaler from scaling from zero, so only `strict` asks for one.
     operator, value = ("In", "true") if settings.strict else ("NotIn", "false")
     steering, barred = (Requirement(settings.label, operator, (value,)),), fleet.barred_by_operator
     # The status label speaks of the default handler, and must not bar a node that suits this pod's own.
     if handler and candidates & fleet.barred_by_status & ~fleet.incompatible:
-        return Placement(fleet, scheduling, candidates, trapped_on, steering, candidates & barred)
+        return Placement(fleet, scheduling, ties, candidates, trapped_on, steering, candidates & barred)
     steered_off = candidates & fleet.incompatible & (barred | fleet.barred_by_status)
-    return Placement(fleet, scheduling, candidates, trapped_on, (*steering, _STATUS_NOT_INCOMPATIBLE), steered_off)
+    return Placement(
+        fleet, scheduling, ties, candidates, trapped_on, (*steering, _STATUS_NOT_INCOMPATIBLE), steered_off
+    )
 
 
 def is_pinned(spec: PodSpec) -> bool:
@@ -90,10 +94,10 @@ def _pinned_to(term: NodeSelectorTerm) -> str | None:
     return None
 
 
-def _replica_candidates(allowed: NodeSet, mounts: Sequence[Mount], cluster: Cluster) -> list[NodeSet]:
+def _replica_candidates(allowed: NodeSet, ties: Sequence[Mount], cluster: Cluster) -> list[NodeSet]:
     """A StatefulSet's replicas have volumes of their own, so each may be tied to other nodes."""
     by_ordinal: dict[int, NodeSet] = {}
-    for mount in mounts:
+    for mount in ties:
         reach = selected_by(mount.affinity, cluster.nodes) if mount.affinity else -1
         if mount.ordinal is None:
             allowed &= reach

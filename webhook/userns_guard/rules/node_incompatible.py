@@ -9,6 +9,8 @@ def check(subject: Subject) -> Iterator[Problem]:
         return
     if placement.trapped_on == placement.candidates:
         what, fix = "no node that the pod can land on can run", "let the pod onto others"
+        if subject.spec.runtime_class_name:
+            fix += ", choose another RuntimeClass"
     elif subject.workload.kind == "DaemonSet":
         what, fix = "the DaemonSet covers nodes that cannot run", "keep the DaemonSet off them"
     else:

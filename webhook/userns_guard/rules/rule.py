@@ -33,6 +33,7 @@ class Subject(Struct, gc=False):
     # Known only once the rules of fitness have run
     injected: bool = False
     withheld: str = ""
+    withheld_rests_on: tuple[str, ...] = ()
 
     def at(self, field: str) -> str:
         return f"{self.workload.path}.{field}"
@@ -49,12 +50,13 @@ class Subject(Struct, gc=False):
         ):
             if value:
                 return self.at(field)
-        return next((mount.path for mount in self.mounts if mount.affinity), self.at("hostUsers"))
+        return next((mount.path for mount in self.placement.ties if mount.affinity), self.at("hostUsers"))
 
     @property
     def placement_rests_on(self) -> tuple[str, ...]:
         classes = (RUNTIME_CLASSES.plural,) if self.spec.runtime_class_name else ()
-        return (NODES.plural, *classes, *{part for mount in self.mounts if mount.affinity for part in mount.rests_on})
+        storage = {part for mount in self.placement.ties if mount.affinity for part in mount.rests_on}
+        return (NODES.plural, *classes, *storage)
 
 
 class Problem(Struct, gc=False):

@@ -15,6 +15,7 @@ def check(subject: Subject) -> Iterator[Problem]:
         subject.at("hostUsers"),
         f"namespace {workload.namespace} requires a user namespace, and the pod does not ask for one.{withheld}",
         f'Set hostUsers: false, or get an exception for "{workload.goes_by}" (userns-guard exceptions suggest)',
+        rests_on=subject.withheld_rests_on,
     )
 
 

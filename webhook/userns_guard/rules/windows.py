@@ -4,7 +4,9 @@ from userns_guard.model import keys
 from userns_guard.model.selectors import Requirement
 from userns_guard.rules.rule import Problem, Rule, Subject
 
-_ONLY_WINDOWS = Requirement(keys.OS, "In", ("windows",))
+_OS_LABELS = (keys.OS, f"beta.{keys.OS}")
+_ONLY_WINDOWS = frozenset(Requirement(label, "In", ("windows",)) for label in _OS_LABELS)
+_WINDOWS_LABELS = frozenset((label, "windows") for label in _OS_LABELS)
 
 
 def check(subject: Subject) -> Iterator[Problem]:
@@ -13,8 +15,8 @@ def check(subject: Subject) -> Iterator[Problem]:
     terms = required.node_selector_terms if required else ()
     if spec.os.name == "windows":
         yield _problem(subject.at("os.name"), "this is a Windows pod")
-    elif "windows" in (spec.node_selector.get(keys.OS), placement.scheduling.node_selector.get(keys.OS)) or (
-        terms and all(_ONLY_WINDOWS in term.match_expressions for term in terms)
+    elif not _WINDOWS_LABELS.isdisjoint((*spec.node_selector.items(), *placement.scheduling.node_selector.items())) or (
+        terms and not any(_ONLY_WINDOWS.isdisjoint(term.match_expressions) for term in terms)
     ):
         yield _problem(subject.placement_path, "the pod selects Windows nodes")
     elif placement.candidates and not placement.candidates & ~placement.fleet.windows:

@@ -9,27 +9,42 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from userns_guard.model.cluster import CLAIMS, NAMESPACES, PARTS, STORAGE_CLASSES, VOLUMES, Cluster, Namespace, Part
+from userns_guard.model.cluster import CLAIMS, PARTS, STORAGE_CLASSES, VOLUMES, Cluster, Namespace, Part
+from userns_guard.model.node import Node
+from userns_guard.model.storage import PersistentVolume, StorageClass
 from userns_guard.sources.manifests import Inventory, add_record
 
 
 def lay_over(cluster: Cluster, applied: Cluster) -> None:
     for part in PARTS:
         for key, record in applied.store(part).items():
-            # Applying a Namespace leaves the keys that it does not name, such as an operator's `require` label.
-            if part is NAMESPACES and (known := cluster.namespaces.get(key)):
-                record = Namespace(key, known.labels | record.labels, known.annotations | record.annotations)
-            add_record(cluster, part, key, record)
+            known = cluster.store(part).get(key)
+            add_record(cluster, part, key, _applied(record, known) if known else record)
+
+
+def _applied(record: Any, known: Any) -> Any:
+    """Applying a manifest leaves the keys that it does not name, such as an operator's word or a probe's record."""
+    if isinstance(record, Namespace):
+        return replace(record, labels=known.labels | record.labels, annotations=known.annotations | record.annotations)
+    if isinstance(record, Node):
+        traits = record.traits if record.traits.info.kubelet_version else known.traits
+        return replace(record, labels=known.labels | record.labels, taints=record.taints or known.taints, traits=traits)
+    # With another driver it would have to be made anew.
+    if isinstance(record, StorageClass) and record.backend.driver == known.backend.driver:
+        return replace(record, created=known.created, word=record.word or known.word, probe=record.probe or known.probe)
+    if isinstance(record, PersistentVolume) and record.backend.driver == known.backend.driver:
+        return replace(record, word=record.word or known.word, gid=record.gid or known.gid)
+    return record
 
 
 def seen_from_each_file(cluster: Cluster, inventory: Inventory) -> Callable[[str], Cluster]:
     """Where files disagree on a claim, volume or class, a workload gets the one that is written nearest to it."""
     rivals: dict[Part, dict[str, dict[str, Any]]] = {}
     for (part, key), versions in inventory.versions.items():
-        if part in (CLAIMS, VOLUMES, STORAGE_CLASSES) and len(records := set(versions.values())) > 1:
-            in_force = cluster.store(part)[key]
-            if in_force in records:  # else it is the cluster's own bound claim
-                rivals.setdefault(part, {})[key] = versions
+        records = set(versions.values()) if part in (CLAIMS, VOLUMES, STORAGE_CLASSES) else ()
+        # A claim in force that no file holds is the cluster's own, and bound.
+        if len(records) > 1 and (part is not CLAIMS or cluster.claims[key] in records):
+            rivals.setdefault(part, {})[key] = versions
 
     def seen_from(source: str) -> Cluster:
         views = {part.attribute: _Nearest(by_key, source, part) for part, by_key in rivals.items()}
