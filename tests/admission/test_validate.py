@@ -105,6 +105,17 @@ def test_writing_true_backs_out_only_where_the_namespace_injects(require):
     assert not require.validate(*update)["allowed"]
 
 
+def test_a_pod_that_injection_has_missed_does_not_slip_past_require():
+    admission = Admission(mode="enforce", require=True, inject=True)
+    assert admission.validate(admission.mutate(pod())) == admission.validate(deployment()) == ALLOWED
+    message = admission.validate(pod("a"))["status"]["message"]
+    assert message.startswith("userns-required: ")
+    replacement = admission.validate(pod("a"), user=REPLICA_SET_CONTROLLER)
+    assert (replacement["allowed"], replacement["warnings"]) == (True, [message])
+    assert Admission(mode="enforce", inject=True).validate(pod()) == ALLOWED
+    assert Admission(mode="audit", require=True, inject=True).validate(pod()) == ALLOWED
+
+
 def test_an_ephemeral_container_is_judged_by_what_it_adds(require):
     def debug(spec, **fields):
         added = pod("p", ephemeralContainers=[{"name": "debug", **fields}], **spec)
@@ -162,6 +173,13 @@ def test_a_fault_of_our_own_quotes_nothing_and_traps_nobody(enforce, monkeypatch
     assert enforce.validate(deployment(), deployment(**ASKS))["allowed"]
 
 
+def test_a_debug_container_that_cannot_be_judged_passes_as_it_does_with_the_webhook_down(enforce):
+    debugged = asking(ephemeralContainers=[{"name": "debug", "securityContext": {"runAsUser": "root"}}])
+    response = enforce.validate(debugged, asking(), subResource="ephemeralcontainers")
+    assert response["allowed"]
+    assert "could not judge" in response["warnings"][0]
+
+
 def test_an_object_with_too_many_values_is_not_decoded(enforce):
     assert "limit of 250,000 values" in enforce.validate(asking(containers=[{}] * 250_001))["status"]["message"]
     assert enforce.validate(asking(hostname="a," * 300_000)) == ALLOWED
@@ -181,3 +199,6 @@ def test_malformed_exceptions_are_refused_only_as_they_are_written_in_enforce_mo
         assert response["allowed"]
         assert response["warnings"][0].startswith("namespace-misconfigured: ")
     assert enforce.validate(namespace(), namespace(exceptions=broken)) == ALLOWED
+    for outcome, times in {"denied": 1, "warned": 3}.items():
+        series = {"rule": "namespace-misconfigured", "mode": "enforce", "outcome": outcome}
+        assert enforce.registry.get_sample_value("userns_guard_decisions_total", series) == times

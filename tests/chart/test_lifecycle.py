@@ -196,3 +196,10 @@ def test_uninstalling_leaves_nothing_of_the_chart(release):
         assert not release.api.find(item["kind"], item["metadata"]["name"], item["metadata"].get("namespace"))
     assert release.controller.stop() == 0
     assert release.api.list("Secret", NAMESPACE) == []
+
+    manual = (ROOT / "docs/install.md").read_text().partition("## Uninstall")[2]
+    for command in re.findall(r"```sh\n(.*?)```", manual, re.S)[1].splitlines():
+        release.plane.kubectl(*command.split()[1:])
+    for kind in ("Node", "Namespace", "ConfigMap"):
+        for meta in (item["metadata"] for item in release.api.list(kind)):
+            assert "userns-guard.io/" not in str([*meta.get("labels", ()), *meta.get("annotations", ())]), meta

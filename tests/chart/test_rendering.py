@@ -11,6 +11,7 @@ from tests.support import certificates
 from tests.support.helm import CHART, NAMESPACE, helm, render, template
 from tests.support.objects import pod
 from userns_guard import __version__
+from userns_guard.ledger.store import SHARDS, names_of
 from userns_guard.sources.policies import policy_from_text
 
 EVERYTHING = {
@@ -98,6 +99,38 @@ def test_no_role_reads_any_secret_but_the_webhooks_own(everything):
             if "secrets" in rule["resources"]:
                 assert (item["kind"], item["metadata"]["namespace"]) == ("Role", NAMESPACE)
                 assert rule["verbs"] == ["create"] or rule["resourceNames"] == ["userns-guard-tls"]
+
+
+def test_the_webhook_may_rewrite_its_ledger_and_no_other_config_map(everything):
+    rules = [rule for rule in everything["Role/userns-guard-webhook"]["rules"] if "configmaps" in rule["resources"]]
+    ledger = [name for shard in range(SHARDS) for name in names_of(shard)]
+    assert [(rule["verbs"], rule.get("resourceNames")) for rule in rules] == [
+        (["get", "update"], ledger),
+        (["create"], None),
+    ]
+
+
+def test_by_default_a_drain_a_rollout_and_a_full_node_each_leave_a_replica():
+    objects = render()
+    deployment, budget = (objects[f"{k}/userns-guard-webhook"]["spec"] for k in ("Deployment", "PodDisruptionBudget"))
+    spec = deployment["template"]["spec"]
+    assert (deployment["replicas"], budget["maxUnavailable"], budget["selector"]) == (2, 1, deployment["selector"])
+    assert deployment["strategy"]["rollingUpdate"]["maxUnavailable"] == 0
+    assert spec["topologySpreadConstraints"][0]["topologyKey"] == "kubernetes.io/hostname"
+    assert spec["priorityClassName"] == "system-cluster-critical"
+    assert "--shutdown-delay=15" in spec["containers"][0]["args"]
+    assert spec["terminationGracePeriodSeconds"] > 15 + 10 + 8  # the delay, the last reviews, the ledger
+
+
+def test_gke_and_aks_need_no_setting_and_eks_can_have_the_host_network():
+    objects = render()
+    assert "--port=10250" in str(objects["Deployment/userns-guard-webhook"])
+    for kind in ("Validating", "Mutating"):
+        annotations = objects[f"{kind}WebhookConfiguration/userns-guard"]["metadata"]["annotations"]
+        assert annotations["admissions.enforcer/disabled"] == "true"
+    on_the_host = render({"webhook": {"hostNetwork": True, "port": 10260}})["Deployment/userns-guard-webhook"]
+    spec = on_the_host["spec"]["template"]["spec"]
+    assert (spec["hostNetwork"], spec["containers"][0]["ports"][0]["containerPort"]) == (True, 10260)
 
 
 def test_a_controller_with_its_tasks_off_writes_nothing():

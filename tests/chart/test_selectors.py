@@ -1,18 +1,22 @@
 """Which requests the API server sends to which entry, by its own count. No webhook is running."""
 
+import itertools
+import re
+
 import pytest
 
 from tests.support.api import ApiError
-from tests.support.helm import NAMESPACE
+from tests.support.helm import NAMESPACE, RELEASE
 from tests.support.objects import ASKS, TEMPLATE_KINDS, grant, namespace_labels, pod, template_patch, workload
 from tests.support.waiting import wait_for
+from userns_guard.engine.occasion import CONTROLLER_USERS, occasion_of_update
+from userns_guard.model.decision import Occasion
 
 REFUSED = "refused"
 ENFORCE = {"mode": "enforce"}
 REQUIRE = ENFORCE | {"require": "true"}
 INJECT = REQUIRE | {"inject": "true"}
 UNSET, KEEPS = {"hostUsers": None}, {"hostUsers": True}
-CONTROLLERS = ("replicaset", "replication", "deployment", "statefulset", "daemon-set", "job", "cronjob")
 
 
 @pytest.fixture
@@ -69,7 +73,7 @@ def namespace(unstarted, api, sent):
             {"inject.enforce", "asking.enforce", REFUSED},
         ),
     ],
-    ids=str,
+    ids=lambda value: str(sorted(value) if isinstance(value, set) else value),
 )
 def test_a_new_pod_is_sent_as_the_namespace_labels_say(api, sent, namespace, settings, ordinary, asking):
     name = namespace(settings)
@@ -100,7 +104,7 @@ def test_a_new_workload_is_sent_only_if_it_asks_or_must(api, sent, namespace, ki
         (INJECT, {}, KEEPS, {"required-injecting-open.enforce"}),
         (INJECT, KEEPS, {"hostname": "new"}, {"required-injecting.enforce", REFUSED}),
     ],
-    ids=str,
+    ids=lambda value: str(sorted(value) if isinstance(value, set) else value),
 )
 def test_a_change_fails_closed_and_backing_out_fails_open(
     api, sent, namespace, kind, settings, before, change, expected
@@ -133,14 +137,31 @@ def test_a_debug_container_fails_open_and_is_sent_only_for_a_pod_that_asks(api, 
     assert sent(api.patch, "Pod", "asking", debug, name, "ephemeralcontainers") == {"asking-open.enforce"}
 
 
-@pytest.mark.parametrize(
-    "user",
-    ["system:kube-controller-manager", *(f"system:serviceaccount:kube-system:{c}-controller" for c in CONTROLLERS)],
-)
+@pytest.mark.parametrize("user", sorted(CONTROLLER_USERS))
 def test_a_replacement_fails_open(api, sent, namespace, user):
     name, controller = namespace(REQUIRE), api.as_user(user, ["system:masters"])
     assert sent(controller.create, pod(), name) == {"required-open.enforce"}
     assert sent(controller.create, workload("ReplicaSet", **ASKS), name) == {"asking-open.enforce"}
+
+
+def test_the_chart_knows_no_other_controllers_than_the_webhook_does(api):
+    configuration = str(api.get("ValidatingWebhookConfiguration", RELEASE)["webhooks"])
+    assert set(re.findall(r'"(system:[^"]+)"', configuration)) == CONTROLLER_USERS
+
+
+@pytest.mark.parametrize("settings", [ENFORCE, ENFORCE | {"inject": "true"}, REQUIRE, INJECT], ids=str)
+def test_an_update_fails_closed_just_where_the_webhook_calls_it_a_change(api, namespace, settings):
+    values = (None, False, True)
+    name = namespace(settings, *(workload("Deployment", f"was-{old}".lower(), hostUsers=old) for old in values))
+    controller = api.as_user(min(CONTROLLER_USERS), ["system:masters"])
+    for client, old, new in itertools.product((api, controller), values, values):
+        change = template_patch("Deployment", spec={"hostUsers": new, "hostname": "new"})
+        occasion = occasion_of_update(old, new, injects="inject" in settings, allow_rollback=True)
+        try:
+            refused = not client.patch("Deployment", f"was-{old}".lower(), change, name, dry_run=True)
+        except ApiError as error:
+            refused = "failed calling webhook" in error.message
+        assert refused == (occasion is Occasion.CHANGE and (new is False or "require" in settings)), (old, new)
 
 
 def test_an_owner_reference_does_not_make_a_replacement(api, sent, namespace):

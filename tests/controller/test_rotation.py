@@ -11,6 +11,7 @@ import pytest
 from tests.support import certificates
 from tests.support.helm import NAMESPACE, RELEASE
 from tests.support.objects import ASKS, namespace_labels, pod
+from tests.support.pod_stream import fate, nfs_pod
 from tests.support.waiting import wait_for
 
 SECRET = f"{RELEASE}-tls"
@@ -85,11 +86,21 @@ def test_a_rotation_survives_the_controllers_death(release):
         release.start_controller()
 
 
-def test_a_deleted_secret_comes_back_with_no_failed_call(release):
-    labels = release.api.get("Secret", SECRET, NAMESPACE)["metadata"]["labels"]
+def test_a_deleted_secret_comes_back_with_no_failed_call_and_is_still_helms(release):
+    def labels():
+        return release.api.get("Secret", SECRET, NAMESPACE)["metadata"]["labels"]
+
+    release.upgrade({"commonLabels": {"version": "old"}})
     with everything_replaced(release):
         release.api.delete("Secret", SECRET, NAMESPACE)
-    assert release.api.get("Secret", SECRET, NAMESPACE)["metadata"]["labels"] == labels
+    assert labels()["app.kubernetes.io/managed-by"] == "Helm"
+    release.upgrade({"commonLabels": {"version": "new"}})  # as a new chart changes the labels that name its version
+    assert labels()["version"] == "new"
+
+
+def test_a_replica_shows_how_old_its_view_of_the_secret_is(release):
+    for replica in release.webhooks:
+        assert replica.metric("cache_age_seconds", resource="secrets") > 0
 
 
 @pytest.mark.parametrize("kind", ["ValidatingWebhookConfiguration", "MutatingWebhookConfiguration"])
@@ -97,6 +108,19 @@ def test_a_wiped_bundle_is_restored(release, kind):
     before = wait_for(lambda: authorities(release))
     release.api.patch(kind, RELEASE, [{"op": "remove", "path": "/webhooks/1/clientConfig/caBundle"}])
     wait_for(lambda: authorities(release) == before)
+
+
+def test_the_emergency_exit_frees_the_cluster_until_the_next_upgrade(release):
+    namespace = release.plane.namespace(labels=namespace_labels(mode="enforce"))
+
+    def verdict():
+        return fate(release.api, nfs_pod(), namespace)
+
+    assert wait_for(lambda: verdict().startswith("refused"))
+    release.plane.kubectl("delete", "validatingwebhookconfiguration,mutatingwebhookconfiguration", RELEASE)
+    wait_for(lambda: verdict() == "allowed")
+    release.upgrade({})
+    wait_for(lambda: verdict().startswith("refused"))
 
 
 def test_an_operators_secret_is_served_and_never_written(release):

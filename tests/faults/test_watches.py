@@ -1,17 +1,23 @@
 """Whatever happens to its watches, the view converges, its age shows, and no refusal rests on what is known stale."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
 import pytest
 
 from tests.faults.rig import ACCOUNT, Pools
+from tests.support.api_proxy import ApiProxy
 from tests.support.helm import NAMESPACE
-from tests.support.judging import asking
+from tests.support.judging import asking, claim, mounting_claim, volume
 from tests.support.objects import namespace_labels
 from tests.support.pod_stream import PodStream, nfs_pod
 from tests.support.processes import answers
 from tests.support.waiting import wait_for
+from userns_guard.kube import reflector
+from userns_guard.kube.client import connect
+from userns_guard.model.cluster import NAMESPACES
+from userns_guard.sources.watched import WatchedCluster
 
 NODES = ("nodes",)
 
@@ -74,6 +80,7 @@ def test_an_expired_watch_lists_again_until_it_is_answered(rig, stream, status):
             wait_for(lambda: rig.proxy.cut("nodes") or busy.hits, what="a list")
         pools.change()
         pools.assert_no_refusal_rests_on_old_nodes()
+        wait_for(lambda: f"answered {status}: not now" in causes(rig), what="the client's own tries to run out")
     pools.assert_view_converges()
     assert stream.let_through == 0
 
@@ -94,6 +101,24 @@ def test_a_list_that_takes_long_is_stale_until_a_watch_has_brought_what_it_misse
     pools.assert_view_converges()
 
 
+def test_a_watch_that_hangs_in_silence_goes_stale_and_is_given_up(rig, monkeypatch):
+    """In this process, with the waits cut short. The same with the real ones is among the tests that take minutes."""
+    for name, seconds in {"WATCH_SECONDS": 1, "_OVERDUE_SECONDS": 1, "STALE_SECONDS": 2}.items():
+        monkeypatch.setattr(reflector, name, seconds)
+    with ApiProxy(rig.plane) as proxy, ExitStack() as ending:
+        kubeconfig = rig.plane.write_kubeconfig({"tokenFile": str(rig.token_file)}, server=proxy.url)
+        view, stop = WatchedCluster(connect(str(kubeconfig)), [NAMESPACES]), threading.Event()
+        ending.callback(stop.set)
+        view.start(stop)
+        wait_for(lambda: proxy.watches and not view.stale)
+        with proxy.holding():
+            proxy.lose_connections()
+            missed = rig.plane.namespace()
+            wait_for(lambda: view.stale, what="the silence to be noticed")
+            assert view.reflectors[0].age > 1
+        wait_for(lambda: missed in view.cluster.namespaces and not view.stale, what="a new connection")
+
+
 def test_a_withdrawn_right_is_named_and_taken_up_again(rig, stream):
     pools = Pools(rig)
     with without_right_to_nodes(rig):
@@ -104,11 +129,24 @@ def test_a_withdrawn_right_is_named_and_taken_up_again(rig, stream):
     assert stream.let_through == 0
 
 
-def test_with_stale_namespaces_each_review_asks_for_its_own(rig, stream):
-    name = rig.plane.namespace(labels=namespace_labels(mode="enforce"))
-    stream.goes_on()
-    with without_watches(rig, "namespaces"):
-        assert rig.fate(nfs_pod(), name).startswith("refused")
+def test_with_stale_namespaces_and_volumes_each_review_asks_for_its_own(rig, stream):
+    name, idmap = rig.plane.namespace(labels=namespace_labels(mode="enforce")), "userns-guard.io/idmap"
+    rig.api.create(volume(name, annotations={idmap: "unsupported"}, csi={"driver": "a.example", "volumeHandle": "1"}))
+    rig.api.create(claim(volumeName=name, storageClassName=""), name)
+    on_the_volume = asking(**mounting_claim())
+
+    def is_refused_by_the_cache_alone():  # what has just changed is asked for anyway
+        before = len(rig.proxy.calls)
+        verdict = rig.fate(on_the_volume, name)
+        return verdict.startswith("refused") and not any(name in call.path for call in rig.proxy.calls[before:])
+
+    wait_for(is_refused_by_the_cache_alone)
+    with without_watches(rig, "namespaces", "persistentvolumes"):
+        assert rig.fate(on_the_volume, name).startswith("refused")
+        with rig.proxy.refusing(500, ("get",), ("persistentvolumes",)):
+            assert "view of persistentvolumes is out of date" in rig.fate(on_the_volume, name)
+        rig.api.patch("PersistentVolume", name, {"metadata": {"annotations": {idmap: "supported"}}})
+        assert rig.fate(on_the_volume, name) == "allowed"
         rig.api.patch("Namespace", name, {"metadata": {"labels": namespace_labels(mode="audit")}})
         assert "Enforce mode would refuse this" in rig.fate(nfs_pod(), name)
         stream.goes_on()

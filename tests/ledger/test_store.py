@@ -2,7 +2,7 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -11,6 +11,7 @@ from tests.support.judging import NOW, inventory, typed
 from tests.support.objects import pod, workload
 from tests.support.waiting import wait_for
 from userns_guard.kube.client import connect
+from userns_guard.ledger import recorder as recorder_module
 from userns_guard.ledger.recorder import Recorder
 from userns_guard.ledger.records import MAX_ROWS_IN_SHARD, Ledger, Row
 from userns_guard.ledger.store import SHARDS, Store, read_ledger, shard_of
@@ -74,6 +75,23 @@ def test_what_cannot_be_read_is_set_aside_and_never_overwritten(control_plane, c
     assert counts(client, home) == {"build": 2}
     (damage,) = read_ledger(client, home).damaged
     assert damage.startswith(f"{home}/{NAME}: {why}")
+
+
+def test_a_ledger_that_was_deleted_does_not_claim_the_time_before(control_plane, client, home, monkeypatch):
+    def write_on(day):
+        monkeypatch.setattr(recorder_module, "_now", lambda: NOW + timedelta(day))
+        assert recorder.write()
+
+    monkeypatch.setattr(recorder_module, "_now", lambda: NOW)
+    recorder = Recorder(Store(client, home))
+    count(recorder)
+    write_on(1)
+    write_on(30)
+    assert read_ledger(client, home).since == NOW
+    control_plane.api.delete("ConfigMap", None, home)
+    count(recorder)
+    write_on(31)
+    assert read_ledger(client, home).since == NOW + timedelta(30)
 
 
 def test_a_write_that_is_stored_but_whose_reply_is_lost_counts_once(client, home, proxy):

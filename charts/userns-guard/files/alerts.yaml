@@ -47,7 +47,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The view of {{ $labels.resource }} is out of date.
-          description: Refusals that rest on it are only warnings meanwhile. The log gives the cause, often a withdrawn right.
+          description: Refusals that rest on it are only warnings meanwhile, and a new certificate is missed. The log gives the cause, often a withdrawn right.
       - alert: UsernsGuardPolicyInvalid
         expr: min(userns_guard_policy_valid) == 0
         for: 2m

@@ -56,6 +56,8 @@ def validate_namespace(
         warnings += _preview(namespace.name, view, view.detached(cluster), policy, now)
 
     answer = Answer(mode=after.mode, refusals=refusals, warnings=warnings, rules=[rule] if after.mistakes else [])
+    if after.mistakes:
+        witness.metrics.decisions(rule, answer.mode, answer.outcome).inc()
     if answer.outcome != "allowed":
         witness.log(request, namespace.name, answer)
     return answer

@@ -17,6 +17,7 @@ from userns_guard.kube.reflector import Reflector
 from userns_guard.kube.resources import SECRETS
 from userns_guard.model.errors import GuardError, InputError
 from userns_guard.model.wire import Object
+from userns_guard.serving.cache_metrics import export_cache_metrics
 from userns_guard.serving.repeat import repeat
 
 _OWN_LIFETIME = timedelta(days=365)
@@ -33,7 +34,7 @@ class ServingCertificate:
 
     def __init__(self, client_ca: Path | None, registry: CollectorRegistry) -> None:
         self.context: ssl.SSLContext | None = None
-        self._client_ca = client_ca
+        self._client_ca, self._registry = client_ca, registry
         self._pair: pki.KeyPair | None = None
         self._files: tuple[Path, Path] | None = None
         self._source = ""
@@ -52,7 +53,10 @@ class ServingCertificate:
     def from_secret(self, client: Client, namespace: str, name: str, stop: threading.Event) -> None:
         """Through the API, since a mounted Secret lags a minute or more behind the bundle."""
         self._source = f"Secret {namespace}/{name}"
-        Reflector(client, SECRETS, _Secret, self, namespace, {"fieldSelector": f"metadata.name={name}"}).start(stop)
+        reflector = Reflector(client, SECRETS, _Secret, self, namespace, {"fieldSelector": f"metadata.name={name}"})
+        # A replica that misses a rotation fails every call once the old authority is dropped.
+        export_cache_metrics([reflector], self._registry)
+        reflector.start(stop)
 
     def of_its_own(self, host: str) -> bytes:
         """Returns the authority's certificate, by which callers can trust it."""

@@ -3,6 +3,7 @@
 from datetime import datetime
 
 import msgspec
+from msgspec.structs import replace
 
 from userns_guard.admission.reply import Answer
 from userns_guard.admission.review import Request, changes_pod_spec, host_users_before_and_after, workload_in
@@ -13,6 +14,7 @@ from userns_guard.engine.occasion import occasion_of_creation, occasion_of_updat
 from userns_guard.model.cluster import Cluster
 from userns_guard.model.decision import Decision, Finding, Occasion
 from userns_guard.model.errors import GuardError
+from userns_guard.model.workload import Workload
 from userns_guard.policy.policy import Policy
 
 
@@ -28,7 +30,7 @@ def validate_workload(
         if debugged:
             decision = decide_addition(debugged, workload, cluster, policy, now)
         else:
-            decision = decide(workload, cluster, policy, occasion, now)
+            decision = _decide_after_mutation(workload, cluster, policy, occasion, now)
     if not decision.concerns or decision.exempt:
         return Answer(mode=decision.mode)
     answer = _answer(decision, occasion)
@@ -37,11 +39,24 @@ def validate_workload(
 
 
 def may_be_a_change(request: Request, cluster: Cluster, policy: Policy, now: datetime) -> bool:
-    """For a review that could not be judged: whatever is plainly not a change must still pass."""
+    """For a review that could not be judged: whatever the chart lets fail open must still pass."""
+    if request.sub_resource:
+        return False
     try:
         return _is_judged(request) and _occasion(request, cluster, policy, now) is Occasion.CHANGE
     except (msgspec.DecodeError, GuardError, RecursionError):
         return True
+
+
+def _decide_after_mutation(
+    workload: Workload, cluster: Cluster, policy: Policy, occasion: Occasion, now: datetime
+) -> Decision:
+    """Injection fails open. A pod that it has missed will never be given a user namespace, and is judged so."""
+    decision = decide(workload, cluster, policy, occasion, now)
+    if decision.inject and workload.kind == "Pod" and decision.mode == "enforce":
+        on_host_users = replace(workload, spec=replace(workload.spec, host_users=True))
+        return decide(on_host_users, cluster, policy, occasion, now)
+    return decision
 
 
 def _occasion(request: Request, cluster: Cluster, policy: Policy, now: datetime) -> Occasion:

@@ -19,6 +19,8 @@ from userns_guard.model.errors import GuardError
 from userns_guard.model.wire import Meta, Object
 
 _FORMAT = "1"
+# Whoever creates an object owns its labels, and Helm's server-side apply refuses to change a label that another owns.
+_LASTING_LABELS = ("app.kubernetes.io/managed-by", "app.kubernetes.io/instance", "app.kubernetes.io/name")
 
 log = logging.getLogger(__name__)
 
@@ -71,11 +73,12 @@ class Certificates:
     def _write(self, step: Step, secret: _Secret | None) -> None:
         """A Secret that was deleted comes back with the labels and annotations by which Helm owns it."""
         annotations = {key: value for key, value in self._last_seen.annotations.items() if key != keys.ROTATE}
+        labels = {key: value for key, value in self._last_seen.labels.items() if secret or key in _LASTING_LABELS}
         metadata = Meta(
             name=self._secret.name,
             namespace=self._secret.namespace,
             resource_version=secret.metadata.resource_version if secret else "",
-            labels=self._last_seen.labels,
+            labels=labels,
             annotations=annotations | {keys.FORMAT: _FORMAT},
         )
         body = to_builtins(_Secret(metadata, secret.type if secret else "", dict(step.data)))

@@ -24,9 +24,10 @@ log = logging.getLogger(__name__)
 
 
 class _Waiting:
-    """One shard's counts since its last batch."""
+    """One shard's counts since its last batch. It vouches for no earlier time, as the ledger may have been deleted."""
 
-    def __init__(self) -> None:
+    def __init__(self, since: datetime) -> None:
+        self.since = since
         self.rows: dict[Key, Row] = {}
         self.overflow = 0
         self._held: Counter[str] = Counter()
@@ -48,10 +49,9 @@ class Recorder:
         self.dropped = 0
         self._writer = secrets.token_hex(8)
         self._batches = 0
-        self._since = _now()
         self._last_sign: datetime | None = None
         self._lock = threading.Lock()
-        self._waiting = [_Waiting() for _ in range(SHARDS)]
+        self._waiting = [_Waiting(_now()) for _ in range(SHARDS)]
         self._unconfirmed: dict[int, Batch] = {}
         self._writing = threading.Lock()
 
@@ -98,12 +98,12 @@ class Recorder:
 
     def _gather(self, shard: int, now: datetime, *, even_if_empty: bool) -> None:
         with self._lock:
-            waiting, self._waiting[shard] = self._waiting[shard], _Waiting()
+            waiting, self._waiting[shard] = self._waiting[shard], _Waiting(now)
         if waiting.rows or even_if_empty:
             self._batches += 1
             self._last_sign = now
             self._unconfirmed[shard] = Batch(
-                self._writer, self._batches, self._since, now, [*waiting.rows.values()], waiting.overflow
+                self._writer, self._batches, waiting.since, now, [*waiting.rows.values()], waiting.overflow
             )
 
     def _send(self, shard: int) -> None:

@@ -37,6 +37,12 @@ def shard_of(namespace: str) -> int:
     return zlib.crc32(namespace.encode()) % SHARDS
 
 
+def names_of(shard_number: int) -> list[str]:
+    """Its own, then its spares. The chart's role lists them too."""
+    first = f"userns-guard-ledger-{shard_number}"
+    return [first, *(f"{first}-{spare}" for spare in range(1, _SPARE_NAMES + 1))]
+
+
 def read_ledger(client: "Client", namespace: str = "") -> Ledger:
     """Finds it by label, in any namespace unless one is named."""
     shards, damaged = [], []
@@ -82,8 +88,8 @@ class Store:
 
     def _find(self, shard_number: int) -> tuple[dict[str, Any], Shard | None]:
         """One that we cannot read is left exactly as it is, and the shard goes on under the next name."""
-        first = f"userns-guard-ledger-{shard_number}"
-        for name in (first, *(f"{first}-{spare}" for spare in range(1, _SPARE_NAMES + 1))):
+        names = names_of(shard_number)
+        for name in names:
             config_map = self._client.get(CONFIG_MAPS, name, self._namespace, shape=dict[str, Any], timeout=_TIMEOUT)
             try:
                 shard = _shard_in(config_map) if config_map else None
@@ -94,7 +100,7 @@ class Store:
                 continue
             self.set_aside.discard(name)
             return config_map or {"metadata": {"name": name}}, shard
-        raise ClusterError(f"ConfigMap {first} and all its spares cannot be read; save and delete them")
+        raise ClusterError(f"ConfigMap {names[0]} and all its spares cannot be read; save and delete them")
 
 
 def _shard_in(config_map: dict[str, Any]) -> Shard:

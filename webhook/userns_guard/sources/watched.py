@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Sequence, Set
 
 from userns_guard.kube.client import Client
 from userns_guard.kube.reflector import Reflector
@@ -14,17 +14,15 @@ from userns_guard.model.wire import Object
 # labelled and used by one script.
 SETTLING_SECONDS = 2.0
 
-OnChange = Callable[[Part, str], None]
-
 
 class WatchedCluster:
-    """Hold `lock` while reading `cluster`. `on_change` is called, on a watch's thread, for real changes only."""
+    """Hold `lock` while reading `cluster`."""
 
-    def __init__(self, client: Client, parts: Sequence[Part] = PARTS, on_change: OnChange | None = None) -> None:
+    def __init__(self, client: Client, parts: Sequence[Part] = PARTS) -> None:
         self.client = client
         self.cluster = Cluster()
         self.lock = threading.Lock()
-        self._stores = {part: _Store(self, part, on_change) for part in parts}
+        self._stores = {part: _Store(self, part) for part in parts}
         self.reflectors = [Reflector(client, resource_of(part), part.shape, self._stores[part]) for part in parts]
 
     def start(self, stop: threading.Event) -> None:
@@ -48,9 +46,9 @@ class WatchedCluster:
 class _Store:
     """Updates records in place, so that a second list never holds a second copy of the cluster."""
 
-    def __init__(self, view: WatchedCluster, part: Part, on_change: OnChange | None) -> None:
+    def __init__(self, view: WatchedCluster, part: Part) -> None:
         self.changed: dict[str, float] = {}  # oldest first
-        self._lock, self._records, self._part, self._on_change = view.lock, view.cluster.store(part), part, on_change
+        self._lock, self._records, self._part = view.lock, view.cluster.store(part), part
 
     def put(self, item: Object, *, listed: bool) -> None:
         key, record = item.metadata.key, self._part.record(item)
@@ -60,14 +58,10 @@ class _Store:
             self._records[key] = record
             if not listed:
                 self._note(key)
-        if self._on_change:
-            self._on_change(self._part, key)
 
     def remove(self, key: str) -> None:
         with self._lock:
             self._records.pop(key, None)
-        if self._on_change:
-            self._on_change(self._part, key)
 
     def keep_only(self, keys: Set[str]) -> None:
         for key in [key for key in self._records if key not in keys]:

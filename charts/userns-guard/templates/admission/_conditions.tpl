@@ -28,8 +28,7 @@ Takes (list $ INJECTS), where INJECTS says whether the namespace injects.
 {{- range list "cronjob" "daemon-set" "deployment" "job" "replicaset" "replication" "statefulset" -}}
   {{- $users = append $users (printf "system:serviceaccount:kube-system:%s-controller" .) -}}
 {{- end -}}
-request.userInfo.username in {{ toJson $users }} ||
-request.operation == 'UPDATE' && (
+request.operation == 'CREATE' ? request.userInfo.username in {{ toJson $users }} : (
   request.kind.kind == 'Pod'
   {{- if ne (toString (first .).Values.policy.allowRollback) "false" }} ||
   {{ include "userns-guard.cel.asks" "oldObject" }} &&

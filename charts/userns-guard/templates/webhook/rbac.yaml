@@ -18,8 +18,17 @@ rules:
     resources: [secrets]
     resourceNames: [{{ include "userns-guard.tlsSecret" . | quote }}]
     verbs: [list, watch]
-  # The ledger.
+  # The ledger, by name: the policy and the callers' authority are ConfigMaps here too.
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [get, list, create, update]
+    resourceNames:
+      {{- range $shard := until 8 }}
+      {{- range $spare := list "" "-1" "-2" "-3" "-4" }}
+      - userns-guard-ledger-{{ $shard }}{{ $spare }}
+      {{- end }}
+      {{- end }}
+    verbs: [get, update]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
   {{- include "userns-guard.rules.featureGate" . | nindent 2 }}
