@@ -14,9 +14,12 @@ from tests.support.manifests import (
     owned,
     policy,
     report_of,
+    write,
 )
 from tests.support.objects import ASKS, HIGH_UID, node, pod, workload
+from userns_guard.audit.report import build_report
 from userns_guard.ledger.records import Ledger, Row
+from userns_guard.sources.survey import survey_files
 
 BAD = workload("Deployment", "web", **ASKS, **HIGH_UID)
 
@@ -42,6 +45,8 @@ def ledger(kind="Job", days_ago=1, would_refuse=3, **more):
         ([workload(), namespace(inject="true")], "unknown"),
         ([workload(), snapshot("nodes", "persistentvolumes")], "safe"),
         ([workload(**ASKS), node("a"), snapshot("persistentvolumes")], "unknown"),
+        ([BAD, workload(name="web")], "unknown"),
+        ([workload(name="web"), workload(name="web")], "safe"),
         ([workload(), snapshot("cronjobs")], "unknown"),
         ([workload(), snapshot("namespaces")], "unknown"),
         ([workload(), snapshot("configmaps")], "unknown"),
@@ -59,6 +64,7 @@ def test_a_namespace_is_safe_only_where_that_is_known(tmp_path, items, enforce):
         (ledger(), [], "unsafe"),
         (ledger(days_ago=36), [], "safe"),
         (ledger(would_refuse=0), [], "safe"),
+        (ledger(would_refuse=0, damaged=["guard/ledger-1: it has version 2"]), [], "unknown"),
         (ledger(), [namespace(exceptions=[exception("build", waive=["id-out-of-range"])])], "safe"),
         (ledger(), [namespace(exceptions=[exception("build")])], "unsafe"),
         (ledger("CronJob"), [workload("CronJob", "build")], "unknown"),
@@ -68,6 +74,12 @@ def test_a_namespace_is_safe_only_where_that_is_known(tmp_path, items, enforce):
 def test_the_ledger_speaks_for_what_is_gone(tmp_path, seen, items, enforce):
     report = report_of(tmp_path, namespace(), *items, ledger=seen)
     assert (report.namespaces[0].enforce, report.seen) == (enforce, tuple(seen.rows))
+
+
+def test_a_ledger_that_may_not_be_read_is_not_an_empty_one(tmp_path):
+    survey = survey_files([str(write(tmp_path / "cluster.json", workload()))])
+    (row,) = build_report(survey, None, NOW).namespaces
+    assert (row.enforce, row.doubts) == ("unknown", ("the audit ledger could not be read",))
 
 
 def test_holes_in_the_ledger_are_said(tmp_path):

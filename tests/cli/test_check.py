@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from tests.support.manifests import CINEMA, NFS, exception, json_of, mounting, namespace, policy, write
-from tests.support.objects import ASKS, HIGH_UID, pod, workload
+from tests.support.objects import ASKS, HIGH_UID, node, pod, workload
 from tests.support.processes import USERNS_GUARD, environment, run, userns_guard
 from tests.support.programs import ROOT
 
@@ -111,3 +111,12 @@ def test_the_pre_commit_hook_finds_a_claim_in_another_file(tmp_path):
     done = userns_guard(*shlex.split(hook["entry"])[1:], *hook["args"], cwd=tmp_path)
     assert done.returncode == 1
     assert "volume-no-idmap" in done.stdout
+
+
+def test_it_says_what_a_snapshot_does_not_know(tmp_path):
+    header = {"apiVersion": "userns-guard.io/v1", "kind": "Snapshot", "namespace": "shop", "unlisted": ["configmaps"]}
+    args = ("check", write(tmp_path / "app.json", pod()), "--from", write(tmp_path / "shop.json", header, node("a")))
+    outside = json_of(*args)
+    assert outside["policy"] == "the defaults (the snapshot's taker could not read the installed one)"
+    assert outside["notes"] == ["The snapshot holds only namespace shop, and knows nothing of default."]
+    assert json_of(*args, "-n", "shop")["notes"] == []

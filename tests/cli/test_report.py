@@ -52,6 +52,13 @@ def test_a_newer_snapshot_is_refused(tmp_path, command):
     )
 
 
+def test_a_newer_snapshot_is_not_overwritten(tmp_path):
+    file = write(tmp_path / "cluster.json", {"apiVersion": "userns-guard.io/v2", "kind": "Snapshot"})
+    done = userns_guard("snapshot", file)
+    assert done.returncode == 2
+    assert f"{file}: a snapshot of version userns-guard.io/v2" in done.stderr
+
+
 def test_a_cluster_that_cannot_be_used_gets_one_line(control_plane):
     for kubeconfig, cause in (
         (control_plane.write_kubeconfig({"token": "t"}, server=f"https://127.0.0.1:{free_port()}"), "cannot reach"),

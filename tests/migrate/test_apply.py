@@ -6,7 +6,7 @@ import json
 import pytest
 import yaml
 
-from tests.migrate.harness import CINEMA, LEASE, RECORD, Site, failing, template_of
+from tests.migrate.harness import CINEMA, LEASE, RECORD, Site, failing, migrate, template_of
 from tests.support.kubelet import (
     NO_USER_NAMESPACES,
     asks,
@@ -16,7 +16,7 @@ from tests.support.kubelet import (
     running,
     sandbox_failure,
 )
-from tests.support.objects import template_patch
+from tests.support.objects import pod, template_patch
 from tests.support.waiting import wait_for
 
 MIGRATED, ROLLED_BACK, UNTOUCHED = (False, "migrated"), (None, "rolled-back"), (None, None)
@@ -96,6 +96,21 @@ def test_what_failed_is_tried_again_only_when_asked(site):
     assert (site.apply("--retry").status, site.states()) == (0, {"a": MIGRATED, "b": MIGRATED})
 
 
+def test_what_someone_took_out_is_put_back_only_when_asked(site):
+    site.deploy("edited")
+    site.deploy("undone")
+    site.settle()
+    assert site.apply(plan := site.save_plan()).status == 0
+    site.patch("edited", template_patch("Deployment", spec={"hostUsers": None}))
+    site.plane.kubectl("rollout", "undo", "deployment/undone", "-n", site.namespace)
+    site.settle()
+
+    status, output = site.apply(plan)
+    assert (status, site.states()) == (1, {"edited": (None, "migrated"), "undone": UNTOUCHED})
+    assert output.count("someone took hostUsers: false out again. Give --retry") == 2
+    assert (site.apply(plan, "--retry").status, site.states()) == (0, dict.fromkeys(site.kinds, MIGRATED))
+
+
 def test_a_skipped_canary_is_replaced(site):
     for name in "abc":
         site.deploy(name)
@@ -134,11 +149,12 @@ def test_the_operators_command_decides_before_and_after_the_change(site, tmp_pat
 
     script = tmp_path / "check.sh"
     script.write_text(
-        'echo >> "$0.calls"; test $(wc -l < "$0.calls") -ne 3 || { echo "$USERNS_GUARD_NAME sells none"; exit 7; }'
+        'echo >> "$0.calls"; test $(wc -l < "$0.calls") -lt 3 || { echo "$USERNS_GUARD_NAME sells none"; exit 7; }'
     )
     status, output = site.apply("--check", f"sh {script}")
     assert (status, site.states()) == (1, {"web": ROLLED_BACK})
-    assert "the check command exited with 7: web sells none" in output
+    assert "Cause: the check command exited with 7: web sells none" in output
+    assert "Its pods are ready again, on its old template, but even so the check command exited with 7" in output
 
 
 def test_what_cannot_be_seen_to_work_is_changed_but_unverified(site):
@@ -209,7 +225,7 @@ def test_rollback_waits_for_the_pods_above_a_partition_and_names_those_below(sit
     site.patch("db", {"spec": {"updateStrategy": {"rollingUpdate": {"partition": 1}}}})
     status, output = site.migrate("rollback", "sts/db", "--yes")
     assert (status, [asks(pod) for pod in site.pods("db")]) == (0, [True, False])
-    assert "replace 1 pod yourself" in output
+    assert "leaves 1 pod in a user namespace until you lower the partition" in output
 
 
 def test_where_the_namespace_injects_rollback_writes_true_and_says_so(site):
@@ -221,6 +237,37 @@ def test_where_the_namespace_injects_rollback_writes_true_and_says_so(site):
     assert (status, site.states()) == (0, {"web": (True, "rolled-back")})
     assert "hostUsers: true is written, as its namespace would otherwise inject" in output
     wait_for(lambda: not any(map(asks, site.pods("web"))))
+
+
+def test_a_rollback_that_injection_defeats_is_not_called_healthy(site, tmp_path):
+    site.deploy("web")
+    site.settle()
+    assert site.apply().status == 0
+    site.label(inject="true")
+    wait_for(lambda: asks(site.api.create(pod(), site.namespace, dry_run=True)))
+    (policy := tmp_path / "policy.yaml").write_text("apiVersion: userns-guard.io/v1\nkind: Policy\n")
+    site.api.patch("Namespace", site.namespace, {"metadata": {"labels": {"userns-guard.io/mode": None}}})
+    output = site.migrate("rollback", "--all", "--yes", "--policy", policy).output
+    assert "but injection gave its pods a user namespace" in output
+
+
+def test_a_policy_that_cannot_be_read_does_not_hold_up_a_rollback(site):
+    site.deploy("nightly", "CronJob")
+    assert site.apply().status == 0
+    metadata = {"name": "rival", "labels": {"userns-guard.io/policy": "true"}}
+    site.api.create({"kind": "ConfigMap", "metadata": metadata, "data": {"policy.yaml": ""}}, site.namespace)
+    try:
+        status, output = site.migrate("rollback", "--all", "--yes")
+    finally:
+        site.api.delete("ConfigMap", "rival", site.namespace)
+    assert (status, site.states()) == (0, {"nightly": ROLLED_BACK})
+    assert "Going on without the installed policy: several ConfigMaps" in output
+
+
+@pytest.mark.parametrize("command", [["status"], ["rollback", "--all", "--yes"]])
+def test_a_misspelt_namespace_is_not_one_with_nothing_to_undo(site, command):
+    result = migrate(*command, "-n", "tikets", "--kubeconfig", site.plane.kubeconfig)
+    assert result == (2, 'error: there is no namespace "tikets"\n')
 
 
 def test_a_change_that_someone_takes_out_again_stops_the_run(site):

@@ -65,5 +65,11 @@ def test_a_query_passes_only_when_it_returns_nothing(monkeypatch, status, body, 
     assert seen == [(['errors{app="web"} > 0'], "Bearer token")]
 
 
+def test_a_token_that_no_header_can_hold_is_refused_and_not_shown(monkeypatch):
+    monkeypatch.setenv(checks.TOKEN_VARIABLE, "two\nlines")
+    with pytest.raises(GuardError, match=r"TOKEN must be one line of ASCII$"):
+        Query("http://127.0.0.1", "up == 0")
+
+
 def test_a_prometheus_that_is_down_has_not_passed():
     assert "cannot be reached" in Query(f"http://127.0.0.1:{free_port()}", "up == 0").complaint(WEB)

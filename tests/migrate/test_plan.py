@@ -4,9 +4,11 @@ import json
 
 import pytest
 import yaml
+from msgspec.structs import replace
 
 from tests.migrate.harness import CINEMA, migrate
 from tests.support.objects import ASKS, HIGH_UID, node, pod, workload
+from userns_guard.migrate.plan import Wave, load_plan, save_plan
 
 PRIVILEGED = {"securityContext": {"privileged": True}}
 OLD_NODE = node("old", {"userns-guard.io/status": "incompatible"}, kernelVersion="5.15.0")
@@ -166,6 +168,32 @@ def test_a_name_cannot_lead_a_patch_out_of_its_folder(files, tmp_path):
     status, output = migrate("plan", "--from", files(workload(name="../../x")), "--patches", tmp_path / "out")
     assert (status, (tmp_path / "out").exists()) == (2, False)
     assert '"../../x" cannot be a name' in output
+
+
+def test_what_kubectl_would_not_read_as_text_is_quoted(files, tmp_path):
+    source = files(workload(name="NAME"))
+    source.write_text(source.read_text().replace("NAME", '"n"'))
+    plan_of(source, "--save", saved := tmp_path / "plan.yaml", "--patches", tmp_path / "out")
+    assert 'name: "n"' in (tmp_path / "out/wave-1/default_deployment_n.yaml").read_text()
+    plan = load_plan(saved)
+    step = replace(plan.waves[0].workloads[0], template_hash="1234567890123e45")
+    save_plan(plan := replace(plan, waves=(Wave(workloads=(step,)),)), saved)
+    assert (load_plan(saved), step.name) == (plan, "n")
+
+
+@pytest.mark.parametrize(
+    ("args", "cause"),
+    [
+        (["plan", "--save", "out/plan.yaml", "--patches", "out"], "names a file within --patches"),
+        (["apply", "--timeout", "0"], "every change would fail"),
+        (["apply", "--prometheus", "", "--query", ""], "neither may be empty"),
+        (["rollback", "--all", "-n", ""], "cannot be the name of a namespace"),
+    ],
+)
+def test_options_that_cannot_be_meant_are_refused_at_once(tmp_path, args, cause):
+    status, output = migrate(*args, "--kubeconfig", tmp_path / "none")
+    assert status == 2
+    assert cause in output
 
 
 def test_patches_are_never_mixed_with_an_earlier_plans(tmp_path):

@@ -49,6 +49,16 @@ def test_a_workload_that_changed_or_vanished_since_the_plan(pair):
     refused(pair, 2, "/b: it is not in the cluster any more", plan)
 
 
+def test_a_workload_that_opted_out_since_the_plan(site):
+    site.deploy("nightly", "CronJob")
+    plan = site.save_plan()
+    site.patch("nightly", template_patch("CronJob", spec={"hostUsers": True}))
+    status, output = site.apply(plan)
+    assert (status, site.states()) == (2, {"nightly": (True, None)})
+    assert "someone has written hostUsers: true since the plan was made" in output
+    assert (site.apply(site.save_plan()).status, site.host_users("nightly")) == (0, False)
+
+
 def test_a_workload_that_is_not_healthy(pair):
     pair.kubelet.impose(pair.pods("b")[0], running(ready=False))
     wait_for(lambda: not pair.get("b")["status"].get("availableReplicas"))

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Sequence
 from datetime import date
 
-import msgspec
-import yaml
 from msgspec.structs import replace
 
+from userns_guard.documents.dumper import to_yaml
 from userns_guard.documents.reader import parse
-from userns_guard.documents.scalars import resolve
 from userns_guard.model import keys
 from userns_guard.model.errors import GuardError, InputError
+from userns_guard.model.text import counted
 from userns_guard.policy.exceptions import ExceptionEntry, read_annotation
+from userns_guard.policy.policy import Policy
 from userns_guard.rules import RULES_BY_NAME
 
 Entries = tuple[ExceptionEntry, ...]
@@ -26,6 +26,17 @@ def entries_in(text: str, namespace: str) -> Entries:
             f"annotation {keys.EXCEPTIONS} of namespace {namespace} is malformed{where}: {error.cause}. "
             "Nothing was changed; mend it by hand first"
         ) from None
+
+
+def check_granted(entry: ExceptionEntry, policy: Policy | None, today: date) -> None:
+    """Raises where the entry would grant nothing. `policy` is None where it is not known."""
+    days = (entry.expires - today).days
+    if days < 0:
+        raise GuardError(f"{entry.expires} has passed, so the exception would grant nothing")
+    if policy and not policy.namespace_exceptions.allowed:
+        raise GuardError("the policy allows exceptions only in the policy file")
+    if policy and days > policy.namespace_exceptions.max_days:
+        raise GuardError(f"the policy lets such an exception run {policy.namespace_exceptions.max_days} days at most")
 
 
 def with_entry(text: str, namespace: str, entry: ExceptionEntry, *, renew: bool) -> str:
@@ -43,6 +54,25 @@ def with_entry(text: str, namespace: str, entry: ExceptionEntry, *, renew: bool)
     )
 
 
+def removal(
+    text: str, namespace: str, workloads: Sequence[str], number: int | None, ended_before: date | None
+) -> Callable[[str], str]:
+    """The edit. It goes by value, since another's edit may shift the numbers before ours is written."""
+    entries = entries_in(text, namespace)
+    if number and number > len(entries):
+        raise GuardError(f"the annotation of namespace {namespace} has {counted(len(entries), 'entry', 'entries')}")
+    if missing := set(workloads).difference(*(entry.workloads or () for entry in entries)):
+        cause = f"no entry in the annotation of namespace {namespace} names {', '.join(sorted(missing))}"
+        raise GuardError(f"{cause}; `exceptions list` shows where each exception comes from")
+
+    def what_stays(entry: ExceptionEntry) -> ExceptionEntry | None:
+        if (number and entry == entries[number - 1]) or (ended_before and entry.expires < ended_before):
+            return None
+        return less_workloads(entry, workloads)
+
+    return lambda latest: without(latest, namespace, what_stays)
+
+
 def without(text: str, namespace: str, what_stays: Callable[[ExceptionEntry], ExceptionEntry | None]) -> str:
     return _rewritten(text, namespace, [what_stays(entry) for entry in entries_in(text, namespace)], ())
 
@@ -53,11 +83,6 @@ def less_workloads(entry: ExceptionEntry, names: Sequence[str]) -> ExceptionEntr
         return entry
     left = tuple(name for name in entry.workloads if name not in names)
     return replace(entry, workloads=left) if left else None
-
-
-def to_yaml(data: object) -> str:
-    builtins = msgspec.to_builtins(data, builtin_types=[date])
-    return yaml.dump(builtins, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1000)
 
 
 def _scope(entry: ExceptionEntry) -> tuple[object, ...]:
@@ -110,16 +135,3 @@ def _reads_as(text: str, namespace: str, wanted: Entries) -> bool:
         return read_annotation(text, namespace, RULES_BY_NAME) == wanted
     except InputError:
         return False
-
-
-class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: object) -> bool:
-        return True
-
-    def represent_text(self, text: str) -> yaml.ScalarNode:
-        """PyYAML would leave `n` and `1e5` bare, which kubectl does not read as text."""
-        style = "|" if "\n" in text else None if isinstance(resolve(text), str) else '"'
-        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
-
-
-_Dumper.add_representer(str, _Dumper.represent_text)

@@ -1,9 +1,10 @@
 """Would enforce mode refuse these manifests?"""
 
+from collections.abc import Sequence
 from datetime import date, datetime
 from typing import Literal
 
-from userns_guard.audit.gaps import gaps_in, skipped
+from userns_guard.audit.gaps import gaps_in, skipped, snapshot_limits
 from userns_guard.audit.nodes import node_rows
 from userns_guard.audit.rows import SCHEMA, FindingRow, NodeRow, Row, WorkloadRow
 from userns_guard.engine.decide import decide
@@ -13,6 +14,7 @@ from userns_guard.policy.policy import Policy
 from userns_guard.sources.manifests import Inventory, Manifest
 from userns_guard.sources.overlay import seen_from_each_file
 from userns_guard.sources.policies import ChosenPolicy
+from userns_guard.sources.snapshot_header import Header
 
 FailOn = Literal["denied", "uncertain"]
 
@@ -49,9 +51,16 @@ class Check(Row, kw_only=True):
 
 
 def check_manifests(
-    inventory: Inventory, cluster: Cluster, policy: ChosenPolicy, now: datetime, fail_on: FailOn = "denied"
+    inventory: Inventory,
+    cluster: Cluster,
+    policy: ChosenPolicy,
+    now: datetime,
+    fail_on: FailOn = "denied",
+    snapshots: Sequence[Header] = (),
 ) -> Check:
+    """`snapshots` are those that the cluster was read from."""
     notes = [*skipped("file", inventory.skipped_files), *skipped("object", inventory.skipped_workloads)]
+    notes += snapshot_limits(snapshots, {each.workload.namespace for each in inventory.manifests})
     seen_from = seen_from_each_file(cluster, inventory)
     return Check(
         as_of=now.date(),

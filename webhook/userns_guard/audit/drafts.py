@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from userns_guard.audit.annotation import to_yaml
 from userns_guard.audit.workloads import OwnerRow, judge_workloads
+from userns_guard.documents.dumper import to_yaml
 from userns_guard.model.text import printable
 from userns_guard.policy.exceptions import ExceptionEntry
 from userns_guard.rules import RULES_BY_NAME, userns_required, windows

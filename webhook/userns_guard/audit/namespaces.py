@@ -72,11 +72,13 @@ def counts_of(rows: Sequence[OwnerRow]) -> Counts:
 
 
 def namespace_row(
-    settings: Settings, judged: Sequence[Judged], seen: Sequence[records.Row], survey: Survey, today: date
+    settings: Settings, judged: Sequence[Judged], seen: Sequence[records.Row], unread: str, survey: Survey, today: date
 ) -> NamespaceRow:
-    """`seen` holds the ledger's recent refusals in this namespace."""
+    """`seen` holds the ledger's recent refusals in this namespace, and `unread` says why there may be more."""
     rows = [each.row for each in judged]
     refusals, doubts = list(_refusals(rows)), list(_doubts(settings, rows, survey))
+    if unread:
+        doubts.append(unread)
     present = _by_ledger_name(judged) if seen else {}
     gone: dict[tuple[str, str], list[str]] = {}
     for sighting in seen:
@@ -128,6 +130,8 @@ def _doubts(settings: Settings, rows: Sequence[OwnerRow], survey: Survey) -> Ite
         yield "the installed policy could not be read; give it with --policy"
     if skipped := sum(survey.inventory.skipped_workloads.values()):
         yield f"{counted(skipped, 'object')} in the files could not be judged"
+    if rewritten := sum(namespace == settings.namespace.name for namespace, _, _ in survey.workloads.rewritten):
+        yield f"the files hold several versions of {counted(rewritten, 'workload')}"
 
 
 def _by_ledger_name(judged: Sequence[Judged]) -> dict[tuple[str, str], OwnerRow]:

@@ -5,10 +5,12 @@ from collections.abc import Iterator, Mapping
 from datetime import date
 from typing import Literal
 
+from userns_guard.audit.gaps import snapshot_limits
 from userns_guard.audit.rows import Row
 from userns_guard.engine.decide import namespace_settings
 from userns_guard.model import keys
-from userns_guard.model.errors import InputError
+from userns_guard.model.cluster import NAMESPACES
+from userns_guard.model.errors import GuardError, InputError
 from userns_guard.model.patterns import matches
 from userns_guard.policy.exceptions import ExceptionEntry, LabelSelector, read_annotation
 from userns_guard.policy.settings import Settings
@@ -46,6 +48,24 @@ def exception_rows(survey: Survey, today: date) -> tuple[ExceptionRow, ...]:
         for number, (entry, granted) in enumerate(_annotated(known), 1):
             rows.append(_row(entry, name, "annotation", number, covered[id(entry)] if granted else None, today))
     return tuple(sorted(rows, key=lambda row: (row.expires, row.namespace, row.origin, row.entry)))
+
+
+def whole_register(survey: Survey, today: date) -> tuple[ExceptionRow, ...]:
+    """For a list that stands alone, and would pass for complete."""
+    if NAMESPACES.plural in survey.cluster.unlisted:
+        raise GuardError("not allowed to read namespaces, whose annotations hold exceptions")
+    if not survey.policy_known:
+        raise GuardError("the installed policy, which holds exceptions, could not be read; give it with --policy")
+    return exception_rows(survey, today)
+
+
+def register_warnings(survey: Survey, today: date) -> Iterator[str]:
+    if survey.workloads.unlisted:
+        yield f"not allowed to list {', '.join(sorted(survey.workloads.unlisted))}: they may cover more"
+    yield from snapshot_limits(survey.inventory.snapshots)
+    for name in survey.namespaces:
+        for mistake in namespace_settings(name, survey.cluster, survey.policy.policy, today).mistakes:
+            yield f"on namespace {name}, {mistake.message}"
 
 
 def _covered(survey: Survey, settings: Mapping[str, Settings]) -> defaultdict[int, list[str]]:

@@ -1,16 +1,15 @@
 """From a survey and the ledger to everything that a report says."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from datetime import date, datetime
 
 from userns_guard.audit.fixes import Fix, best_fixes
-from userns_guard.audit.gaps import gaps_in, skipped
+from userns_guard.audit.gaps import survey_gaps
 from userns_guard.audit.namespaces import Counts, NamespaceRow, counts_of, namespace_row
 from userns_guard.audit.nodes import PoolRow, node_rows, pool_rows
 from userns_guard.audit.register import ExceptionRow, exception_rows
 from userns_guard.audit.rows import SCHEMA, NodeRow, Row
-from userns_guard.audit.seen import Coverage, coverage_of, holes_in, recent_refusals, within
+from userns_guard.audit.seen import Coverage, coverage_of, holes_in, recent_refusals, why_unread, within
 from userns_guard.audit.storage import ClassRow, class_rows
 from userns_guard.audit.workloads import Judged, OwnerRow, judge_workloads
 from userns_guard.engine.decide import namespace_settings
@@ -50,8 +49,8 @@ def build_report(survey: Survey, ledger: records.Ledger | None, now: datetime) -
         policy=survey.policy.origin,
         summary=counts_of(rows),
         unlisted=tuple(sorted(cluster.unlisted | survey.workloads.unlisted)),
-        notes=(*_notes(survey), *holes_in(coverage)),
-        namespaces=_namespaces(survey, judged, ledger or records.Ledger(), today),
+        notes=(*(() if rows else (NO_WORKLOAD,)), *survey_gaps(survey), *holes_in(coverage)),
+        namespaces=_namespaces(survey, judged, ledger, today),
         fixes=best_fixes(judged, nodes, cluster, policy),
         pools=pool_rows(nodes),
         nodes=nodes,
@@ -63,25 +62,18 @@ def build_report(survey: Survey, ledger: records.Ledger | None, now: datetime) -
     )
 
 
-def _namespaces(survey: Survey, judged: list[Judged], ledger: records.Ledger, today: date) -> tuple[NamespaceRow, ...]:
+def _namespaces(
+    survey: Survey, judged: list[Judged], ledger: records.Ledger | None, today: date
+) -> tuple[NamespaceRow, ...]:
     workloads, seen = defaultdict(list), defaultdict(list)
     for each in judged:
         workloads[each.row.namespace].append(each)
-    for row in recent_refusals(ledger):
+    for row in recent_refusals(ledger) if ledger else ():
         seen[row.namespace].append(row)
-    cluster, policy = survey.cluster, survey.policy.policy
+    cluster, policy, unread = survey.cluster, survey.policy.policy, why_unread(ledger)
     return tuple(
-        namespace_row(namespace_settings(name, cluster, policy, today), workloads[name], seen[name], survey, today)
+        namespace_row(
+            namespace_settings(name, cluster, policy, today), workloads[name], seen[name], unread, survey, today
+        )
         for name in survey.namespaces
     )
-
-
-def _notes(survey: Survey) -> Iterator[str]:
-    if not survey.workloads.deployed:
-        yield NO_WORKLOAD
-    yield from gaps_in(survey.cluster, survey.workloads.unlisted)
-    yield from skipped("file", survey.inventory.skipped_files)
-    yield from skipped("object", survey.inventory.skipped_workloads)
-    for header in survey.inventory.snapshots:
-        if header.namespace:
-            yield f"The snapshot holds only namespace {header.namespace}."

@@ -70,6 +70,13 @@ def is_excepted_now(row: records.Row, settings: Settings, today: date) -> bool:
     return False
 
 
+def why_unread(ledger: records.Ledger | None) -> str:
+    """Empty where all of it was read, or there is none. Any part may hold any namespace's refusals."""
+    if ledger is None:
+        return "the audit ledger could not be read"
+    return "part of the audit ledger could not be read" if ledger.damaged else ""
+
+
 def holes_in(coverage: Coverage) -> Iterator[str]:
     if coverage.dropped:
         yield f"The ledger was full and dropped {counted(coverage.dropped, 'count')}."

@@ -30,9 +30,7 @@ def class_rows(cluster: Cluster, policy: Policy) -> tuple[ClassRow, ...]:
     for name, storage_class in sorted(cluster.storage_classes.items()):
         mount = class_mount(storage_class, _USUAL_ACCESS, policy.storage)
         status: Support = "supported"
-        reason = (
-            "marked supported" if storage_class.word == "supported" else "a probe passed" * bool(storage_class.probe)
-        )
+        reason = "marked supported" if storage_class.word == "supported" else "a probe passed" * bool(mount.probe)
         if obstacle := obstacle_of(mount):
             status = "unsupported" if obstacle.certainty == "never" else "unproven"
             reason = obstacle.reason.replace("which ", "it ", 1).removeprefix("and ")

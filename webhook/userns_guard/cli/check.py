@@ -16,8 +16,9 @@ from userns_guard.model.errors import GuardError
 from userns_guard.sources.files import STANDARD_INPUT, find_files
 from userns_guard.sources.manifests import read_cluster_files, read_manifests
 from userns_guard.sources.overlay import lay_over
-from userns_guard.sources.policies import ChosenPolicy, defaults, policy_from_file
+from userns_guard.sources.policies import ChosenPolicy, policy_from_file
 from userns_guard.sources.progress import counting
+from userns_guard.sources.snapshot_header import stand_in_policy
 
 if TYPE_CHECKING:
     from userns_guard.kube.client import Client
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
     show_default=True,
     help="With uncertain, what the webhook would only warn of fails too.",
 )
-@click.option("-n", "--namespace", metavar="NAME", help="For objects that name none.  [default: default]")
+@options.namespace_option("For objects that name none.  [default: default]")
 @options.as_of_option
 @options.output_option("text", "json", "markdown", "sarif", "junit", "github")
 @options.cluster_options
@@ -45,7 +46,7 @@ def command(
     from_paths: tuple[str, ...],
     live: bool,
     fail_on: FailOn,
-    namespace: str | None,
+    namespace: str,
     now: datetime,
     output: str,
     kubeconfig: str | None,
@@ -70,15 +71,16 @@ def command(
 
     with progress() as step:
         inventory = read_manifests(counting(find_files(paths), "files", step), namespace)
-        cluster: Cluster = inventory.cluster
+        cluster, snapshots = inventory.cluster, inventory.snapshots
         if client:
             cluster, policy = _read_live(client, policy)
         elif from_paths:
             known = read_cluster_files(counting(find_files(from_paths), "files", step), namespace)
-            cluster, policy = known.cluster, policy or known.policy()
+            cluster, policy, snapshots = known.cluster, policy or known.policy(), known.snapshots
         if cluster is not inventory.cluster:
             lay_over(cluster, inventory.cluster)
-        result = check_manifests(inventory, cluster, policy or inventory.policy() or defaults(), now, fail_on)
+        policy = policy or inventory.policy() or stand_in_policy(snapshots)
+        result = check_manifests(inventory, cluster, policy, now, fail_on, snapshots)
 
     render(output, "check", result)
     if not result.workloads:

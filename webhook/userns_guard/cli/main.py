@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
@@ -59,20 +60,52 @@ def cli() -> None:
 
 
 def main() -> None:
-    as_plugin = Path(sys.argv[0]).name.startswith("kubectl-")
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # it was closed, as with 2>&-
+            setattr(sys, name, Path(os.devnull).open(mode, encoding="utf-8"))  # noqa: SIM115
     try:
-        status = cli.main(prog_name="kubectl userns" if as_plugin else "userns-guard", standalone_mode=False)
+        status = _run()
         sys.stdout.flush()
-    except click.ClickException as error:
-        error.show()
-        status = COULD_NOT_RUN
-    except GuardError as error:
-        click.echo(f"error: {printable(str(error))}", err=True)
-        status = COULD_NOT_RUN
     except click.Abort:
         status = INTERRUPTED
-    except BrokenPipeError:  # as in `| head`; Python would complain again when it flushes at exit
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except Exception as error:  # Python's own status would be 1, which says that something is refused
+        with suppress(OSError):
+            _explain(error)
+        _abandon_what_cannot_be_written()
         status = COULD_NOT_RUN
     gc.freeze()  # Python would collect garbage several times on its way out
     sys.exit(status)
+
+
+def _run() -> int | None:
+    name = "kubectl userns" if Path(sys.argv[0]).name.startswith("kubectl-") else "userns-guard"
+    try:
+        status: int | None = cli.main(prog_name=name, standalone_mode=False)
+    except SystemExit as end:
+        if isinstance(end.__context__, BrokenPipeError):  # for which Click exits with 1
+            return COULD_NOT_RUN
+        raise
+    return status
+
+
+def _explain(error: Exception) -> None:
+    if isinstance(error, click.ClickException):
+        if not isinstance(error, click.exceptions.NoArgsIsHelpError):
+            error.message = printable(error.message)  # type: ignore[misc]
+        error.show()
+    elif isinstance(error, GuardError):
+        click.echo(f"error: {printable(str(error))}", err=True)
+    elif not isinstance(error, OSError):
+        sys.excepthook(type(error), error, error.__traceback__)
+    elif not isinstance(error, BrokenPipeError):  # as in `| head`, where it is no news
+        where = f"{error.filename}: " if error.filename else ""
+        click.echo(printable(f"error: {where}{error.strerror or error}"), err=True)
+
+
+def _abandon_what_cannot_be_written() -> None:
+    """Python would try again at exit, complain, and change the status."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

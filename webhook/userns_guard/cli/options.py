@@ -1,7 +1,8 @@
 """Options that several commands share, so that they are spelt and explained alike."""
 
+import re
 from collections.abc import Callable
-from datetime import UTC, date, datetime, time
+from datetime import UTC, datetime, time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from userns_guard.kube.client import Client
 
 F = TypeVar("F", bound=Callable[..., Any])
+Callback = Callable[[click.Context, click.Parameter, str | None], object]
 
 policy_option = click.option(
     "--policy", "policy_file", type=click.Path(path_type=Path), metavar="FILE", help="The policy file."
@@ -26,19 +28,37 @@ from_option = click.option(
 )
 
 
-def _moment(_context: click.Context, _option: click.Parameter, text: str | None) -> datetime:
-    return datetime.now(UTC) if text is None else datetime.combine(day_of(text), time(), UTC)
+def parsed_by(parse: Callable[[str], object], otherwise: Callable[[], object] = lambda: None) -> Callback:
+    """`parse` raises ValueError with the whole message. `otherwise` is for an option that is not given."""
+
+    def callback(_context: click.Context, _option: click.Parameter, text: str | None) -> object:
+        try:
+            return otherwise() if text is None else parse(text)
+        except ValueError as error:
+            raise click.BadParameter(str(error)) from None
+
+    return callback
 
 
-def day_of(text: str) -> date:
-    try:
-        return parse_date(text)
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
+def _namespace_name(text: str) -> str:
+    """An empty one, as from a shell variable that is not set, must not come to mean the whole cluster."""
+    if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", text):
+        raise ValueError(f'"{text}" cannot be the name of a namespace')
+    return text
+
+
+def namespace_option(text: str = "Only this namespace.", *, required: bool = False) -> Callable[[F], F]:
+    """Its value is "" where it is not given."""
+    callback = parsed_by(_namespace_name, str)
+    return click.option("-n", "--namespace", metavar="NAME", required=required, callback=callback, help=text)
 
 
 as_of_option = click.option(
-    "--as-of", "now", metavar="DATE", callback=_moment, help="Judge as on this day, when exceptions may have expired."
+    "--as-of",
+    "now",
+    metavar="DATE",
+    callback=parsed_by(lambda text: datetime.combine(parse_date(text), time(), UTC), lambda: datetime.now(UTC)),
+    help="Judge as on this day, when exceptions may have expired.",
 )
 
 

@@ -9,11 +9,11 @@ from userns_guard.audit.report import NO_WORKLOAD, build_report
 from userns_guard.audit.seen import ledger_in
 from userns_guard.cli import options
 from userns_guard.cli.output import complain, render
-from userns_guard.cli.surveys import Source, live_ledger, namespace_option, source_options
+from userns_guard.cli.surveys import Source, live_ledger, source_options
 
 
 @click.command()
-@namespace_option
+@options.namespace_option()
 @options.as_of_option
 @options.output_option("text", "json", "markdown", "csv", "html")
 @source_options

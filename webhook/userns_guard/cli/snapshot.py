@@ -8,13 +8,14 @@ import click
 from userns_guard.audit.seen import within
 from userns_guard.cli import options
 from userns_guard.cli.output import complain, progress
-from userns_guard.cli.surveys import known_policy, live_ledger, namespace_option
+from userns_guard.cli.surveys import known_policy, live_ledger
 from userns_guard.documents.writer import write_whole
+from userns_guard.sources.snapshot_header import check_replaceable
 
 
 @click.command()
 @click.argument("file", type=click.Path(path_type=Path, dir_okay=False, allow_dash=True), default="-")
-@namespace_option
+@options.namespace_option()
 @options.policy_option
 @options.cluster_options
 def command(file: Path, namespace: str, policy_file: Path | None, kubeconfig: str | None, context: str | None) -> None:
@@ -24,6 +25,8 @@ def command(file: Path, namespace: str, policy_file: Path | None, kubeconfig: st
     """
     from userns_guard.sources.snapshot import Snapshot  # imports kubernetes
 
+    if str(file) != "-":
+        check_replaceable(file)
     client = options.open_client(kubeconfig, context)
     policy = known_policy(client, policy_file)
     with progress() as step:

@@ -18,8 +18,6 @@ from userns_guard.sources.survey import Survey, survey_cluster, survey_files
 if TYPE_CHECKING:
     from userns_guard.kube.client import Client
 
-namespace_option = click.option("-n", "--namespace", default="", metavar="NAME", help="Only this namespace.")
-
 
 class Source(NamedTuple):
     policy_file: Path | None

@@ -16,11 +16,11 @@ class Resource(NamedTuple):
     def group(self) -> str:
         return self.api_version.rpartition("/")[0]
 
-    def path(self, namespace: str = "", name: str = "", subresource: str = "") -> str:
+    def path(self, namespace: str = "", name: str = "") -> str:
         parts = ["/apis" if self.group else "/api", self.api_version]
         if namespace and self.namespaced:
             parts += ["namespaces", quote(namespace, safe="")]
-        return "/".join(part for part in (*parts, self.plural, quote(name, safe=""), subresource) if part)
+        return "/".join(part for part in (*parts, self.plural, quote(name, safe="")) if part)
 
 
 def resource_of(part: Part) -> Resource:

@@ -10,7 +10,7 @@ from userns_guard.migrate.lock import Lock
 from userns_guard.migrate.movable import Movable, fetch
 from userns_guard.migrate.move import UNDER_WAY, Batch
 from userns_guard.migrate.plan import Plan, Step, Wave
-from userns_guard.migrate.preflight import why_not_change, why_stale
+from userns_guard.migrate.preflight import why_not_again, why_not_change, why_stale
 from userns_guard.migrate.record import RecordError
 from userns_guard.migrate.session import Session, View
 from userns_guard.migrate.target import Target
@@ -83,17 +83,14 @@ def run(session: Session, agenda: Agenda, lock: Lock) -> dict[Target, Outcome]:
 
 def _settle(session: Session, step: Step, movable: Movable, view: View, choices: Choices) -> Outcome | None:
     """None for one that is to be changed."""
-    record = movable.record
     if movable.standing == "migrated":
         return Outcome("migrated", "by an earlier run")
     if movable.asks:
         return Outcome("left", "it asks for a user namespace already")
     if (manager := manager_of(movable)) and not choices.in_place:
         return Outcome("left", f"{manager} manages it; use `migrate plan --patches DIR`, or --in-place")
-    if record and record.state == "rolled-back" and record.detail and not choices.retry:
-        ways = f"Mend it and give --retry, or go on with --skip {step.target.argument}."
-        return Outcome("refused", f"it failed at {record.time}, and was rolled back. {ways} Cause: {record.detail}")
-    refusal = why_not_change(session, step, movable, view)
+    refusal = "" if choices.retry else why_not_again(session.client, movable)
+    refusal = refusal or why_not_change(session, step, movable, view)
     return Outcome("refused", refusal) if refusal else None
 
 

@@ -102,18 +102,21 @@ class Query:
         if not url.startswith(("http://", "https://")):
             raise GuardError("--prometheus must be a URL that starts with http:// or https://")
         self._url, self._expression = url.rstrip("/") + "/api/v1/query", expression
+        token = os.environ.get(TOKEN_VARIABLE, "").strip()
+        if not (token.isascii() and token.isprintable()):
+            raise GuardError(f"{TOKEN_VARIABLE} must be one line of ASCII")
+        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
 
     def complaint(self, target: Target) -> str:
         expression = self._expression
         for field, value in target._asdict().items():  # names hold nothing that could end a quoted string
             expression = expression.replace(f"${{{field}}}", value)
-        token = os.environ.get(TOKEN_VARIABLE, "").strip()
         try:
             response = urllib3.request(
                 "GET",
                 self._url,
                 fields={"query": expression},
-                headers={"Authorization": f"Bearer {token}"} if token else {},
+                headers=self._headers,
                 timeout=CHECK_SECONDS / _QUERY_ATTEMPTS,
                 retries=urllib3.Retry(
                     _QUERY_ATTEMPTS - 1, status_forcelist=(502, 503, 504), respect_retry_after_header=False

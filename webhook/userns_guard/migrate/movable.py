@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from typing import Literal
 
@@ -9,11 +10,13 @@ import msgspec
 
 from userns_guard.diagnose.observed import Condition
 from userns_guard.kube.client import Client, Json
+from userns_guard.kube.errors import ForbiddenError
 from userns_guard.migrate.record import FORWARD, Record, State, read_record
 from userns_guard.migrate.target import RESOURCES, Target
 from userns_guard.model import keys, wire
 from userns_guard.model.selectors import Requirement
 from userns_guard.model.workload import POD_SPEC_PATHS, ControllerObject, Workload, template_workload
+from userns_guard.sources.annotation import read_namespace
 
 # undone: someone else took our change out. superseded: someone else set the field after our rollback.
 Standing = State | Literal["untouched", "undone", "superseded"]
@@ -138,6 +141,15 @@ def fetch(client: Client, target: Target) -> Movable | None:
     """None also for one that is being deleted."""
     raw = client.get(RESOURCES[target.kind], target.name, target.namespace, shape=Json)
     return None if raw is None or raw["metadata"].get("deletionTimestamp") else Movable(target.kind, raw)
+
+
+def fetch_recorded(client: Client, namespace: str) -> list[Movable]:
+    """Those that bear our annotation. A misspelt namespace must not pass for one with nothing to undo."""
+    found = [movable for movable in fetch_all(client, namespace) if keys.MIGRATION in movable.meta.annotations]
+    if namespace and not found:
+        with suppress(ForbiddenError):
+            read_namespace(client, namespace)
+    return found
 
 
 def fetch_all(client: Client, namespace: str = "") -> Iterator[Movable]:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
-from userns_guard.migrate.checks import CHECK_SECONDS, first_complaint
+from userns_guard.migrate.checks import CHECK_SECONDS
 from userns_guard.migrate.limits import spell_duration
 from userns_guard.migrate.movable import Movable, fetch
 from userns_guard.migrate.plan import Step
@@ -100,11 +100,11 @@ class _UnderWay:
         if movable is None or movable.meta.uid != self._uid:
             return Outcome("failed", "It was deleted while it was being watched.")
         if self._recovery:
-            return self._recover(self._recovery, movable)
+            return self._recovery.look(movable)
         outcome = self._trial.look(movable) if movable.asks else Outcome("failed", _UNDONE)
         if outcome and outcome.result == "failed":
             self._session.say(f"{self._target}: FAILED: {outcome.detail}")
-            return self._recover(self._fail(outcome.detail), movable)
+            return self._fail(outcome.detail).look(movable)
         if outcome:
             record = self._record.moved_to("migrated" if outcome.result == "migrated" else "unverified", outcome.detail)
             if movable.record is None or (movable.record.state, movable.record.detail) != (record.state, record.detail):
@@ -115,16 +115,6 @@ class _UnderWay:
         self._batch.halted = self._batch.halted or f"the run stopped at {self._target}"
         self._recovery = Recovery(self._session, self._batch.writer, self._record, failure, self._injects)
         return self._recovery
-
-    def _recover(self, recovery: Recovery, movable: Movable) -> Outcome | None:
-        outcome = recovery.look(movable)
-        if (
-            outcome
-            and outcome.result == "rolled-back"
-            and (still := first_complaint(self._session.checks, self._target))
-        ):
-            self._session.say(f"{self._target}: its pods are back, but {still}")
-        return outcome
 
 
 def _version_of(movable: Movable) -> object:

@@ -1,11 +1,11 @@
 """Writes a plan as Kustomize components, one a wave, for clusters that are changed only through Git."""
 
+import os
 import shutil
 import tempfile
 from pathlib import Path
 
-import yaml
-
+from userns_guard.documents.dumper import to_yaml
 from userns_guard.migrate.movable import in_pod_spec
 from userns_guard.migrate.plan import Plan, Wave
 from userns_guard.migrate.target import RESOURCES
@@ -20,7 +20,7 @@ def check_empty(folder: Path) -> None:
 
 def write_patches(plan: Plan, folder: Path) -> None:
     """All of them, or none."""
-    folder, width = folder.resolve(), len(str(len(plan.waves)))
+    folder, width = Path(os.path.realpath(folder)), len(str(len(plan.waves)))
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         scratch = Path(tempfile.mkdtemp(prefix=f".{folder.name}.", dir=folder.parent))
@@ -51,4 +51,4 @@ def _write_wave(wave: Wave, folder: Path) -> None:
 
 
 def _dump(data: object, path: Path) -> None:
-    path.write_text(yaml.safe_dump(data, sort_keys=False), encoding="utf-8")
+    path.write_text(to_yaml(data), encoding="utf-8")

@@ -3,11 +3,10 @@
 from pathlib import Path
 from typing import Literal
 
-import msgspec
-import yaml
 from msgspec.structs import replace
 
 from userns_guard.catalog import Data
+from userns_guard.documents.dumper import to_yaml
 from userns_guard.documents.reader import MIB, Document, parse, read_text
 from userns_guard.documents.strict import read_strictly
 from userns_guard.documents.writer import write_whole
@@ -29,6 +28,7 @@ _HEADER = f"""\
 # For `userns-guard migrate apply`. Waves run in order, and the workloads of a wave together. Reorder or remove freely.
 #   cluster       the uid of the namespace kube-system, or "{FROM_FILES}", which fits any cluster
 #   templateHash  the pod template when the plan was made; without it, any template is taken
+#   optedOut      the template said hostUsers: true, which the plan overrules
 #   accept        rules whose findings you have weighed; any other stops the run
 """
 
@@ -38,6 +38,7 @@ class Step(Data):
     kind: Literal["Deployment", "StatefulSet", "DaemonSet", "CronJob"]
     name: str
     template_hash: str = ""
+    opted_out: bool = False  # the template said hostUsers: true, which the hash leaves out
     accept: tuple[str, ...] = ()
 
     @property
@@ -85,8 +86,7 @@ def within(plan: Plan, namespace: str) -> Plan:
 
 
 def save_plan(plan: Plan, path: Path) -> None:
-    text = _HEADER + yaml.safe_dump(msgspec.json.decode(msgspec.json.encode(plan)), sort_keys=False)
-    write_whole(path, [text.encode()])
+    write_whole(path, [(_HEADER + to_yaml(plan)).encode()])
 
 
 def load_plan(path: Path) -> Plan:

@@ -1,19 +1,20 @@
 """From a survey of the cluster to a plan, and to all that a person should know before running it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import date, datetime
 
 import msgspec
 
-from userns_guard.audit.gaps import gaps_in
+from userns_guard.audit.gaps import survey_gaps
 from userns_guard.audit.nodes import node_rows
 from userns_guard.audit.rows import SCHEMA, NodeRow, Row
 from userns_guard.documents.strict import explain
+from userns_guard.kube.client import Client
 from userns_guard.migrate.fitness import Fitness, Hold, fitness_of
 from userns_guard.migrate.gitops import manager_of
-from userns_guard.migrate.movable import Movable
+from userns_guard.migrate.movable import Movable, fetch_all
 from userns_guard.migrate.move import UNDER_WAY
-from userns_guard.migrate.plan import FROM_FILES, Plan, Step, Wave
+from userns_guard.migrate.plan import FROM_FILES, Plan, Step, Wave, cluster_identity
 from userns_guard.migrate.record import RecordError
 from userns_guard.migrate.remainder import Remaining, hold_on, is_movable, remaining
 from userns_guard.migrate.rollout import restraint
@@ -35,6 +36,7 @@ class StepRow(Row, kw_only=True):
     accept: tuple[str, ...]
     notes: tuple[str, ...]
     template_hash: str
+    opted_out: bool  # its template says hostUsers: true
 
 
 class WaveRow(Row, kw_only=True):
@@ -61,7 +63,7 @@ class Proposal(Row, kw_only=True):
         return Plan("userns-guard.io/v1", "MigrationPlan", self.cluster, tuple(waves))
 
 
-def movables_in_files(survey: Survey) -> Iterator[Movable]:
+def _movables_in_files(survey: Survey) -> Iterator[Movable]:
     for deployed in filter(is_movable, survey.workloads.deployed):
         if document := deployed.templates[0].document:
             try:
@@ -74,9 +76,10 @@ def movables_in_files(survey: Survey) -> Iterator[Movable]:
             yield movable
 
 
-def propose(
-    survey: Survey, movables: Mapping[Target, Movable], cluster: str, included: Sequence[str], now: datetime
-) -> Proposal:
+def propose(survey: Survey, client: Client | None, included: Sequence[str], now: datetime) -> Proposal:
+    """`client` is None where the survey is of files."""
+    found = fetch_all(client, survey.namespace) if client else _movables_in_files(survey)
+    movables = {movable.target: movable for movable in found}
     view = View(survey.cluster, survey.policy, now)
     named = choose(included, survey.namespace, movables, "the workloads that migrate can change")
     candidates, left, asking = [], [], 0
@@ -97,7 +100,7 @@ def propose(
         elif movable:
             candidates.append(Candidate(movable, fitness))
 
-    live = cluster != FROM_FILES
+    live = client is not None
     waves = (
         WaveRow(number=number, name=name, workloads=tuple(_row(*candidate, live) for candidate in batch))
         for number, (name, batch) in enumerate(in_waves(candidates), 1)
@@ -105,9 +108,9 @@ def propose(
     return Proposal(
         as_of=now.date(),
         source=survey.source,
-        cluster=cluster,
+        cluster=cluster_identity(client) if client else FROM_FILES,
         policy=survey.policy.origin,
-        notes=(*gaps_in(survey.cluster, survey.workloads.unlisted), *(() if live else (FROM_FILES_NOTE,))),
+        notes=(*survey_gaps(survey), *(() if live else (FROM_FILES_NOTE,))),
         nodes=tuple(node for node in node_rows(survey.cluster, view.policy) if node.status != "compatible"),
         waves=tuple(waves),
         asking_already=asking,
@@ -130,6 +133,7 @@ def _row(movable: Movable, fitness: Fitness, live: bool) -> StepRow:
         notes=tuple(_notes(movable)),
         # The API server fills in defaults, so a file's template never equals the live one.
         template_hash=movable.template_hash if live else "",
+        opted_out=movable.workload.spec.host_users is True,
     )
 
 
@@ -139,6 +143,8 @@ def _notes(movable: Movable) -> Iterator[str]:
         return
     if movable.standing == "rolled-back" and movable.record and movable.record.detail:
         yield "it failed before, and needs --retry"
+    elif movable.standing == "undone":
+        yield "someone took an earlier change out, so it needs --retry"
     elif movable.workload.spec.host_users:
         yield "it says hostUsers: true"
     if movable.target.kind == "CronJob":

@@ -5,8 +5,8 @@ from msgspec.structs import replace
 from userns_guard.engine.decide import decide
 from userns_guard.engine.occasion import occasion_of_update
 from userns_guard.kube.client import Client, Json
-from userns_guard.kube.errors import ApiError
-from userns_guard.kube.resources import EVENTS, JOBS, PODS, Resource
+from userns_guard.kube.errors import ApiError, ForbiddenError
+from userns_guard.kube.resources import EVENTS, JOBS, PODS, REPLICA_SETS, Resource
 from userns_guard.migrate.checks import first_complaint
 from userns_guard.migrate.fitness import fitness_of
 from userns_guard.migrate.movable import Movable, in_pod_spec
@@ -16,8 +16,10 @@ from userns_guard.migrate.record import VERSION, Record, timestamp
 from userns_guard.migrate.recovery import value_on_rollback
 from userns_guard.migrate.session import Session, View
 from userns_guard.migrate.watching import may_pass
+from userns_guard.model import keys
 from userns_guard.model.cluster import NAMESPACES, NODES
 from userns_guard.model.decision import Finding
+from userns_guard.model.wire import Object
 from userns_guard.model.workload import pod_workload
 from userns_guard.sources.live import UNKNOWN_POLICY
 from userns_guard.sources.owners import Deployed, Owners
@@ -32,6 +34,20 @@ def why_stale(step: Step, movable: Movable | None) -> str:
         return "it is not in the cluster any more"
     if step.template_hash and step.template_hash != movable.template_hash:
         return "its pod template has changed since the plan was made"
+    # With a record, it may be our own rollback that wrote this.
+    if step.template_hash and movable.workload.spec.host_users and not step.opted_out and movable.record is None:
+        return "someone has written hostUsers: true since the plan was made"
+    return ""
+
+
+def why_not_again(client: Client, movable: Movable) -> str:
+    """What became of an earlier change that speaks against another, unless a person asks for it."""
+    record, skip = movable.record, f"go on with --skip {movable.target.argument}."
+    if record and record.state == "rolled-back" and record.detail:
+        ways = f"Mend it and give --retry, or {skip}"
+        return f"it failed at {record.time}, and was rolled back. {ways} Cause: {record.detail}"
+    if movable.standing == "undone" or (record is None and _had_a_record(client, movable)):
+        return f"it was changed before, and someone took hostUsers: false out again. Give --retry, or {skip}"
     return ""
 
 
@@ -60,6 +76,20 @@ def why_not_change(session: Session, step: Step, movable: Movable, view: View) -
 def first_record(client: Client, movable: Movable) -> Record:
     earlier = tuple(job.metadata.name for job in jobs_of(client, movable) if is_changed(job.spec.template))
     return replace(_record_of(movable), earlier_jobs=earlier)
+
+
+def _had_a_record(client: Client, movable: Movable) -> bool:
+    """`kubectl rollout undo` takes a Deployment's annotations back too, but its ReplicaSets keep copies."""
+    if movable.target.kind != "Deployment":
+        return False
+    query = {"labelSelector": str(movable.spec.selector)}
+    try:
+        sets = [
+            each.metadata for each in client.items(REPLICA_SETS, movable.target.namespace, shape=Object, query=query)
+        ]
+    except ForbiddenError:
+        return False
+    return any(m.controller and m.controller.uid == movable.meta.uid and keys.MIGRATION in m.annotations for m in sets)
 
 
 def _with_pods(client: Client, movable: Movable) -> Deployed:

@@ -7,14 +7,16 @@ from userns_guard.diagnose import ObservedPod
 from userns_guard.kube.errors import ApiError
 from userns_guard.kube.resources import JOBS, PODS
 from userns_guard.migrate import pods as observed
+from userns_guard.migrate.checks import first_complaint
 from userns_guard.migrate.limits import spell_duration
 from userns_guard.migrate.movable import Movable
 from userns_guard.migrate.pods import has_ended, is_changed, is_ready
 from userns_guard.migrate.record import FORWARD, Record
-from userns_guard.migrate.rollout import is_observed, is_replaced_unaided, outstanding, restraint
+from userns_guard.migrate.rollout import is_observed, is_replaced_unaided, outstanding, release, restraint
 from userns_guard.migrate.session import Session
 from userns_guard.migrate.watching import Outcome, may_pass
 from userns_guard.migrate.writes import Writer
+from userns_guard.model import keys
 from userns_guard.model.text import counted
 
 # A StatefulSet can make a pod from the failed revision once more. Beyond that, deleting is not the cure.
@@ -62,7 +64,7 @@ class Recovery:
 
         if movable.standing != "rolled-back":
             self._writer.note(movable, self._record.moved_to("rolled-back", self._failure))
-        return Outcome("rolled-back", self._with_failure(self._describe(movable, len(changed))))
+        return Outcome("rolled-back", self._with_failure(self._describe(movable, pods, len(changed))))
 
     def _undo(self, movable: Movable) -> Outcome | None:
         value = value_on_rollback(movable.workload.spec.host_users, self._record, self._injects)
@@ -96,13 +98,18 @@ class Recovery:
                 self._writer.delete(JOBS, job.metadata)
                 self._session.say(f"{movable.target}: deleted Job {job.metadata.name}, in which nothing was running")
 
-    def _describe(self, movable: Movable, changed: int) -> str:
+    def _describe(self, movable: Movable, pods: list[ObservedPod], changed: int) -> str:
         same = movable.template_hash == self._record.template_hash
         template = "its old template" if same else "a template that keeps what others have changed since"
         if movable.target.kind == "CronJob":
             return f"Its next run will be from {template}."
         if changed:
-            return f"It has {template}, but {restraint(movable)}: replace {counted(changed, 'pod')} yourself."
+            left = f"leaves {counted(changed, 'pod')} in a user namespace until you {release(movable)}"
+            return f"It has {template}, but {restraint(movable)}, which {left}."
+        if not movable.workload.spec.host_users and any(keys.INJECTED in pod.metadata.annotations for pod in pods):
+            return f"It has {template}, but injection gave its pods a user namespace; hostUsers: true ends that."
+        if complaint := first_complaint(self._session.checks, movable.target):
+            return f"Its pods are ready again, on {template}, but even so {complaint}."
         return f"It is healthy again, on {template}."
 
     def _outcome(self, trouble: str) -> Outcome:

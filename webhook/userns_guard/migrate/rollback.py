@@ -4,23 +4,20 @@ from collections.abc import Sequence
 from functools import partial
 
 from userns_guard.migrate.lock import Lock
-from userns_guard.migrate.movable import fetch, fetch_all
+from userns_guard.migrate.movable import fetch, fetch_recorded
 from userns_guard.migrate.record import RecordError
 from userns_guard.migrate.recovery import Recovery
 from userns_guard.migrate.session import Session
 from userns_guard.migrate.target import Target, choose
 from userns_guard.migrate.watching import Outcome, follow
 from userns_guard.migrate.writes import Writer
-from userns_guard.model import keys
 
 _NOTHING_TO_UNDO = ("untouched", "rolled-back", "superseded")
 
 
 def to_roll_back(session: Session, names: Sequence[str], namespace: str) -> list[Target]:
     """With no names, all that hold a change of ours. The last to be changed comes first."""
-    recorded = [
-        movable for movable in fetch_all(session.client, namespace) if keys.MIGRATION in movable.meta.annotations
-    ]
+    recorded = fetch_recorded(session.client, namespace)
     named = choose(names, namespace, [movable.target for movable in recorded], "the workloads that migrate has changed")
     found = []
     for movable in recorded:

@@ -72,5 +72,12 @@ def restraint(movable: Movable) -> str:
     return ""
 
 
+def release(movable: Movable) -> str:
+    """How a person ends that restraint. Under a pause or a partition, a deleted pod comes back as it was."""
+    if movable.spec.paused:
+        return "resume it"
+    return "delete those pods" if movable.spec.update_strategy.type == "OnDelete" else "lower the partition"
+
+
 def _waits_for_a_person(movable: Movable) -> bool:
     return movable.spec.paused or movable.spec.update_strategy.type == "OnDelete"

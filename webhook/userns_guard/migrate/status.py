@@ -6,10 +6,9 @@ from userns_guard.audit.rows import SCHEMA, Row
 from userns_guard.kube.client import Client
 from userns_guard.kube.errors import ForbiddenError
 from userns_guard.migrate.lock import running
-from userns_guard.migrate.movable import Movable, fetch_all
+from userns_guard.migrate.movable import Movable, fetch_recorded
 from userns_guard.migrate.record import RecordError
 from userns_guard.migrate.rollout import outstanding
-from userns_guard.model import keys
 
 _MEANINGS = {
     "changed": "Not yet watched to the end. `migrate apply` resumes it, and `migrate rollback` undoes it.",
@@ -41,7 +40,7 @@ def status_of(client: Client, namespace: str) -> Status:
     holder = ""
     with suppress(ForbiddenError):
         holder = running(client)
-    touched = (movable for movable in fetch_all(client, namespace) if keys.MIGRATION in movable.meta.annotations)
+    touched = fetch_recorded(client, namespace)
     return Status(running=holder, workloads=tuple(map(_row, sorted(touched, key=lambda movable: movable.target))))
 
 
@@ -56,7 +55,7 @@ def _row(movable: Movable) -> StatusRow:
         kind=kind,
         name=name,
         state=movable.standing,
-        since=record.time if record else "",
+        since=record.time if record and record.state == movable.standing else "",
         detail=record.detail if record else "",
         rollout=outstanding(movable),
         next=_MEANINGS.get(movable.standing, ""),

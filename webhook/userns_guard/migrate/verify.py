@@ -14,7 +14,7 @@ from userns_guard.model.cluster import Cluster
 
 def verify_wave(session: Session, wave: Wave) -> dict[Target, Outcome]:
     targets = [step.target for step in wave.workloads]
-    cluster = session.view(targets).cluster
+    cluster = session.cluster(targets)
     looks = {target: _Awaited(session, target, cluster).look for target in targets}
     return follow(looks, session.limits.timeout, session.say)
 

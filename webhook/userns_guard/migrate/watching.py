@@ -25,6 +25,10 @@ class Outcome(NamedTuple):
         return self.result not in ("migrated", "unverified", "left")
 
 
+def stopped_short(outcomes: Mapping[Target, Outcome]) -> bool:
+    return any(outcome.stops for outcome in outcomes.values())
+
+
 # Reads the workload anew and takes at most one step, so it is safe to call again after any error.
 Look = Callable[[], Outcome | None]
 

@@ -60,7 +60,7 @@ def risk(proposed: Proposal) -> str:
     """After a run, from a new plan."""
     waiting = [f"{row.kind} {row.namespace}/{row.name}" for wave in proposed.waves for row in wave.workloads]
     left = [f"Still to move or to verify: {listed(waiting, limit=_NAMES_SHOWN)}"] if waiting else []
-    return "\n" + _paragraphs([*left, *_risk(proposed.remaining)])
+    return "\n" + _paragraphs([*map(printable, proposed.notes), *left, *_risk(proposed.remaining)])
 
 
 def agenda(left: Agenda, limits: Limits, server: str) -> str:
@@ -78,6 +78,11 @@ def agenda(left: Agenda, limits: Limits, server: str) -> str:
     if limits.until:
         lines.append(f"The window ends at {limits.until:%Y-%m-%d %H:%M %Z}.")
     return _paragraphs(lines)
+
+
+def rollbacks(targets: Sequence[Target], server: str) -> str:
+    heading = printable(f"On {server}, these will go back to the host's users, one at a time:")
+    return _paragraphs([heading, *(f"  {target}" for target in targets)])
 
 
 def outcomes(results: Mapping[Target, Outcome]) -> str:

@@ -58,12 +58,14 @@ class Deployed(Struct, gc=False):
 class Workloads(Struct, frozen=True):
     deployed: list[Deployed]
     unlisted: frozenset[str] = frozenset()  # plurals of the kinds that we were not allowed to list
+    rewritten: frozenset[_Key] = frozenset()  # those that files give in several ways, of which the last is kept
 
 
 class Owners:
     """Give it the controllers, with the kinds in REVISIONS last, and then the pods."""
 
     def __init__(self) -> None:
+        self.rewritten: set[_Key] = set()
         self._controller_of: dict[_Key, OwnerReference] = {}
         self._templates: dict[_Key, Member] = {}
         self._pods: dict[_Key, Deployed] = {}
@@ -77,6 +79,8 @@ class Owners:
             self._controller_of[key] = controller
             if self._maker_of(key):
                 return
+        if (known := self._templates.get(key)) and _judged_part(known.workload) != _judged_part(workload):
+            self.rewritten.add(key)
         self._templates[key] = Member(_lean(workload), document)
 
     def add_pod(self, pod: Workload, phase: str, document: Document | None = None) -> None:
@@ -130,6 +134,10 @@ class Owners:
 
 def is_old_revision(kind: str, meta: Meta, replicas: int | None) -> bool:
     return replicas == 0 and kind in REVISIONS and meta.controller is not None
+
+
+def _judged_part(workload: Workload) -> object:
+    return workload.spec, workload.claim_templates, workload.pod_meta.labels
 
 
 def _lean(workload: Workload) -> Workload:

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct, field
 
-from userns_guard.kube.resources import CONFIG_MAPS
 from userns_guard.model.cluster import NAMESPACES, Cluster
 from userns_guard.model.errors import GuardError
 from userns_guard.model.text import closest
 from userns_guard.sources.files import find_files
 from userns_guard.sources.manifests import Inventory, read_cluster_files
 from userns_guard.sources.owners import Workloads
-from userns_guard.sources.policies import ChosenPolicy, defaults, policy_from_file
+from userns_guard.sources.policies import ChosenPolicy, policy_from_file
 from userns_guard.sources.progress import Progress, counting, silent
+from userns_guard.sources.snapshot_header import lacks_policy, stand_in_policy
 from userns_guard.sources.workloads import list_workloads, workloads_in
 
 if TYPE_CHECKING:
@@ -48,11 +48,11 @@ def survey_files(
     policy = policy_from_file(policy_file) if policy_file else None
     inventory = read_cluster_files(counting(find_files(paths), "files", progress), namespace or "default", keep_kinds)
     policy = policy or inventory.policy()
-    known = policy is not None or not any(CONFIG_MAPS.plural in header.unlisted for header in inventory.snapshots)
+    known = policy is not None or not lacks_policy(inventory.snapshots)
     workloads = workloads_in(inventory, namespace)
     if namespace and not workloads.deployed:
         _expect(namespace, inventory.cluster, [manifest.workload.namespace for manifest in inventory.manifests])
-    policy = policy or defaults("" if known else "the snapshot's taker could not read the installed one")
+    policy = policy or stand_in_policy(inventory.snapshots)
     return Survey(inventory.cluster, policy, workloads, ", ".join(paths), namespace, known, inventory)
 
 

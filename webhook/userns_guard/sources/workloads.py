@@ -85,4 +85,5 @@ def workloads_in(inventory: Inventory, namespace: str = "") -> Workloads:
         else:
             owners.add_controller(workload, document.data["spec"].get("replicas"), document)
     unlisted = {plural for snapshot in inventory.snapshots for plural in snapshot.unlisted}
-    return Workloads(owners.grouped(), frozenset(unlisted & {resource.plural for resource in (*CONTROLLERS, PODS)}))
+    unlisted &= {resource.plural for resource in (*CONTROLLERS, PODS)}
+    return Workloads(owners.grouped(), frozenset(unlisted), frozenset(owners.rewritten))

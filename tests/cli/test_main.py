@@ -1,0 +1,56 @@
+"""What every command does when its surroundings fail it. It never exits 1, which means refused."""
+
+import os
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.manifests import CINEMA
+from tests.support.processes import USERNS_GUARD, environment, run, userns_guard
+from userns_guard.cli import main
+
+CLEAN = CINEMA / "after"
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "said"),
+    [
+        ("report --from . >/dev/full", 2, "error: No space left on device\n"),
+        ("--help >/dev/full", 2, "error: No space left on device\n"),
+        ("check none 2>/dev/full", 2, ""),
+        ("check . >&- 2>&-", 0, ""),
+        ("check - <&-", 0, "warning: No workload was found, so nothing was checked.\n"),
+        ("check " + "a" * 300, 2, ": File name too long\n"),
+    ],
+    ids=["full disk", "help", "full log", "closed output", "closed input", "path"],
+)
+def test_a_stream_or_path_that_cannot_be_used(line, status, said):
+    done = run("sh", "-c", f"{shlex.quote(USERNS_GUARD)} {line}", cwd=CLEAN)
+    assert (done.returncode, done.stderr.count("\n")) == (status, said.count("\n"))
+    assert done.stderr.endswith(said)
+
+
+def test_a_closed_pipe_ends_it_quietly():
+    reader, writer = os.pipe()
+    os.close(reader)
+    line = [USERNS_GUARD, "check", CLEAN]
+    done = subprocess.run(line, stdout=writer, stderr=subprocess.PIPE, env=environment(), check=False)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (2, b"")
+
+
+def test_a_bug_of_ours_is_no_refusal(monkeypatch, capsys):
+    monkeypatch.setattr(main, "_run", lambda: 1 / 0)
+    monkeypatch.setattr(sys, "excepthook", sys.__excepthook__)
+    with pytest.raises(SystemExit, match="2"):
+        main.main()
+    assert "ZeroDivisionError" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("name", "shown"), [("", ""), ("..", ".."), ("\x1b]0;\udcff", "\\x1b]0;\\udcff")])
+def test_what_cannot_name_a_namespace_is_refused_and_stays_text(name, shown):
+    done = userns_guard("report", "--from", CLEAN, "-n", name)
+    assert done.returncode == 2
+    assert f'"{shown}" cannot be the name of a namespace' in done.stderr
