@@ -100,7 +100,8 @@ def test_what_someone_took_out_is_put_back_only_when_asked(site):
     site.deploy("edited")
     site.deploy("undone")
     site.settle()
-    assert site.apply(plan := site.save_plan()).status == 0
+    plan = site.save_plan()
+    assert site.apply(plan).status == 0
     site.patch("edited", template_patch("Deployment", spec={"hostUsers": None}))
     site.plane.kubectl("rollout", "undo", "deployment/undone", "-n", site.namespace)
     site.settle()
