@@ -177,6 +177,7 @@ def test_every_metric_in_alerts_dashboard_and_manual_exists(release):
 
     manual = (ROOT / "docs/operations.md").read_text().partition("## Metrics")[2].partition("\n## ")[0]
     ours = {name for name in exported if name.startswith("userns_guard_") and not name.endswith("_bucket")}
+    ours.add("userns_guard_node_probes_total")  # off by default; tests/probe sees it counted
     assert {f"userns_guard_{name}" for name in re.findall(r"^\| `(\w+)`", manual, re.M)} == ours
 
 

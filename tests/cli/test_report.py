@@ -10,13 +10,13 @@ from tests.support.processes import free_port, userns_guard
 from userns_guard.cli import output
 
 
-def first_screen(*args):
-    done = userns_guard("report", *args, check=True)
+def first_screen(folder):
+    done = userns_guard("report", "--from", folder, cwd=CINEMA, check=True)
     return " ".join(" ".join(done.stdout.splitlines()[:24]).split())
 
 
 def test_before_tells_its_story_on_the_first_screen():
-    screen = first_screen("--from", CINEMA / "before")
+    screen = first_screen("before")
     assert screen.startswith("11 workloads: 0 in a user namespace, 0 ready, 0 uncertain, 11 blocked.")
     assert "tickets audit safe Refuses nothing, as no workload asks yet." in screen
     assert "1. Upgrade pool default 6 workloads; also needed by 5 more 2. Probe class local-path 3 workloads" in screen
@@ -25,7 +25,7 @@ def test_before_tells_its_story_on_the_first_screen():
 
 
 def test_after_tells_its_story_on_the_first_screen():
-    screen = first_screen("--from", CINEMA / "after")
+    screen = first_screen("after")
     assert "9 ready, 0 uncertain, 2 blocked. An exception keeps host users for 2." in screen
     assert "nfs unsupported 2" in screen
     assert "Deployment tickets/posters: blocked; an exception keeps its host users" in screen

@@ -15,6 +15,7 @@ def _rig(tmp_path_factory):
 @pytest.fixture
 def rig(_rig):
     _rig.becomes_fresh()
+    _rig.remove_pools()
     return _rig
 
 

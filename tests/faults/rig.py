@@ -56,6 +56,11 @@ class Rig(ExitStack):
     def becomes_fresh(self, timeout=30):
         wait_for(lambda: not self.webhook.metric("cache_stale"), timeout, "a fresh view")
 
+    def remove_pools(self):
+        for item in self.api.list("Node", labelSelector="pool"):
+            self.api.delete("Node", item["metadata"]["name"])
+        wait_for(lambda: self.fate(asking()) == "allowed", what="only the good node to be left")
+
     def age(self, resource):
         return self.webhook.metric("cache_age_seconds", resource=resource)
 

@@ -31,7 +31,7 @@ def test_the_very_next_call_after_a_401_has_the_new_token(rig, tmp_path, monkeyp
     client = client_of(rig, tmp_path, monkeypatch)
 
     def call():
-        return client.get(CONFIG_MAPS, "absent", NAMESPACE, shape=Json)
+        return client.get(CONFIG_MAPS, "userns-guard-ledger-0", NAMESPACE, shape=Json)
 
     with pytest.raises(ApiError, match="does not accept the credential"):
         call()

@@ -40,7 +40,7 @@ def checked(tmp_path):
 
 @pytest.fixture
 def odd(tmp_path):
-    entry = exception(ODD, reason=ODD, approvedBy=ODD, expires="2020-01-01")
+    entry = exception(reason=ODD, approvedBy=ODD, expires="2020-01-01")
     bad = pod(ODD, containers=[{"name": ODD, **HIGH_UID}], **ASKS)
     return write(tmp_path / "odd.json", bad, namespace(exceptions=[entry]))
 

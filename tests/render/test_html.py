@@ -87,7 +87,7 @@ def test_the_chart_the_themes_and_the_printed_page(opened):
 
 
 def test_names_and_reasons_stay_text(opened):
-    entry = exception(MARKUP, reason=MARKUP, approvedBy=MARKUP)
+    entry = exception(reason=MARKUP, approvedBy=MARKUP)
     page = opened(within(MARKUP, workload(name=MARKUP, **NFS)), namespace(MARKUP, exceptions=[entry]))
     assert names(page) == [f"{MARKUP}/{MARKUP}"]
     expect(page.locator("#exceptions")).to_contain_text(MARKUP)

@@ -81,10 +81,8 @@ def _run() -> int | None:
     name = "kubectl userns" if Path(sys.argv[0]).name.startswith("kubectl-") else "userns-guard"
     try:
         status: int | None = cli.main(prog_name=name, standalone_mode=False)
-    except SystemExit as end:
-        if isinstance(end.__context__, BrokenPipeError):  # for which Click exits with 1
-            return COULD_NOT_RUN
-        raise
+    except SystemExit as end:  # never a command's own: Click, for one, exits with 1 at a closed pipe
+        return COULD_NOT_RUN if end.code else 0
     return status
 
 
