@@ -35,11 +35,11 @@ def free_port():
 
 
 def environment(extra=None):
-    """The environment of a child: no proxy, and no cluster but the one that the test names."""
+    """The environment of a child: no proxy, no width of screen, and no cluster but the one that the test names."""
     kept = {
         name: value
         for name, value in os.environ.items()
-        if not name.lower().endswith("_proxy") and not name.startswith(("KUBERNETES_", "HELM_"))
+        if not name.lower().endswith("_proxy") and not name.startswith(("KUBERNETES_", "HELM_", "COLUMNS"))
     }
     return kept | {"KUBECONFIG": os.devnull} | {name: str(value) for name, value in (extra or {}).items()}
 
