@@ -1,7 +1,8 @@
-"""The HTTP face: takes a body within the limits, and keeps slow work off the event loop."""
+"""The routes: each takes a body within the limits and judges it on a thread. shortcut.py answers most before them."""
 
 import asyncio
 import time
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
@@ -9,13 +10,14 @@ from fastapi import FastAPI
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
+from userns_guard.admission.metrics import ENDPOINTS
 from userns_guard.admission.review import NotAReviewError
 from userns_guard.admission.reviewer import Reviewer
-from userns_guard.admission.view import Patience, WouldBlockError
+from userns_guard.admission.view import Patience
 from userns_guard.documents.reader import MIB
 
 MAX_BODY_BYTES = 32 * MIB
-# A body up to this size is judged on the event loop, and never waits for room.
+# A body up to this size may be judged on the event loop, and never waits for room.
 SMALL_BODY_BYTES = 128 * 1024
 # For all larger ones together: two of the largest, and some to spare for the middling.
 MAX_BYTES_IN_FLIGHT = 72 * MIB
@@ -65,7 +67,7 @@ class _Room:
 
 
 class _Endpoint:
-    """A plain ASGI route: FastAPI's request and response objects would cost more than judging does."""
+    """A plain ASGI route, as FastAPI's own would read a body of any size, at any pace."""
 
     def __init__(
         self, name: str, reviewer: Reviewer, room: _Room, waiting: ThreadPoolExecutor, large: ThreadPoolExecutor
@@ -84,44 +86,36 @@ class _Endpoint:
         await send({"type": "http.response.body", "body": reply})
 
     async def _reply(self, scope: Scope, receive: Receive) -> tuple[int, bytes]:
-        declared = _declared_size(scope)
+        declared = declared_size(scope["headers"])
         if declared > MAX_BODY_BYTES:
             raise _too_large()
         body = bytearray()
         # A caller that only says that its body is large gets no further than this, and so holds no room.
         ended = await _read_into(body, receive, SMALL_BODY_BYTES)
         if ended and len(body) <= SMALL_BODY_BYTES:
-            arrived = time.monotonic()
-            try:
-                return self._judge(body, arrived)
-            except WouldBlockError:
-                return await self._on_thread(self._waiting, body, arrived, lengthy=False)
+            return await self._on_thread(self._waiting, body, lengthy=False)
 
         size = len(body) if ended else declared or MAX_BODY_BYTES
         await self._room.take(size)
         try:
             if not ended:
                 await _read_at_pace(body, receive)
-            return await self._on_thread(self._large, body, time.monotonic(), lengthy=True)
+            return await self._on_thread(self._large, body, lengthy=True)
         finally:
             self._room.give_back(size)
 
-    async def _on_thread(
-        self, threads: ThreadPoolExecutor, body: bytearray, arrived: float, *, lengthy: bool
-    ) -> tuple[int, bytes]:
-        def work() -> tuple[int, bytes]:
+    async def _on_thread(self, threads: ThreadPoolExecutor, body: bytearray, *, lengthy: bool) -> tuple[int, bytes]:
+        arrived = time.monotonic()
+
+        def judge() -> tuple[int, bytes]:
             # Time in the queue counts against a small review, so that a slow API server builds no backlog.
-            return self._judge(
-                body, arrived, Patience((time.monotonic() if lengthy else arrived) + FETCH_SECONDS, lengthy)
-            )
+            patience = Patience((time.monotonic() if lengthy else arrived) + FETCH_SECONDS, lengthy)
+            try:
+                return 200, self._reviewer.reply(self._name, body, arrived, patience)
+            except NotAReviewError as error:  # caught here, as its traceback would keep the body alive in a future
+                return self._rejection(_RejectedError(400, "malformed", str(error)))
 
-        return await asyncio.get_running_loop().run_in_executor(threads, work)
-
-    def _judge(self, body: bytearray, arrived: float, patience: Patience | None = None) -> tuple[int, bytes]:
-        try:
-            return 200, self._reviewer.reply(self._name, body, arrived, patience)
-        except NotAReviewError as error:  # caught here, as its traceback would keep the body alive in a future
-            return self._rejection(_RejectedError(400, "malformed", str(error)))
+        return await asyncio.get_running_loop().run_in_executor(threads, judge)
 
     def _rejection(self, error: _RejectedError) -> tuple[int, bytes]:
         self._reviewer.metrics.errors(error.reason).inc()
@@ -131,14 +125,13 @@ class _Endpoint:
 def create_app(reviewer: Reviewer) -> FastAPI:
     room, waiting, large = _Room(), ThreadPoolExecutor(32, "fetch"), ThreadPoolExecutor(1, "large")
     routes = [
-        Route(f"/{name}", _Endpoint(name, reviewer, room, waiting, large), methods=["POST"])
-        for name in ("validate", "mutate")
+        Route(f"/{name}", _Endpoint(name, reviewer, room, waiting, large), methods=["POST"]) for name in ENDPOINTS
     ]
     return FastAPI(routes=list(routes), openapi_url=None)
 
 
-def _declared_size(scope: Scope) -> int:
-    for name, value in scope["headers"]:
+def declared_size(headers: Iterable[tuple[bytes, bytes]]) -> int:
+    for name, value in headers:
         if name == b"content-length":
             return int(value)
     return 0

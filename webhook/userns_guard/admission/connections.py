@@ -7,8 +7,9 @@ from contextlib import suppress
 from typing import Any
 
 import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from userns_guard.admission.reviewer import Reviewer
+from userns_guard.admission.shortcut import Shortcut
 from userns_guard.admission.tls import ServingCertificate
 
 # A busy one holds up to half a MiB, whatever we do.
@@ -28,7 +29,7 @@ _GRACE_SECONDS = 1.0
 _GOODBYE_SECONDS = 1.0
 
 
-class _Connection(HttpToolsProtocol):
+class _Connection(Shortcut):
     raw: socket.socket
     since = 0.0  # when it last began or finished a request
     idle = False
@@ -55,10 +56,13 @@ class _Connection(HttpToolsProtocol):
         self._head_bytes = 0
         super().on_body(body)
 
+    def on_answered(self) -> None:
+        self.since, self.idle, self.served, self._head_bytes = time.monotonic(), True, True, 0
+
     def on_response_complete(self) -> None:
+        self.on_answered()
         # The rest of a body that was turned away is read and dropped, so that the caller gets to see the reply.
         self.idle = not self.pipeline and not self.cycle.more_body
-        self.since, self.served, self._head_bytes = time.monotonic(), True, 0
         super().on_response_complete()
 
     def cut(self) -> None:
@@ -72,10 +76,12 @@ class _Connection(HttpToolsProtocol):
 class Server(uvicorn.Server):
     """Each new connection takes the certificate that is current, so a rotation drops no call."""
 
-    def __init__(self, config: uvicorn.Config, listener: socket.socket, certificate: ServingCertificate) -> None:
+    def __init__(
+        self, config: uvicorn.Config, reviewer: Reviewer, listener: socket.socket, certificate: ServingCertificate
+    ) -> None:
         super().__init__(config)
         self.last_tick = time.monotonic()
-        self._listener, self._certificate = listener, certificate
+        self._reviewer, self._listener, self._certificate = reviewer, listener, certificate
         self._shaking: dict[_Connection, asyncio.Task[None]] = {}
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
@@ -100,7 +106,7 @@ class Server(uvicorn.Server):
                 continue
             while len(self._shaking) + len(self.server_state.connections) >= MAX_CONNECTIONS:
                 await asyncio.sleep(0 if self._make_room() else 0.05)
-            connection = _Connection(self.config, self.server_state, {})
+            connection = _Connection(self.config, self.server_state, self._reviewer)
             connection.raw, connection.since = raw, time.monotonic()
             self._shaking[connection] = asyncio.create_task(self._shake_hands(connection))
 

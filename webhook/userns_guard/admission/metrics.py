@@ -12,7 +12,7 @@ from userns_guard.ledger.recorder import Recorder
 from userns_guard.rules import RULES_BY_NAME
 
 _MODES = ("audit", "enforce")
-_ENDPOINTS = ("validate", "mutate")
+ENDPOINTS = ("validate", "mutate")
 _SECONDS = (0.00025, 0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5)
 
 
@@ -29,7 +29,7 @@ class Metrics:
         self.reviews = counter(
             "reviews",
             "Reviews answered",
-            endpoint=_ENDPOINTS,
+            endpoint=ENDPOINTS,
             mode=(*_MODES, "none"),
             outcome=("allowed", "warned", "denied"),
         )
@@ -53,7 +53,7 @@ class Metrics:
             buckets=_SECONDS,
             registry=registry,
         )
-        self.duration = {endpoint: duration.labels(endpoint) for endpoint in _ENDPOINTS}
+        self.duration = {endpoint: duration.labels(endpoint) for endpoint in ENDPOINTS}
 
 
 class LedgerMetrics(Collector):

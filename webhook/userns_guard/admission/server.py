@@ -87,8 +87,8 @@ def serve(options: Options) -> None:
             client, own_namespace() or ledger_namespace or client.default_namespace, view.cluster, registry
         )
 
-    app = create_app(Reviewer(view, policy, Witness(Metrics(registry), recorder)))
-    server = Server(_config(app, options), listen(options.host, options.port), certificate)
+    reviewer = Reviewer(view, policy, Witness(Metrics(registry), recorder))
+    server = Server(_config(create_app(reviewer), options), reviewer, listen(options.host, options.port), certificate)
 
     def not_ready() -> str:
         """A view that has gone stale does not count: every replica would leave the Service at once."""
