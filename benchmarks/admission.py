@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import peers, world
-from benchmarks.load import VARIANTS, Server, latencies, p99, saturate, write_reviews
+from benchmarks.load import BURSTS, VARIANTS, Server, latencies, p99, saturate, write_reviews
 from benchmarks.measure import Result, in_turn, median, peak_mib, ratios
 from benchmarks.stand_in import Contents, StandIn, cluster_of
 from tests.support.processes import Process, answers, free_port
@@ -59,7 +59,7 @@ def beside_opa(folder: Path) -> Iterator[Result]:
         assert decided == _rules_refusing(hook, opa, reviews), "the two sides do not decide alike"
         assert sum(map(bool, decided)) == VARIANTS // 10
 
-        our_runs, opa_runs = in_turn(partial(saturate, ours, reviews), partial(saturate, opa, reviews))
+        our_runs, opa_runs = in_turn(partial(saturate, ours, reviews), partial(saturate, opa, reviews), rounds=BURSTS)
         our_cpu, opa_cpu = ([run.cpu_a_review for run in runs] for runs in (our_runs, opa_runs))
         size = reviews.stat().st_size / VARIANTS / 1000
         detail = f"{median(our_cpu, 1e6)} us against {median(opa_cpu, 1e6)} us for a review of {size:.1f} KB"
@@ -95,7 +95,7 @@ def largest_cluster(folder: Path) -> Iterator[Result]:
         api.heartbeats_a_second = 20
         pinned = [write_reviews(folder / f"pinned-{nodes}", partial(_pin, nodes)) for nodes in (10, 5000)]
         for work, (for_small, for_large) in (("", (reviews, reviews)), (", pods pinned to one node", pinned)):
-            runs = in_turn(partial(saturate, small, for_small), partial(saturate, large, for_large))
+            runs = in_turn(partial(saturate, small, for_small), partial(saturate, large, for_large), rounds=BURSTS)
             few, many = ([run.cpu_a_review for run in side] for side in runs)
             detail = f"{median(many, 1e6)} us against {median(few, 1e6)} us"
             yield Result(f"CPU for a review, 5,000 nodes{work}", ratios(many, few), "x 10 nodes", detail, at_most=1.3)

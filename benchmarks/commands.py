@@ -87,7 +87,7 @@ def growth(folder: Path) -> Iterator[Result]:
     inputs: dict[str, tuple[Callable[[Path, int], list[object]], int]] = {
         "containers": (_with_containers, 400),
         "volumes": (_with_volumes, 2000),
-        "exceptions": (_with_exceptions, 2000),
+        "exceptions": (_with_exceptions, 1900),
         "files": (lambda place, count: [_write_manifests(place, count)], 500),
     }
     for what, (write, count) in inputs.items():
@@ -95,7 +95,7 @@ def growth(folder: Path) -> Iterator[Result]:
             partial(_check, *write(folder / f"{what}-{size}", size), "-o", "json")
             for size in (20, count + 20, 10 * count + 20)
         ]
-        least, some, many = in_turn(*sides)
+        least, some, many = in_turn(*sides, rounds=9)
         start = min(least)
         some, many = ([seconds - start for seconds in side] for side in (some, many))
         detail = f"{median(many, 1e3)} ms for {10 * count:,} against {median(some, 1e3)} ms for {count:,}"

@@ -15,7 +15,9 @@ from tests.support.processes import run
 from tests.support.programs import program
 
 CONNECTIONS = 16
-SECONDS = 4
+# Many short turns, as a machine's speed drifts within seconds.
+BURSTS, BURST_SECONDS = 15, 2
+STEADY_SECONDS = 4
 VARIANTS = 2000
 
 _first_serials = itertools.count(10**7, 10**7)
@@ -46,12 +48,12 @@ def write_reviews(path: Path, change: Callable[[dict, int], object] = lambda *_:
 def saturate(server: Server, reviews: Path) -> Saturation:
     url, script = f"https://127.0.0.1:{server.port}{server.path}", Path(__file__).with_name("reviews.lua")
     before = cpu_seconds(server.pid)
-    options = "-t1", f"-c{CONNECTIONS}", f"-d{SECONDS}s", "--timeout=10s", "-s", script
+    options = "-t1", f"-c{CONNECTIONS}", f"-d{BURST_SECONDS}s", "--timeout=10s", "-s", script
     output = run(program("wrk"), *options, url, "--", reviews, next(_first_serials), check=True).stdout
     answered, failed = map(int, output.rpartition("done ")[2].split())
     assert answered
     assert not failed, output
-    return Saturation(answered / SECONDS, (cpu_seconds(server.pid) - before) / answered)
+    return Saturation(answered / BURST_SECONDS, (cpu_seconds(server.pid) - before) / answered)
 
 
 def latencies(server: Server, reviews: Path, rate: float, until: Callable[[], bool] | None = None) -> list[float]:
@@ -77,7 +79,7 @@ def latencies(server: Server, reviews: Path, rate: float, until: Callable[[], bo
             free.put_nowait(await asyncio.open_connection("127.0.0.1", server.port, ssl=server.ssl_context))
         start = time.perf_counter()
         async with asyncio.TaskGroup() as group:
-            for number in range(int(rate * (120 if until else SECONDS))):
+            for number in range(int(rate * (120 if until else STEADY_SECONDS))):
                 if until and until():
                     break
                 await asyncio.sleep(start + number / rate - time.perf_counter())

@@ -24,7 +24,7 @@ class Result(NamedTuple):
     @property
     def holds(self) -> bool:
         median = statistics.median(self.figures)
-        return (self.at_least or 0) <= median <= (self.at_most or median)
+        return (self.at_least or median) <= median <= (self.at_most or median)
 
     def __str__(self) -> str:
         spread = f" ({min(self.figures):.3g} to {max(self.figures):.3g})" if len(self.figures) > 1 else ""

@@ -116,6 +116,7 @@ class _Judge(Struct, gc=False):
     waived: set[str]
     stale: frozenset[str]
     fatal: set[Finding] = set()  # those that keep the pod from starting, whatever level they were given
+    way_back: str = ""  # kept, as finding it reads every container
 
     def run(self, rules: tuple[Rule, ...]) -> list[Finding]:
         found = []
@@ -135,7 +136,8 @@ class _Judge(Struct, gc=False):
             level = "risk"
             message += f" Not refused, as the webhook's view of {' and '.join(sorted(stale))} is out of date."
         if level == "blocker" and rule.judges == "fitness":
-            fix += f", or {_way_back(self.subject)}"
+            self.way_back = self.way_back or _way_back(self.subject)
+            fix += f", or {self.way_back}"
         finding = Finding(
             rule.name,
             "note" if level == "ignore" else level,
