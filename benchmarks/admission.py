@@ -107,5 +107,5 @@ def largest_cluster(folder: Path) -> Iterator[Result]:
         yield Result(
             "Peak memory at that size", [peak_mib(large.pid)], "MiB", f"{at_start:.0f} MiB at start-up", at_most=200
         )
-        detail = f"median {median(during, 1e3)} ms, slowest {during[-1] * 1e3:.0f} ms, at 100 reviews a second"
+        detail = f"median {median(during, 1e3)} ms, slowest {during[-1] * 1e3:.0f} ms, of {len(during)} at 100 a second"
         yield Result("p99 latency through a re-list at that size", [p99(during) * 1e3], "ms", detail)

@@ -35,7 +35,7 @@ def _workload_number(number: int) -> int:
 
 
 def _running_pod(number: int) -> dict:
-    item = world.pod(_workload_number(number // _REPLICAS), f"{number:05}")
+    item = world.pod(_workload_number(number // _REPLICAS), f"{number:05x}")  # five characters, as generated names have
     item["spec"]["nodeName"] = f"node-{1 + number % 9}"
     return item | {"status": {"phase": "Running"}}
 

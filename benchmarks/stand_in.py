@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
@@ -17,6 +18,8 @@ from benchmarks import world
 
 # For each plural: how many there are, and what makes one from its number
 Contents = dict[str, tuple[int, Callable[[int], dict]]]
+
+_READ_BY_NAME = ("namespaces", "persistentvolumeclaims", "persistentvolumes")
 
 
 def cluster_of(nodes: int, claims: int) -> Contents:
@@ -39,6 +42,11 @@ class StandIn(ThreadingHTTPServer):
         self.lists_finished: Counter[str] = Counter()
         self.expired: set[str] = set()  # the next watch event of each of these is a 410
         self.config_maps: dict[str, dict] = {}
+        # The load comes from this process too, and making pages again would hold it up.
+        self.cluster_page = cache(self.page)
+        # For what the webhook asks for by name, while its view is stale
+        named = (contents[plural] for plural in _READ_BY_NAME)
+        self.numbers = {make(number)["metadata"]["name"]: number for count, make in named for number in range(count)}
         self.kubeconfig = folder / f"kubeconfig-{self.server_port}"
         config = {
             "clusters": [{"name": "a", "cluster": {"server": f"http://127.0.0.1:{self.server_port}"}}],
@@ -48,6 +56,11 @@ class StandIn(ThreadingHTTPServer):
         }
         self.kubeconfig.write_text(json.dumps(config))
         threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def page(self, plural: str, start: int, end: int) -> bytes:
+        count, make = self.contents.get(plural, (0, dict))
+        metadata = {"resourceVersion": "1", "continue": str(end) if end < count else ""}
+        return msgspec.json.encode({"metadata": metadata, "items": [make(number) for number in range(start, end)]})
 
     def __exit__(self, *_: object) -> None:
         self.shutdown()
@@ -68,14 +81,16 @@ class _Handler(BaseHTTPRequestHandler):
         query, (parent, last) = dict(parse_qsl(url.query)), url.path.split("/")[-2:]
         if parent == "configmaps":
             self._send(self.server.config_maps.get(last))
+        elif parent in _READ_BY_NAME:
+            self._send(self.server.contents[parent][1](self.server.numbers[last]))
         elif "watch" in query:
             self._watch(last, int(query["timeoutSeconds"]))
         else:
-            count, make = self.server.contents.get(last, (0, dict))
+            count, _ = self.server.contents.get(last, (0, dict))
             start = int(query.get("continue", 0))
             end = min(count, start + int(query.get("limit", count)))
-            metadata = {"resourceVersion": "1", "continue": str(end) if end < count else ""}
-            self._send({"metadata": metadata, "items": [make(number) for number in range(start, end)]})
+            page = self.server.cluster_page if last in cluster_of(0, 0) else self.server.page
+            self._reply(200, page(last, start, end))
             self.server.lists_finished[last] += end == count
 
     def do_POST(self) -> None:
@@ -91,8 +106,10 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def _send(self, item: dict | None) -> None:
-        body = msgspec.json.encode(item or {"message": "not found"})
-        self.send_response(200 if item else 404)
+        self._reply(200 if item else 404, msgspec.json.encode(item or {"message": "not found"}))
+
+    def _reply(self, status: int, body: bytes) -> None:
+        self.send_response(status)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
