@@ -1,6 +1,7 @@
 """The manual against the code."""
 
 import re
+import shlex
 
 import pytest
 
@@ -10,6 +11,7 @@ from tests.support.programs import ROOT
 from userns_guard.rules import RULES
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/*.md"))]
+SHOWN = re.findall(r"```console\n\$ userns-guard (.*)\n([^`]*)```", "".join(page.read_text() for page in PAGES))
 
 
 @pytest.mark.parametrize(("path", "text"), generated().items(), ids=[path.name for path in generated()])
@@ -25,6 +27,14 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize(("arguments", "shown"), SHOWN, ids=[arguments for arguments, _ in SHOWN])
+def test_what_a_command_is_shown_to_print_it_prints(arguments, shown):
+    """A line of dots stands for lines that are left out."""
+    printed = userns_guard(*shlex.split(arguments), cwd=ROOT).stdout
+    pattern = ".*".join(map(re.escape, re.split(r"(?m)^ *\.\.\.\n", shown)))
+    assert re.fullmatch(pattern, printed, re.DOTALL), printed
 
 
 def test_explain_lists_describes_and_suggests():
