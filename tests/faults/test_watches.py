@@ -196,14 +196,14 @@ def test_the_view_converges_after_the_api_server_restarts(rig):
 
 @pytest.mark.soak
 def test_connections_that_go_silent_are_given_up(rig, stream):
-    pools, lists = Pools(rig), rig.proxy.count("list", "nodes")
     # Many look-ups at once leave the client as many idle connections, all of which are about to be dead.
     claims = {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "absent"}}]}
     with ThreadPoolExecutor(24) as threads, rig.proxy.holding(("get",), ("persistentvolumeclaims",)) as slow:
         fates = [threads.submit(rig.fate, asking(**claims)) for _ in range(24)]
         wait_for(lambda: len(slow.hits) >= 24)
-    assert all(fate.result() == "allowed" for fate in fates)
+    assert {fate.result() for fate in fates} == {"allowed"}
 
+    pools, lists = Pools(rig), rig.proxy.count("list", "nodes")
     rig.proxy.lose_connections()
     pools.change()
     rig.becomes_stale("nodes", timeout=20)
