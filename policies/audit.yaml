@@ -13,6 +13,7 @@ inject: false   # has no effect in audit mode
 allowRollback: true  # backing out passes even where a user namespace is required
 idsPerPod: 65536     # the kubelets' userNamespaces.idsPerPod; a probe's finding on a node outranks it
 
+controllerUsers: []  # only where your controller manager goes by a name of its own
 exemptNamespaces: [kube-system]  # never refused or changed; still shown in reports
 
 levels: {}  # another level for a rule, such as {privileged: blocker, host-path: ignore}

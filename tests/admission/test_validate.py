@@ -90,6 +90,11 @@ def test_a_replacement_is_told_by_its_maker_and_not_by_an_owner_reference(requir
     assert not require.validate(pod(**BAD), user=REPLICA_SET_CONTROLLER)["allowed"]
 
 
+def test_a_controller_manager_with_a_name_of_its_own_makes_replacements_once_it_is_named(require):
+    assert not require.validate(pod(), user="kcm")["allowed"]
+    assert Admission(mode="enforce", require=True, controllerUsers=["kcm"]).validate(pod(), user="kcm")["allowed"]
+
+
 def test_backing_out_passes_and_the_next_change_does_not(require):
     response = require.validate(deployment(), deployment(**ASKS))
     assert response["allowed"]

@@ -217,9 +217,10 @@ def test_the_policy_sets_the_defaults_and_labels_override_them(unstarted, api, s
     plain, exempt = namespace({}, workload("Deployment", "app", **ASKS)), namespace({})
     audit, optional = namespace({"mode": "audit"}), namespace({"require": "false"})
     policy = {"mode": "enforce", "require": True, "allowRollback": False, "exemptNamespaces": [exempt]}
-    unstarted.upgrade({"policy": policy})
+    unstarted.upgrade({"policy": policy | {"controllerUsers": ["kcm's"]}})
     try:
         wait_for(lambda: sent(api.create, pod(), plain) == {"required.enforce", REFUSED})
+        assert sent(api.as_user("kcm's", ["system:masters"]).create, pod(), plain) == {"required-open.enforce"}
         assert sent(api.create, pod(), audit) == {"required.audit"}
         assert sent(api.create, pod(), optional) == set()
         for name in (exempt, "kube-system", NAMESPACE):

@@ -10,6 +10,7 @@ from userns_guard.model.wire import convert
 
 POD_DIRECTORY = "/var/lib/kubelet/pods/0b5e5a1c"
 UNSHARE = "failed to start noop process for unshare: fork/exec /proc/self/exe: "
+UNKNOWN_HANDLER = 'RuntimeClass handler "kata" does not support user namespaces: the handler "kata" is not known'
 STEERING = [
     {"key": "userns-guard.io/compatible", "operator": "NotIn", "values": ["false"]},
     {"key": "userns-guard.io/status", "operator": "NotIn", "values": ["incompatible"]},
@@ -161,6 +162,7 @@ def test_a_high_group_is_traced_to_a_persistent_volume_or_else_the_image():
     [
         (container({"waiting": {"reason": "ErrImagePull"}}, phase="Pending"), [UNSHARE], "image-pull-failed"),
         (CREATING, ["cni plugin not initialized"], "sandbox-failed"),
+        (CREATING, [UNKNOWN_HANDLER], "sandbox-failed"),
         (cannot_start("executable file not found in $PATH"), [], "start-failed"),
         (container({"terminated": {"exitCode": 1, "message": "setgroups: invalid argument"}}), [], "crashed"),
         ({"phase": "Failed", "reason": "Evicted", "message": "low on memory"}, [], "stopped"),

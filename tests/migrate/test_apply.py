@@ -21,6 +21,8 @@ from tests.support.waiting import wait_for
 
 MIGRATED, ROLLED_BACK, UNTOUCHED = (False, "migrated"), (None, "rolled-back"), (None, None)
 
+NO_POD_FITS = {"limits": [{"type": "Pod", "min": {"cpu": "1"}}]}
+
 
 def test_the_upgraded_cinema_ends_with_all_but_its_two_exceptions_migrated(stage, tmp_path):
     site = Site(*stage, "tickets", tmp_path)
@@ -238,6 +240,19 @@ def test_where_the_namespace_injects_rollback_writes_true_and_says_so(site):
     assert (status, site.states()) == (0, {"web": (True, "rolled-back")})
     assert "hostUsers: true is written, as its namespace would otherwise inject" in output
     wait_for(lambda: not any(map(asks, site.pods("web"))))
+
+
+@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet"])
+def test_a_rollback_whose_pods_are_refused_says_so_at_once_and_at_the_end(site, kind):
+    site.deploy("web", kind)
+    site.settle()
+    assert site.apply().status == 0
+    site.api.create({"kind": "LimitRange", "metadata": {"name": "odd"}, "spec": NO_POD_FITS}, site.namespace)
+    result = site.migrate("rollback", "--all", "--yes", "--timeout", "4s")
+    assert result.status == 1
+    said, ended = (line for line in result.output.splitlines() if "minimum cpu usage per Pod" in line)
+    assert "its pods are REFUSED" in said
+    assert "it is NOT healthy" in ended
 
 
 def test_a_rollback_that_injection_defeats_is_not_called_healthy(site, tmp_path):

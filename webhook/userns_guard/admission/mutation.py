@@ -53,7 +53,7 @@ def mutate_pod(
 
     cluster, held = view.around(pod, patience)
     with held:
-        decision = decide(pod, cluster, policy, occasion_of_creation(request.user_info.username), now)
+        decision = decide(pod, cluster, policy, occasion_of_creation(request.user_info.username, policy), now)
     # The namespace may have been labelled audit since we last heard of it.
     if decision.mode == "audit" or decision.exempt or NAMESPACES.plural in cluster.stale:
         return Answer(mode=decision.mode)

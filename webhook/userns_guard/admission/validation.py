@@ -61,7 +61,7 @@ def _decide_after_mutation(
 
 def _occasion(request: Request, cluster: Cluster, policy: Policy, now: datetime) -> Occasion:
     if request.operation == "CREATE":
-        return occasion_of_creation(request.user_info.username)
+        return occasion_of_creation(request.user_info.username, policy)
     injects = namespace_settings(request.namespace, cluster, policy, now.date()).inject
     old, new = host_users_before_and_after(request)
     return occasion_of_update(old, new, injects=injects, allow_rollback=policy.allow_rollback)

@@ -29,7 +29,8 @@
   blames: node
   patterns:
     - 'runtime does not support user namespaces'
-    - 'RuntimeClass handler "[^"]*" does not support user namespaces'
+    # A handler that the node lacks would fail with host users too.
+    - 'RuntimeClass handler "[^"]*" does not support user namespaces(?!: the handler "[^"]+" is not known)'
   message: the node's container runtime, or the pod's runtime handler, does not support user namespaces.
   fix: Upgrade to containerd 2.0 or CRI-O 1.25 with runc 1.2 or crun 1.9, or keep the pod off this node
   source: the kubelet's source

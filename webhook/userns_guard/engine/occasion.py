@@ -1,6 +1,7 @@
 """Tells what kind of write a review is about."""
 
 from userns_guard.model.decision import Occasion
+from userns_guard.policy.policy import Policy
 
 _CONTROLLERS = ("cronjob", "daemon-set", "deployment", "job", "replicaset", "replication", "statefulset")
 
@@ -13,8 +14,8 @@ CONTROLLER_USERS = frozenset(
 )
 
 
-def occasion_of_creation(user: str) -> Occasion:
-    return Occasion.REPLACEMENT if user in CONTROLLER_USERS else Occasion.CHANGE
+def occasion_of_creation(user: str, policy: Policy) -> Occasion:
+    return Occasion.REPLACEMENT if user in CONTROLLER_USERS or user in policy.controller_users else Occasion.CHANGE
 
 
 def occasion_of_update(old: bool | None, new: bool | None, *, injects: bool, allow_rollback: bool) -> Occasion:

@@ -40,6 +40,7 @@ class Recovery:
         self._deadline = time.monotonic() + session.limits.timeout
         self._deletions: Counter[str] = Counter()
         self._undone = record.state not in FORWARD
+        self._refusal = ""
 
     def look(self, movable: Movable) -> Outcome | None:
         if movable.asks and self._undone:
@@ -57,14 +58,22 @@ class Recovery:
             self._free(movable, [pod for pod in changed if not is_ready(pod)])
         due = any(is_replaced_unaided(movable, pod.metadata.name) for pod in changed)
         if waiting_for := outstanding(movable) or ("pods of the change are still there" if due else ""):
-            if time.monotonic() < self._deadline:
-                return None
-            waited = spell_duration(self._session.limits.timeout)
-            return self._outcome(f"The change is undone, but it is NOT healthy: after {waited}, {waiting_for}.")
+            return self._wait(movable, waiting_for)
 
         if movable.standing != "rolled-back":
             self._writer.note(movable, self._record.moved_to("rolled-back", self._failure))
         return Outcome("rolled-back", self._with_failure(self._describe(movable, pods, len(changed))))
+
+    def _wait(self, movable: Movable, waiting_for: str) -> Outcome | None:
+        """A refusal is said at once: the service may be down, and only a person can lift it."""
+        since = movable.record.time if movable.record else self._record.time
+        if (refusals := observed.refusals(self._client, movable, (), since)) and not self._refusal:
+            self._refusal = f" {observed.told(*refusals[0])}"
+            self._session.say(f"{movable.target}: waiting, but its pods are REFUSED.{self._refusal}")
+        if time.monotonic() < self._deadline:
+            return None
+        waited = f"after {spell_duration(self._session.limits.timeout)}, {waiting_for}"
+        return self._outcome(f"The change is undone, but it is NOT healthy: {waited}.{self._refusal}")
 
     def _undo(self, movable: Movable) -> Outcome | None:
         value = value_on_rollback(movable.workload.spec.host_users, self._record, self._injects)

@@ -45,6 +45,9 @@ class Policy(Data, eq=False, dict=True):
         bool, Meta(description="Enforce mode sets hostUsers: false on ready pods that leave it unset.")
     ] = False
     allow_rollback: Annotated[bool, Meta(description="Backing out passes where a user namespace is required.")] = True
+    controller_users: Annotated[
+        tuple[str, ...], Meta(description="Users whose pods are replacements, as those of Kubernetes' controllers are.")
+    ] = ()
     ids_per_pod: Annotated[
         int,
         Meta(

@@ -24,7 +24,7 @@ What must go on while the webhook is down: a replacement, a debug container, and
 Takes (list $ INJECTS), where INJECTS says whether the namespace injects.
 */}}
 {{- define "userns-guard.cel.failsOpen" -}}
-{{- $users := list "system:kube-controller-manager" -}}
+{{- $users := append ((first .).Values.policy.controllerUsers | default list) "system:kube-controller-manager" -}}
 {{- range list "cronjob" "daemon-set" "deployment" "job" "replicaset" "replication" "statefulset" -}}
   {{- $users = append $users (printf "system:serviceaccount:kube-system:%s-controller" .) -}}
 {{- end -}}
