@@ -92,6 +92,11 @@ def test_a_known_error_is_named_whether_it_is_in_an_event_or_a_status(text, caus
         assert found.fix.endswith(".")
 
 
+@pytest.mark.parametrize("text", ['Failed to pull image "app": not found', "Error: ErrImagePull"])
+def test_a_failed_pull_is_known_from_its_event_before_the_status_has_it(text):
+    assert explain(CREATING, [warning(text, "Failed")]).cause == "image-pull-failed"
+
+
 def test_every_entry_of_the_table_is_tested():
     assert set(TEXTS.values()) == set(node_errors())
 

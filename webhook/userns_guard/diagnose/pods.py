@@ -128,4 +128,7 @@ def _in_events(pod: ObservedPod, events: Iterable[Event]) -> Iterator[Symptom]:
         container = event.subject.field_path.partition("{")[2].removesuffix("}")
         passed = container in begun if container else has_sandbox
         if not passed and (event.reason in _EVENT_CAUSES or recognise(event.text)):
-            yield Symptom(_EVENT_CAUSES.get(event.reason, "start-failed"), event.text, container)
+            # A pull's event has the same reason as any other failure's, and can come before the status.
+            pulling = event.text.startswith("Failed to pull image") or event.text.endswith(_PULL_ERRORS)
+            cause = "image-pull-failed" if pulling else _EVENT_CAUSES.get(event.reason, "start-failed")
+            yield Symptom(cause, event.text, container)
