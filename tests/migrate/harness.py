@@ -19,7 +19,6 @@ from userns_guard.cli.main import main
 CINEMA = Path(__file__).parents[2] / "examples/cinema/after"
 RECORD = "userns-guard.io/migration"
 LEASE = ("coordination.k8s.io/v1/Lease", "userns-guard-migrate", "default")
-KINDS = ("Deployment", "StatefulSet", "DaemonSet", "CronJob")
 QUICKLY = ("--yes", "--soak", "0", "--timeout", "60s")
 
 

@@ -138,10 +138,6 @@ class ControlPlane:
     def stop_api_server(self):
         self._processes["kube-apiserver"].kill()
 
-    def restart_api_server(self):
-        self.stop_api_server()
-        self.start_api_server()
-
     def _start_etcd(self):
         peer_url = f"http://127.0.0.1:{free_port()}"
         process = self._start(

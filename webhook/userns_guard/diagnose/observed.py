@@ -19,7 +19,7 @@ class Terminated(Waiting):
 
 
 class Running(Wire):
-    started_at: str | None = None
+    pass
 
 
 class ContainerState(Wire):
