@@ -16,6 +16,7 @@ from tests.support.processes import answers
 from tests.support.waiting import wait_for
 from userns_guard.kube import reflector
 from userns_guard.kube.client import connect
+from userns_guard.kube.errors import ClusterError
 from userns_guard.model.cluster import NAMESPACES
 from userns_guard.sources.watched import WatchedCluster
 
@@ -117,6 +118,25 @@ def test_a_watch_that_hangs_in_silence_goes_stale_and_is_given_up(rig, monkeypat
             wait_for(lambda: view.stale, what="the silence to be noticed")
             assert view.reflectors[0].age > 1
         wait_for(lambda: missed in view.cluster.namespaces and not view.stale, what="a new connection")
+
+
+def test_a_silent_watch_takes_the_idle_connections_with_it(rig):
+    with ApiProxy(rig.plane) as proxy:
+        client = connect(str(rig.plane.write_kubeconfig({"tokenFile": str(rig.token_file)}, server=proxy.url)))
+
+        def look_up(timeout=30):
+            return client.request("GET", "/api/v1/namespaces/default", timeout=timeout)
+
+        with ThreadPoolExecutor(8) as threads, proxy.holding(("get",)) as slow:
+            for _ in range(8):
+                threads.submit(look_up)
+            wait_for(lambda: len(slow.hits) == 8)
+        watch = client.lines("/api/v1/namespaces", {"watch": "true"}, silence=1)
+        next(watch)
+        proxy.lose_connections()
+        with pytest.raises(ClusterError, match="timed out"):
+            list(watch)
+        assert b"default" in look_up(timeout=5)
 
 
 def test_a_withdrawn_right_is_named_and_taken_up_again(rig, stream):

@@ -22,15 +22,16 @@ from userns_guard.ledger.store import read_ledger, shard_of
 def replicas(control_plane, home, tmp_path):
     """Starts so many, side by side, in audit mode."""
 
+    started = []
+
     def start(number, *args, **options):
-        started = []
-        for index in range(number):
+        for index in range(len(started), len(started) + number):
             like = started[0] if started else None
             options = {"plane": control_plane, "policy": {"mode": "audit"}, "wait": False} | options
             replica = Webhook(tmp_path / str(index), "--ledger-namespace", home, *args, like=like, **options)
             started.append(running.enter_context(replica))
         wait_for(lambda: all(answers(f"{replica.ops_url}/readyz") for replica in started), 60)
-        return started
+        return started[-number:]
 
     with ExitStack() as running:
         yield start
@@ -75,7 +76,8 @@ def test_fifty_pods_across_two_replicas_are_in_the_report_after_both_have_restar
 
 def test_at_sigterm_no_call_fails_and_no_count_is_lost(control_plane, client, home, replicas):
     namespace, port = control_plane.namespace(labels=namespace_labels(mode="enforce")), free_port()
-    leaving, staying = replicas(2, "--shutdown-delay", 3)
+    (leaving,) = replicas(1, "--shutdown-delay", 3)
+    (staying,) = replicas(1)  # with no delay, in which a periodic write could stand in for the last one
     with closing(ServiceProxy("127.0.0.1", port)) as service:
         service.endpoints = [("127.0.0.1", leaving.port)]
         staying.register(only(namespace), url=f"https://127.0.0.1:{port}")
