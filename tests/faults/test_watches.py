@@ -131,7 +131,7 @@ def test_a_silent_watch_takes_the_idle_connections_with_it(rig):
             for _ in range(8):
                 threads.submit(look_up)
             wait_for(lambda: len(slow.hits) == 8)
-        watch = client.lines("/api/v1/namespaces", {"watch": "true"}, silence=1)
+        watch = client.lines("/api/v1/namespaces", {"watch": "true", "resourceVersion": "0"}, silence=2)
         next(watch)
         proxy.lose_connections()
         with pytest.raises(ClusterError, match="timed out"):
