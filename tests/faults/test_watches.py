@@ -124,19 +124,21 @@ def test_a_silent_watch_takes_the_idle_connections_with_it(rig):
     with ApiProxy(rig.plane) as proxy:
         client = connect(str(rig.plane.write_kubeconfig({"tokenFile": str(rig.token_file)}, server=proxy.url)))
 
-        def look_up(timeout=30):
-            return client.request("GET", "/api/v1/namespaces/default", timeout=timeout)
+        def look_up_eight_at_once():
+            with ThreadPoolExecutor(8) as threads, proxy.holding(("get",)) as slow:
+                for _ in range(8):
+                    threads.submit(client.request, "GET", "/api/v1/namespaces/default", timeout=10)
+                wait_for(lambda: len(slow.hits) >= 8)
 
-        with ThreadPoolExecutor(8) as threads, proxy.holding(("get",)) as slow:
-            for _ in range(8):
-                threads.submit(look_up)
-            wait_for(lambda: len(slow.hits) == 8)
+        look_up_eight_at_once()
         watch = client.lines("/api/v1/namespaces", {"watch": "true", "resourceVersion": "0"}, silence=2)
         next(watch)
         proxy.lose_connections()
         with pytest.raises(ClusterError, match="timed out"):
             list(watch)
-        assert b"default" in look_up(timeout=5)
+        before = len(proxy.calls)
+        look_up_eight_at_once()
+        assert not proxy.dead & {call.connection for call in proxy.calls[before:]}
 
 
 def test_a_withdrawn_right_is_named_and_taken_up_again(rig, stream):
