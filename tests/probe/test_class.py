@@ -1,9 +1,11 @@
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.support.kubelet import NO_RUNTIME_SUPPORT, asks, container_failure, idmap_error, sandbox_failure
 from tests.support.waiting import wait_for
+from userns_guard.probe.result import StoppedError
 from userns_guard.probe.storage_class import Scratch, probe_class
 
 ONLY_WORKER_2 = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": ["worker-2"]}]}
@@ -89,6 +91,27 @@ def test_a_fault_of_the_storage_is_not_recorded(bench, name):
     result = probe(bench, name)
     assert (result.result, bench.record("StorageClass", name)) == ("inconclusive", None)
     assert "fails without a user namespace too: file first does not read back" in result.detail
+
+
+def test_owners_that_the_second_node_shows_wrongly_to_every_pod_are_not_recorded(bench, name):
+    def edit(pod, text):
+        moved = pod["spec"]["nodeName"] != bench.node.pods[0]["spec"]["nodeName"]
+        return re.sub(r"(?m)^(owner \S+) .*", r"\1 99:99", text) if moved else text
+
+    bench.node.edit = edit
+    assert (probe(bench, name).result, bench.record("StorageClass", name)) == ("inconclusive", None)
+
+
+def test_an_error_that_does_not_come_again_is_no_failure(bench, name):
+    bench.node.edit = lambda pod, text: f"fault Input/output error\n{text}" if len(bench.node.pods) == 3 else text
+    assert probe(bench, name).result == "passed"
+
+
+def test_an_interruption_names_a_retained_volume(bench, name):
+    bench.node.fault = lambda pod: asks(pod) and bench.stop.set()
+    with pytest.raises(StoppedError):
+        probe(bench, name, persistentVolumeReclaimPolicy="Retain")
+    assert f"PersistentVolume {name} is retained" in bench.warnings.pop()
 
 
 def test_a_fault_of_the_node_is_not_recorded(bench, name):

@@ -86,6 +86,36 @@ def test_an_unknown_error_that_does_not_come_again_is_no_failure(bench):
 
 
 @pytest.mark.parametrize(
+    ("first", "second", "result"),
+    [
+        ("sandbox 4f1a of NAME is odd", "sandbox c07be of NAME is odd", "failed"),
+        ("no IP addresses available", "cni plugin not initialized", "inconclusive"),
+        ("context deadline exceeded", "context deadline exceeded", "inconclusive"),
+    ],
+)
+def test_an_unknown_error_counts_only_if_it_is_the_same_twice_and_no_timeout(bench, first, second, result):
+    def fault(pod):
+        text = first if len(bench.node.pods) == 1 else second
+        return asks(pod) and sandbox_failure(text.replace("NAME", pod["metadata"]["name"]))
+
+    bench.node.fault = fault
+    assert probe(bench).result == result
+
+
+def test_a_runtime_class_that_admission_adds_is_not_taken_for_the_node(bench, monkeypatch):
+    create = bench.client.create
+
+    def admit(*args, **options):
+        pod = create(*args, **options)
+        return pod | {"spec": pod["spec"] | {"runtimeClassName": "gvisor"}}
+
+    monkeypatch.setattr(bench.client, "create", admit)
+    result = probe(bench)
+    assert (result.result, bench.node.pods) == ("inconclusive", [])
+    assert "RuntimeClass gvisor" in result.detail
+
+
+@pytest.mark.parametrize(
     ("fate", "timeout", "detail"),
     [
         (stuck("ErrImagePull"), 60, "an image cannot be pulled"),

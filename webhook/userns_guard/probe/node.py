@@ -1,5 +1,6 @@
 """Can this node run a pod in a user namespace, and how many IDs does the pod get?"""
 
+import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,6 +16,8 @@ from userns_guard.probe.record import record
 from userns_guard.probe.result import InconclusiveError, Result
 from userns_guard.probe.runner import Run, Runner
 
+# The name, UID, address or container ID by which two pods' errors always differ
+_ID = re.compile(r"userns-guard-probe-\w+|[\w-]*\d[\w-]*")
 _OWN_NAME = {"items": [{"path": "name", "fieldRef": {"fieldPath": "metadata.name"}}]}
 # An optional ConfigMap or Secret that does not exist is still mounted, so the probe needs no right to make one.
 _VOLUMES: dict[str, Json] = {
@@ -83,8 +86,11 @@ def _try(runner: Runner, name: str) -> Result:
     if trouble := run("that failed; starting a control pod", user_namespace=False).trouble:
         raise InconclusiveError(f"a pod without a user namespace fails too: {trouble}")
     second = run("the control pod ran; trying once more", user_namespace=True)
-    detail = f"only a pod in a user namespace fails: {second.trouble}"
-    return _plain_result(name, second) or Result("node", name, "failed", detail)
+    if result := _plain_result(name, second):
+        return result
+    if _ID.sub("", first.trouble) != _ID.sub("", second.trouble):
+        raise InconclusiveError(f"two pods failed in different ways: {first.trouble} Then {second.trouble}")
+    return Result("node", name, "failed", f"only a pod in a user namespace fails: {second.trouble}")
 
 
 def _plain_result(name: str, run: Run) -> Result | None:

@@ -1,5 +1,6 @@
 """Runs a probe pod until it has something to say, and removes it whatever happens."""
 
+import re
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -19,6 +20,7 @@ from userns_guard.probe.result import InconclusiveError, StoppedError
 # Provisioning and attaching pass through these.
 _MAY_PASS = ("unschedulable", "mount-failed")
 _SAY_NOTHING = ("image-pull-failed", "stopped", "crashed")
+_TIMED_OUT = re.compile(r"deadline ?exceeded|timed out|timeout", re.IGNORECASE)
 _LONGEST_PAUSE = 2.0
 
 
@@ -52,7 +54,7 @@ class Runner:
         say: Callable[[str], None],
         warn: Callable[[str], None],
     ) -> None:
-        self.client, self.options, self.stop, self.say, self._warn = client, options, stop, say, warn
+        self.client, self.options, self.stop, self.say, self.warn = client, options, stop, say, warn
 
     def run(self, pod: Json, step: str, vet: Callable[[Json], None] | None = None) -> Run:
         """`vet` sees the spec as admission would change it, before anything starts, and may raise."""
@@ -63,6 +65,11 @@ class Runner:
             raise InconclusiveError(
                 "the API server drops hostUsers: false, so no pod can ask for a user namespace.",
                 "Turn its UserNamespacesSupport gate on, or find the admission webhook that changes the field.",
+            )
+        if admitted.get("hostUsers") is False and (runtime_class := admitted.get("runtimeClassName")):
+            raise InconclusiveError(
+                f"admission gives the pod RuntimeClass {runtime_class}, so the answer would be that handler's.",
+                "Probe in a namespace where it does not, with -n.",
             )
         if vet:
             vet(admitted)
@@ -88,7 +95,7 @@ class Runner:
                 if may_exist:
                     self.client.delete(resource, name, namespace)
             except ClusterError as error:
-                self._warn(f"{resource.kind} {namespace}/{name} could not be removed; delete it yourself ({error})")
+                self.warn(f"{resource.kind} {namespace}/{name} could not be removed; delete it yourself ({error})")
 
     def _await(self, name: str, step: str) -> Run:
         deadline, pause = time.monotonic() + self.options.timeout, 0.05
@@ -122,7 +129,7 @@ class Runner:
         failure = explain_pod(pod, events)
         if failure is None or failure.cause in _MAY_PASS:
             return _told(failure) if failure else ""
-        if failure.cause in _SAY_NOTHING:
+        if failure.cause in _SAY_NOTHING or (not failure.user_namespace and _TIMED_OUT.search(failure.evidence)):
             fix = "Check --image and --pull-secret." if failure.cause == "image-pull-failed" else ""
             raise InconclusiveError(_told(failure), fix)
         return Run(pod.spec.node_name, failure=failure)

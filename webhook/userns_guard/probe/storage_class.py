@@ -19,7 +19,7 @@ from userns_guard.policy.policy import NodeSettings
 from userns_guard.probe.node import ObservedNode, linux_nodes
 from userns_guard.probe.pods import ROOT, USER, Json, metadata, on_linux, probe_pod, script_command
 from userns_guard.probe.record import record
-from userns_guard.probe.result import InconclusiveError, Result
+from userns_guard.probe.result import InconclusiveError, Result, StoppedError
 from userns_guard.probe.runner import Run, Runner
 from userns_guard.resolve.candidates import allowed_by_spec, selected_by
 from userns_guard.resolve.node_support import support_of
@@ -52,7 +52,7 @@ def probe_class(runner: Runner, name: str, scratch: Scratch) -> Result:
     found = runner.client.get(resource_of(STORAGE_CLASSES), name, shape=Object) if name else None
     if found is None:
         raise GuardError(f'there is no StorageClass "{name}"')
-    result = Result("class", name, "passed", "")
+    result, leftovers = Result("class", name, "passed", ""), []
     try:
         if not scratch.allow_existing_volume:
             _refuse_existing_volumes(runner, name)
@@ -62,12 +62,17 @@ def probe_class(runner: Runner, name: str, scratch: Scratch) -> Result:
             try:
                 result.detail = trial.run(nodes, scratch.node, result.notes)
             finally:
-                result.notes += trial.leftovers()
+                leftovers = trial.leftovers()
     except _FailedError as error:
         result.result, result.detail = "failed", str(error)
         result.fix = "Keep host users for workloads on this class, or move their data to another."
     except InconclusiveError as error:
         result.result, result.detail, result.fix = "inconclusive", error.detail, error.fix
+    except (StoppedError, GuardError):  # no result will be there to name them
+        for leftover in leftovers:
+            runner.warn(leftover)
+        raise
+    result.notes += leftovers
     if runner.options.record:
         record(runner.client, resource_of(STORAGE_CLASSES), found.metadata, result, access_mode=scratch.access_mode)
     return result
@@ -143,7 +148,7 @@ class _Trial:
             return []
         return [f"PersistentVolume {volume.metadata.name} is retained, as its reclaim policy says. Delete it yourself."]
 
-    def _in_user_namespace(self, step: str, file: str, node: str) -> None:
+    def _in_user_namespace(self, step: str, file: str, node: str, *, again: bool = False) -> None:
         run = self._pod(step, file, node, user_namespace=True)
         if run.failure and run.failure.cause == "volume-no-idmap" and run.failure.volume == "data":
             raise _FailedError(f"its volume cannot be idmapped on node {node}, and works with host users.")
@@ -151,12 +156,15 @@ class _Trial:
             why = run.trouble or "the pod started without one."
             fix = f"Run `userns-guard probe node {node}`, or choose another with --node."
             raise InconclusiveError(f"node {node} did not run the pod in a user namespace: {why}", fix)
-        if trouble := run.trouble or self._wrong_owner(run):
-            control = self._pod("that failed; trying with host users", f"{file}-control", node)
-            if control.trouble:
-                raise InconclusiveError(f"the volume fails without a user namespace too: {control.trouble}")
+        if not (trouble := run.trouble or self._wrong_owner(run)):
+            self._written.append(file)
+            return
+        if again:
             raise _FailedError(f"in a user namespace on node {node}, and not with host users, {trouble}")
-        self._written.append(file)
+        control = self._pod("that failed; trying with host users", f"{file}-control", node)
+        if trouble := control.trouble or self._wrong_owner(control):
+            raise InconclusiveError(f"the volume fails without a user namespace too: {trouble}")
+        self._in_user_namespace("the control pod ran; trying once more", f"{file}-again", node, again=True)
 
     def _wrong_owner(self, run: Run) -> str:
         """Every pod is the same user, so every file should belong to whoever the control pod's did."""
