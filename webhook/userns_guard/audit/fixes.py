@@ -15,6 +15,7 @@ from userns_guard.resolve.idmap import Obstacle, obstacles_of
 from userns_guard.resolve.mounts import mounts_of
 from userns_guard.resolve.placement import place
 from userns_guard.rules import (
+    NODE_RULES,
     RULES_BY_NAME,
     node_incompatible,
     node_mixed,
@@ -25,7 +26,6 @@ from userns_guard.rules import (
 
 MAX_FIXES = 5
 
-_NODE_RULES = (node_incompatible.RULE.name, node_mixed.RULE.name, node_unproven.RULE.name)
 _VOLUME_RULES = {"never": volume_no_idmap.RULE.name, "unproven": volume_unproven.RULE.name}
 
 
@@ -81,7 +81,7 @@ def _options(stuck: Counter[frozenset[_Step]]) -> Iterator[tuple[_Need, Fix]]:
 def _steps(judged: Judged, pools: dict[str, NodeSet], cluster: Cluster, policy: Policy) -> Iterator[_Step]:
     rules = {f.rule for f in judged.row.findings if f.counts and RULES_BY_NAME[f.rule].judges == "fitness"}
     traced = set()
-    if rules.intersection((*_NODE_RULES, *_VOLUME_RULES.values())):
+    if rules.intersection((*NODE_RULES, *_VOLUME_RULES.values())):
         for member in judged.deployed.members:
             for rule, step in _causes(member.workload, pools, cluster, policy):
                 if rule in rules:

@@ -5,13 +5,12 @@ from typing import Literal
 
 from userns_guard.audit.rows import Row
 from userns_guard.model.cluster import Cluster
+from userns_guard.model.probe import USUAL_ACCESS
 from userns_guard.policy.policy import Policy
 from userns_guard.resolve.idmap import obstacle_of
 from userns_guard.resolve.mounts import class_mount
 
 Support = Literal["supported", "unproven", "unsupported"]
-
-_USUAL_ACCESS = ("ReadWriteOnce",)
 
 
 class ClassRow(Row, kw_only=True):
@@ -28,7 +27,7 @@ def class_rows(cluster: Cluster, policy: Policy) -> tuple[ClassRow, ...]:
     claims = Counter(claim.storage_class for claim in cluster.claims.values())
     rows = []
     for name, storage_class in sorted(cluster.storage_classes.items()):
-        mount = class_mount(storage_class, _USUAL_ACCESS, policy.storage)
+        mount = class_mount(storage_class, (USUAL_ACCESS,), policy.storage)
         status: Support = "supported"
         reason = "marked supported" if storage_class.word == "supported" else "a probe passed" * bool(mount.probe)
         if obstacle := obstacle_of(mount):

@@ -1,6 +1,5 @@
 """Options that several commands share, so that they are spelt and explained alike."""
 
-import re
 from collections.abc import Callable
 from datetime import UTC, datetime, time
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from userns_guard.documents.dates import parse_date
+from userns_guard.model.patterns import NAMESPACE
 
 if TYPE_CHECKING:
     from userns_guard.kube.client import Client
@@ -42,7 +42,7 @@ def parsed_by(parse: Callable[[str], object], otherwise: Callable[[], object] = 
 
 def _namespace_name(text: str) -> str:
     """An empty one, as from a shell variable that is not set, must not come to mean the whole cluster."""
-    if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", text):
+    if not NAMESPACE.allows(text):
         raise ValueError(f'"{text}" cannot be the name of a namespace')
     return text
 

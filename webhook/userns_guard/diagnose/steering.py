@@ -8,14 +8,13 @@ from userns_guard.diagnose.diagnosis import Diagnosis
 from userns_guard.model import keys
 from userns_guard.model.cluster import Cluster, Scheduling
 from userns_guard.model.pod import Affinity, NodeAffinity
-from userns_guard.model.selectors import NodeSelector, NodeSelectorTerm, Requirement
+from userns_guard.model.selectors import NodeSelector, NodeSelectorTerm
+from userns_guard.model.steering import OPERATORS_WORD, STATUS_NOT_INCOMPATIBLE
 from userns_guard.model.text import listed
 from userns_guard.model.workload import Workload
 from userns_guard.resolve.candidates import allowed_by_spec, selected_by
 
 _PATH = "spec.affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution"
-_STATUS = Requirement(keys.STATUS, "NotIn", ("incompatible",))
-_OPERATORS_WORD = (("NotIn", ("false",)), ("In", ("true",)))
 
 
 def blame_steering(workload: Workload, complaint: str, cluster: Cluster) -> Diagnosis | None:
@@ -54,10 +53,10 @@ def _unsteered(term: NodeSelectorTerm) -> NodeSelectorTerm:
     own = tuple(
         wanted
         for wanted, following in zip_longest(written, written[1:])
-        if wanted != _STATUS
+        if wanted != STATUS_NOT_INCOMPATIBLE
         and not (
-            (wanted.operator, wanted.values) in _OPERATORS_WORD
-            and (wanted.key == keys.COMPATIBLE or following == _STATUS)
+            (wanted.operator, wanted.values) in OPERATORS_WORD
+            and (wanted.key == keys.COMPATIBLE or following == STATUS_NOT_INCOMPATIBLE)
         )
     )
     return replace(term, match_expressions=own)

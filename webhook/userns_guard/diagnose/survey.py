@@ -6,21 +6,11 @@ from userns_guard.diagnose.controllers import explain_controller
 from userns_guard.diagnose.diagnosis import Diagnosis
 from userns_guard.diagnose.pods import explain_pod
 from userns_guard.diagnose.scene import Scene
+from userns_guard.kube.resources import WORKLOAD_KINDS, workload_kind
 from userns_guard.model.errors import GuardError
 from userns_guard.model.text import suggestion
 from userns_guard.model.wire import Meta
 from userns_guard.model.workload import Owner, pod_workload
-
-_SHORT_NAMES = {
-    "Pod": "po",
-    "Deployment": "deploy",
-    "StatefulSet": "sts",
-    "DaemonSet": "ds",
-    "ReplicaSet": "rs",
-    "ReplicationController": "rc",
-    "Job": "job",
-    "CronJob": "cj",
-}
 
 
 class StuckPod(Struct, frozen=True):
@@ -47,12 +37,11 @@ def parse_target(text: str) -> Owner:
     """KIND/NAME as kubectl takes it. A name alone is a pod's."""
     word, _, name = text.rpartition("/")
     word = (word or "pod").lower().partition(".")[0]
-    for kind, short in _SHORT_NAMES.items():
-        if word in (kind.lower(), kind.lower() + "s", short) and name:
-            return Owner(kind, name)
     if not name:
         raise GuardError(f'"{text}" has no name; write KIND/NAME')
-    raise GuardError(f'"{word}" is not a kind that has pods; {suggestion(word, map(str.lower, _SHORT_NAMES))}')
+    if kind := workload_kind(word):
+        return Owner(kind, name)
+    raise GuardError(f'"{word}" is not a kind that has pods; {suggestion(word, map(str.lower, WORKLOAD_KINDS))}')
 
 
 def survey(scene: Scene, target: Owner | None = None) -> Survey:

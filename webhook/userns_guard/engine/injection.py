@@ -5,10 +5,8 @@ from collections.abc import Collection, Sequence
 from userns_guard.model import keys
 from userns_guard.model.cluster import NAMESPACES, NODES
 from userns_guard.model.decision import Finding
-from userns_guard.rules import node_incompatible, node_mixed, node_unproven
+from userns_guard.rules import NODE_RULES
 from userns_guard.rules.rule import Subject
-
-_NODE_RULES = (node_incompatible.RULE.name, node_mixed.RULE.name, node_unproven.RULE.name)
 
 
 def why_not_inject(
@@ -31,7 +29,7 @@ def why_not_inject(
 
 
 def withheld_only_for_nodes(subject: Subject, fitness: Sequence[Finding], fatal: Collection[Finding]) -> bool:
-    own, own_fatal = ([f for f in findings if f.rule not in _NODE_RULES] for findings in (fitness, fatal))
+    own, own_fatal = ([f for f in findings if f.rule not in NODE_RULES] for findings in (fitness, fatal))
     return not why_not_inject(subject, own, own_fatal, ())
 
 

@@ -6,6 +6,8 @@ from typing import Any
 
 from userns_guard.model import keys
 from userns_guard.model.selectors import Requirement
+from userns_guard.model.steering import STEERING_TESTS
+from userns_guard.model.wire import timestamp
 from userns_guard.model.workload import Workload
 
 Json = dict[str, Any]
@@ -49,7 +51,7 @@ def inject(pod: Json, steering: Sequence[Requirement], now: datetime) -> None:
     steered_by = steer(pod, steering)
     pod["spec"]["hostUsers"] = False
     annotations = _below(pod, "metadata", "annotations")
-    annotations[keys.INJECTED] = f"{now:%Y-%m-%dT%H:%M:%SZ}"
+    annotations[keys.INJECTED] = timestamp(now)
     if steered_by or keys.STEERED in annotations:
         annotations[keys.STEERED] = ",".join(steered_by)
 
@@ -75,7 +77,7 @@ def withdraw(pod: Json) -> None:
 
 def _is_steering(expression: Json, steered_by: list[str]) -> bool:
     test = expression.get("operator"), expression.get("values")
-    ours = (("NotIn", ["false"]), ("NotIn", ["incompatible"]), ("In", ["true"]))
+    ours = [(operator, list(values)) for operator, values in STEERING_TESTS]
     return expression.get("key") in steered_by and test in ours
 
 

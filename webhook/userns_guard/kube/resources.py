@@ -44,3 +44,21 @@ STATEFUL_SETS = Resource("apps/v1", "StatefulSet", "statefulsets")
 
 # The built-in kinds that hold a pod template
 CONTROLLERS = (DEPLOYMENTS, STATEFUL_SETS, DAEMON_SETS, CRON_JOBS, JOBS, REPLICA_SETS, REPLICATION_CONTROLLERS)
+
+_SHORT_NAMES = {
+    PODS: "po",
+    DEPLOYMENTS: "deploy",
+    STATEFUL_SETS: "sts",
+    DAEMON_SETS: "ds",
+    REPLICA_SETS: "rs",
+    REPLICATION_CONTROLLERS: "rc",
+    JOBS: "job",
+    CRON_JOBS: "cj",
+}
+WORKLOAD_KINDS = tuple(resource.kind for resource in _SHORT_NAMES)
+
+
+def workload_kind(spelling: str) -> str | None:
+    """From any name that kubectl takes for it, such as deploy or deployments.apps."""
+    word = spelling.lower().partition(".")[0]
+    return next((r.kind for r, short in _SHORT_NAMES.items() if word in (r.kind.lower(), r.plural, short)), None)

@@ -10,6 +10,7 @@ from userns_guard.kube.errors import ClusterError, ConflictError
 from userns_guard.kube.resources import CONFIG_MAPS
 from userns_guard.ledger.records import Batch, Ledger, Shard, summed, with_batch
 from userns_guard.model import keys
+from userns_guard.model.wire import version_of
 
 if TYPE_CHECKING:
     from userns_guard.kube.client import Client
@@ -27,10 +28,6 @@ log = logging.getLogger(__name__)
 
 class _UnreadableError(Exception):
     pass
-
-
-class _Version(msgspec.Struct):
-    version: int
 
 
 def shard_of(namespace: str) -> int:
@@ -106,7 +103,7 @@ class Store:
 def _shard_in(config_map: dict[str, Any]) -> Shard:
     text = config_map.get("data", {}).get(DATA_KEY, "")
     try:
-        if (version := msgspec.json.decode(text, type=_Version).version) != 1:
+        if (version := version_of(text)) != 1:
             raise _UnreadableError(f"it has version {version}, and this release reads version 1")
         return msgspec.json.decode(text, type=Shard)
     except (msgspec.DecodeError, RecursionError) as error:

@@ -12,6 +12,7 @@ from userns_guard.model import keys
 from userns_guard.model.cluster import Cluster
 from userns_guard.model.wire import Meta, Object, Wire
 from userns_guard.model.workload import Template, pod_workload
+from userns_guard.sources.owners import FINISHED
 
 
 class JobSpec(Wire):
@@ -47,7 +48,7 @@ def is_ready(pod: ObservedPod) -> bool:
 
 
 def has_ended(pod: ObservedPod) -> bool:
-    return pod.status.phase in ("Succeeded", "Failed")
+    return pod.status.phase in FINISHED
 
 
 def pods_of(client: Client, movable: Movable) -> list[ObservedPod]:

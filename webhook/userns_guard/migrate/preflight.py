@@ -12,14 +12,14 @@ from userns_guard.migrate.fitness import fitness_of
 from userns_guard.migrate.movable import Movable, in_pod_spec
 from userns_guard.migrate.plan import Step
 from userns_guard.migrate.pods import is_changed, jobs_of, pods_of, why_unhealthy
-from userns_guard.migrate.record import VERSION, Record, timestamp
+from userns_guard.migrate.record import VERSION, Record
 from userns_guard.migrate.recovery import value_on_rollback
 from userns_guard.migrate.session import Session, View
 from userns_guard.migrate.watching import may_pass
 from userns_guard.model import keys
 from userns_guard.model.cluster import NAMESPACES, NODES
 from userns_guard.model.decision import Finding
-from userns_guard.model.wire import Object
+from userns_guard.model.wire import Object, timestamp
 from userns_guard.model.workload import pod_workload
 from userns_guard.sources.live import UNKNOWN_POLICY
 from userns_guard.sources.owners import Deployed, Owners

@@ -1,6 +1,5 @@
 """The annotation on a changed workload. It holds all that another machine needs to resume or undo the change."""
 
-from datetime import UTC, datetime
 from typing import Literal
 
 import msgspec
@@ -10,6 +9,7 @@ from msgspec.structs import replace
 from userns_guard.model import keys
 from userns_guard.model.errors import GuardError
 from userns_guard.model.text import shorten
+from userns_guard.model.wire import timestamp, version_of
 
 VERSION = 1
 MAX_DETAIL = 2000
@@ -42,17 +42,9 @@ class Record(Struct, rename="camel", frozen=True, omit_defaults=True):
         return msgspec.json.encode(self).decode()
 
 
-class _Versioned(Struct):
-    version: int
-
-
-def timestamp() -> str:
-    return f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
-
-
 def read_record(annotation: str) -> Record:
     try:
-        if (version := msgspec.json.decode(annotation, type=_Versioned).version) > VERSION:
+        if (version := version_of(annotation)) > VERSION:
             raise RecordError(f"its annotation {keys.MIGRATION} is of version {version}; use a newer userns-guard")
         return msgspec.json.decode(annotation, type=Record)
     except (msgspec.DecodeError, RecursionError) as error:

@@ -67,7 +67,7 @@ class Recovery:
     def _wait(self, movable: Movable, waiting_for: str) -> Outcome | None:
         """A refusal is said at once: the service may be down, and only a person can lift it."""
         since = movable.record.time if movable.record else self._record.time
-        if (refusals := observed.refusals(self._client, movable, (), since)) and not self._refusal:
+        if not self._refusal and (refusals := observed.refusals(self._client, movable, (), since)):
             self._refusal = f" {observed.told(*refusals[0])}"
             self._session.say(f"{movable.target}: waiting, but its pods are REFUSED.{self._refusal}")
         if time.monotonic() < self._deadline:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from userns_guard.kube.resources import CRON_JOBS, DAEMON_SETS, DEPLOYMENTS, STATEFUL_SETS
+from userns_guard.kube.resources import CRON_JOBS, DAEMON_SETS, DEPLOYMENTS, STATEFUL_SETS, workload_kind
 from userns_guard.model.errors import GuardError
 from userns_guard.model.text import closest, listed
 
@@ -12,13 +12,6 @@ RESOURCES = {resource.kind: resource for resource in (DEPLOYMENTS, STATEFUL_SETS
 
 # Such a name is safe in a path, a file name and a query.
 NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
-
-_SHORT_NAMES = {"Deployment": "deploy", "StatefulSet": "sts", "DaemonSet": "ds", "CronJob": "cj"}
-_KIND_BY_SPELLING = {
-    spelling: kind
-    for kind, resource in RESOURCES.items()
-    for spelling in (kind.lower(), resource.plural, _SHORT_NAMES[kind])
-}
 
 
 class Target(NamedTuple):
@@ -42,8 +35,8 @@ def parse_target(text: str, namespace: str = "") -> Target:
         namespace = parts.pop(0)
     if len(parts) != 2 or not NAME.fullmatch(parts[1]):
         raise GuardError(f'"{text}" does not name a workload; write KIND/NAME, as in deployment/web')
-    kind = _KIND_BY_SPELLING.get(parts[0].lower().partition(".")[0])
-    if kind is None:
+    kind = workload_kind(parts[0])
+    if kind is None or kind not in RESOURCES:
         raise GuardError(f'"{text}": migrate changes only these kinds: {", ".join(RESOURCES)}')
     return Target(namespace, kind, parts[1])
 

@@ -8,12 +8,12 @@ from userns_guard.migrate.checks import first_complaint
 from userns_guard.migrate.limits import spell_duration
 from userns_guard.migrate.movable import Movable
 from userns_guard.migrate.pods import Job, has_ended, is_changed, is_ready, told
-from userns_guard.migrate.record import timestamp
 from userns_guard.migrate.rollout import outstanding, restraint
 from userns_guard.migrate.session import Session
 from userns_guard.migrate.watching import Outcome
 from userns_guard.model.cluster import Cluster
 from userns_guard.model.text import counted
+from userns_guard.model.wire import timestamp
 
 _SECONDS_BETWEEN_CHECKS = 15
 

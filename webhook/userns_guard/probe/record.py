@@ -1,7 +1,5 @@
 """Leaves a probe's finding on its node or class, where the engine reads it."""
 
-from datetime import UTC, datetime
-
 import msgspec
 
 from userns_guard.kube.client import Client
@@ -11,20 +9,16 @@ from userns_guard.model import keys
 from userns_guard.model.node import NodeInfo
 from userns_guard.model.probe import USUAL_ACCESS, ProbeRecord
 from userns_guard.model.text import shorten
-from userns_guard.model.wire import Meta
+from userns_guard.model.wire import Meta, timestamp, version_of
 from userns_guard.probe.result import Result
 
 _LONGEST_DETAIL = 300  # it ends up in admission warnings
 _NOT_A_NODE = NodeInfo()
 
 
-class _Versioned(msgspec.Struct):
-    version: int
-
-
 def is_from_a_later_version(meta: Meta) -> bool:
     try:
-        return msgspec.json.decode(meta.annotations.get(keys.PROBE, ""), type=_Versioned).version > 1
+        return version_of(meta.annotations.get(keys.PROBE, "")) > 1
     except (msgspec.DecodeError, RecursionError):
         return False
 
@@ -46,7 +40,7 @@ def record(
     stored = ProbeRecord(
         version=1,
         result=result.result,
-        time=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        time=timestamp(),
         detail=shorten(result.detail.rstrip("."), _LONGEST_DETAIL),
         ids_per_pod=result.ids_per_pod,
         kernel=info.kernel_version,

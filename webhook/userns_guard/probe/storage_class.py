@@ -12,6 +12,7 @@ from userns_guard.model.errors import GuardError
 from userns_guard.model.node import node_record
 from userns_guard.model.node_index import NodeIndex
 from userns_guard.model.pod import PodSpec
+from userns_guard.model.probe import USUAL_ACCESS
 from userns_guard.model.storage import ClaimObject, PersistentVolumeObject, PersistentVolumeSpec, volume_record
 from userns_guard.model.text import listed
 from userns_guard.model.wire import Object
@@ -30,7 +31,7 @@ _REMOVE = "-"
 
 class Scratch(Struct, frozen=True):
     size: str = "1Gi"
-    access_mode: str = "ReadWriteOnce"
+    access_mode: str = USUAL_ACCESS
     node: str = ""
     allow_existing_volume: bool = False
 

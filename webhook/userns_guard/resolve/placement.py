@@ -9,6 +9,7 @@ from userns_guard.model.cluster import Cluster, Scheduling
 from userns_guard.model.node_index import NodeSet
 from userns_guard.model.pod import PodSpec
 from userns_guard.model.selectors import NodeSelectorTerm, Requirement
+from userns_guard.model.steering import NOT_RULED_OUT, STATUS_NOT_INCOMPATIBLE, VOUCHED_FOR
 from userns_guard.model.workload import Workload
 from userns_guard.policy.policy import NodeSettings
 from userns_guard.resolve.candidates import allowed_by_spec, selected_by
@@ -17,7 +18,6 @@ from userns_guard.resolve.mounts import Mount, ties_of
 from userns_guard.resolve.node_support import DEFAULT_HANDLER
 
 _NO_SCHEDULING = Scheduling()
-_STATUS_NOT_INCOMPATIBLE = Requirement(keys.STATUS, "NotIn", ("incompatible",))
 
 
 class Placement(Struct, gc=False):
@@ -66,15 +66,13 @@ def place(
     if not steer or everywhere or is_pinned(spec):
         return Placement(fleet, scheduling, ties, candidates, trapped_on, (), 0)
     # A positive label would keep an autoscaler from scaling from zero, so only `strict` asks for one.
-    operator, value = ("In", "true") if settings.strict else ("NotIn", "false")
-    steering, barred = (Requirement(settings.label, operator, (value,)),), fleet.barred_by_operator
+    operator, values = VOUCHED_FOR if settings.strict else NOT_RULED_OUT
+    steering, barred = (Requirement(settings.label, operator, values),), fleet.barred_by_operator
     # The status label speaks of the default handler, and must not bar a node that suits this pod's own.
     if handler and candidates & fleet.barred_by_status & ~fleet.incompatible:
         return Placement(fleet, scheduling, ties, candidates, trapped_on, steering, candidates & barred)
     steered_off = candidates & fleet.incompatible & (barred | fleet.barred_by_status)
-    return Placement(
-        fleet, scheduling, ties, candidates, trapped_on, (*steering, _STATUS_NOT_INCOMPATIBLE), steered_off
-    )
+    return Placement(fleet, scheduling, ties, candidates, trapped_on, (*steering, STATUS_NOT_INCOMPATIBLE), steered_off)
 
 
 def is_pinned(spec: PodSpec) -> bool:

@@ -47,3 +47,4 @@ RULES = (
 )
 
 RULES_BY_NAME = {rule.name: rule for rule in RULES}
+NODE_RULES = (node_incompatible.RULE.name, node_mixed.RULE.name, node_unproven.RULE.name)

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from userns_guard.model import keys
 from userns_guard.model.pod import Affinity, NodeAffinity
 from userns_guard.model.selectors import NodeSelector, NodeSelectorTerm, Requirement
+from userns_guard.model.steering import STEERING_TESTS
 from userns_guard.model.workload import Workload
 
 _TOKEN_VOLUME = re.compile(rb"kube-api-access-\w{5}")
-_STEERING = (("NotIn", ("false",)), ("NotIn", ("incompatible",)), ("In", ("true",)))
 
 
 def as_submitted(pod: Workload, template: Workload | None) -> Workload:
@@ -46,7 +46,7 @@ def _without_steering(pod: Workload, template: Workload | None) -> Affinity:
     written = {wanted for term in _terms(template) for wanted in term.match_expressions}
 
     def is_own(wanted: Requirement) -> bool:
-        return wanted in written or wanted.key not in labels or (wanted.operator, wanted.values) not in _STEERING
+        return wanted in written or wanted.key not in labels or (wanted.operator, wanted.values) not in STEERING_TESTS
 
     terms = tuple(replace(t, match_expressions=tuple(filter(is_own, t.match_expressions))) for t in _terms(pod))
     if terms == _terms(pod):

@@ -42,11 +42,10 @@ def survey_files(
     policy_file: Path | None = None,
     namespace: str = "",
     *,
-    keep_kinds: Iterable[str] = (),
     progress: Progress = silent,
 ) -> Survey:
     policy = policy_from_file(policy_file) if policy_file else None
-    inventory = read_cluster_files(counting(find_files(paths), "files", progress), namespace or "default", keep_kinds)
+    inventory = read_cluster_files(counting(find_files(paths), "files", progress), namespace or "default")
     policy = policy or inventory.policy()
     known = policy is not None or not lacks_policy(inventory.snapshots)
     workloads = workloads_in(inventory, namespace)
