@@ -4,18 +4,8 @@ from datetime import timedelta
 
 import pytest
 
-from tests.support.manifests import (
-    NFS,
-    NOW,
-    OLD_KERNEL,
-    exception,
-    in_phase,
-    namespace,
-    owned,
-    policy,
-    report_of,
-    write,
-)
+from tests.support.judging import namespace
+from tests.support.manifests import NFS, NOW, OLD_KERNEL, exception, in_phase, owned, policy, report_of, write
 from tests.support.objects import ASKS, HIGH_UID, node, pod, workload
 from userns_guard.audit.report import build_report
 from userns_guard.ledger.records import Ledger, Row

@@ -2,18 +2,8 @@
 
 import pytest
 
-from tests.support.manifests import (
-    NFS,
-    OLD_KERNEL,
-    exception,
-    in_phase,
-    mounting,
-    namespace,
-    owned,
-    policy,
-    report_of,
-    write,
-)
+from tests.support.judging import namespace
+from tests.support.manifests import NFS, OLD_KERNEL, exception, in_phase, mounting, owned, policy, report_of, write
 from tests.support.objects import ASKS, HIGH_UID, node, pod, workload
 from userns_guard.sources.survey import survey_files
 

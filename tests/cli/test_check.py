@@ -9,7 +9,8 @@ import sys
 import pytest
 import yaml
 
-from tests.support.manifests import CINEMA, NFS, exception, json_of, mounting, namespace, policy, write
+from tests.support.judging import namespace
+from tests.support.manifests import CINEMA, NFS, exception, json_of, mounting, policy, write
 from tests.support.objects import ASKS, HIGH_UID, node, pod, workload
 from tests.support.processes import USERNS_GUARD, environment, run, userns_guard
 from tests.support.programs import ROOT

@@ -5,7 +5,8 @@ from datetime import date
 import pytest
 import yaml
 
-from tests.support.manifests import CINEMA, NFS, exception, json_of, namespace, policy, write
+from tests.support.judging import namespace
+from tests.support.manifests import CINEMA, NFS, exception, json_of, policy, write
 from tests.support.objects import node, workload
 from tests.support.processes import userns_guard
 from userns_guard.audit.annotation import entries_in, with_entry

@@ -6,7 +6,8 @@ import pytest
 
 from tests.support.api import ApiError
 from tests.support.control_plane import ControlPlane
-from tests.support.manifests import NFS, OLD_KERNEL, exception, json_of, mounting, namespace, owned, policy, write
+from tests.support.judging import namespace
+from tests.support.manifests import NFS, OLD_KERNEL, exception, json_of, mounting, owned, policy, write
 from tests.support.objects import ASKS, HIGH_UID, grant, node, pod, template_patch, workload
 from tests.support.processes import userns_guard
 from tests.support.waiting import wait_for

@@ -7,7 +7,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.support.manifests import exception, namespace, write
+from tests.support.judging import namespace
+from tests.support.manifests import exception, write
 from tests.support.objects import ASKS, HIGH_UID, pod
 from tests.support.processes import userns_guard
 

@@ -5,7 +5,8 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support.manifests import NFS, exception, namespace, report_of
+from tests.support.judging import namespace
+from tests.support.manifests import NFS, exception, report_of
 from tests.support.objects import ASKS, HIGH_UID, node, workload
 from userns_guard.render import html
 

@@ -3,7 +3,7 @@
 import json
 from datetime import UTC, datetime
 
-from tests.support import objects
+from tests.support.judging import typed
 from tests.support.processes import userns_guard
 from tests.support.programs import ROOT
 from userns_guard.audit.report import build_report
@@ -14,13 +14,9 @@ CINEMA = ROOT / "examples" / "cinema"
 NOW = datetime(2027, 1, 10, 12, tzinfo=UTC)
 OLD_KERNEL = {"kernelVersion": "5.15.0"}
 
-_API_VERSIONS = {"Job": "batch/v1", "CronJob": "batch/v1", "StorageClass": "storage.k8s.io/v1"}
-_API_VERSIONS |= dict.fromkeys(("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet"), "apps/v1")
-
 
 def write(path, *items):
-    typed = [{"apiVersion": _API_VERSIONS.get(item["kind"], "v1")} | item for item in items]
-    path.write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": typed}, indent=1))
+    path.write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": [*map(typed, items)]}, indent=1))
     return path
 
 
@@ -42,13 +38,6 @@ def policy(**keys):
 def exception(*workloads, **keys):
     entry = {"reason": "It needs NFS", "approvedBy": "platform", "expires": "2027-02-01"}
     return ({"workloads": list(workloads)} if workloads else {}) | entry | keys
-
-
-def namespace(name="default", exceptions=None, **settings):
-    text = exceptions if isinstance(exceptions, str | None) else json.dumps(exceptions)
-    annotations = {} if text is None else {"userns-guard.io/exceptions": text}
-    metadata = {"name": name, "labels": objects.namespace_labels(**settings), "annotations": annotations}
-    return {"kind": "Namespace", "metadata": metadata}
 
 
 def mounting(**source):
