@@ -7,9 +7,9 @@ import json
 from pathlib import Path
 
 from userns_guard.catalog.storage import Conditions, DriverEntry, Filesystem, storage_catalog
+from userns_guard.engine.rules import RULES, RULES_BY_NAME
+from userns_guard.engine.rules.manual import effect_of, examples_of
 from userns_guard.policy.schema import policy_schema
-from userns_guard.render.rules import effect_of, examples_of
-from userns_guard.rules import RULES, RULES_BY_NAME
 
 ROOT = Path(__file__).parents[1]
 VALUES_SCHEMA = ROOT / "charts/userns-guard/values.schema.json"

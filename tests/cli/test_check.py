@@ -94,14 +94,14 @@ def test_a_terminal_gets_colour_unless_it_is_declined(env, coloured):
 def test_it_starts_without_the_heavy_imports():
     imports = run(sys.executable, "-X", "importtime", "-m", "userns_guard", "check", POSTERS, check=True).stderr
     modules = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
-    assert "userns_guard.audit.check" in modules
+    assert "userns_guard.report.check" in modules
     assert not modules & {
         "kubernetes",
         "rich",
         "jinja2",
         "xml",
-        "userns_guard.audit.report",
-        "userns_guard.render.json",
+        "userns_guard.report.report",
+        "userns_guard.report.formats.json",
     }
 
 

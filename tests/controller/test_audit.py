@@ -9,9 +9,9 @@ from prometheus_client import CollectorRegistry
 from tests.support.kubelet import NO_RUNTIME_SUPPORT, idmap_error
 from tests.support.objects import ASKS, HIGH_UID, node, pod, workload
 from tests.support.waiting import wait_for
-from userns_guard.audit.workloads import judge_workloads
 from userns_guard.controller.reports import report_of
 from userns_guard.controller.tally import MAX_SERIES, Tally
+from userns_guard.report.workloads import judge_workloads
 from userns_guard.sources.survey import survey_files
 
 REPORT, POLICY_REPORT = "openreports.io/v1alpha1/Report", "wgpolicyk8s.io/v1alpha2/PolicyReport"

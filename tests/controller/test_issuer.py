@@ -4,8 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from userns_guard import pki
 from userns_guard.controller.issuer import Issuer
+from userns_guard.serving import pki
 
 DAY = timedelta(days=1)
 START = datetime(2030, 1, 1, tzinfo=UTC)

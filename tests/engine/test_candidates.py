@@ -11,10 +11,10 @@ from tests.support.judging import NOW, affinity, asking, inventory, mounting, po
 from tests.support.objects import node, pod
 from tests.support.waiting import wait_for
 from userns_guard.engine.decide import decide
+from userns_guard.engine.resolve.candidates import allowed_by_spec
 from userns_guard.model.cluster import Cluster, Scheduling
 from userns_guard.model.decision import Occasion
 from userns_guard.model.node_index import NodeIndex
-from userns_guard.resolve.candidates import allowed_by_spec
 
 NAMES = ["n0", "n1", "n2", "n3", "n4"]
 KEYS, VALUES = ["a", "b", "c"], ["1", "2", "x"]

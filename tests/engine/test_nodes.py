@@ -16,8 +16,8 @@ from tests.support.judging import (
     rules_of,
 )
 from tests.support.objects import node, pod, workload
+from userns_guard.engine.resolve.node_support import support_of
 from userns_guard.model.decision import Occasion
-from userns_guard.resolve.node_support import support_of
 
 WORD, STATUS = "userns-guard.io/compatible", "userns-guard.io/status"
 MARKED = {STATUS: "incompatible"}

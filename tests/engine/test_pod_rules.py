@@ -17,7 +17,7 @@ from tests.support.judging import (
     volume,
 )
 from tests.support.objects import HIGH_UID, TEMPLATE_KINDS, node, pod, workload
-from userns_guard.rules import RULES
+from userns_guard.engine.rules import RULES
 
 
 def high(**context):

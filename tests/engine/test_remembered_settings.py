@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from tests.support.judging import exception, inventory, namespace, policy
+from userns_guard.engine.rules import RULES_BY_NAME
 from userns_guard.policy.settings import settings_of
-from userns_guard.rules import RULES_BY_NAME
 
 STATES = [
     inventory(item).cluster.namespaces["default"]

@@ -10,10 +10,10 @@ import yaml
 
 from tests.support.judging import exception
 from tests.support.programs import ROOT
+from userns_guard.engine.rules import RULES_BY_NAME
 from userns_guard.model.errors import InputError
 from userns_guard.policy.exceptions import read_annotation
 from userns_guard.policy.policy import default_policy
-from userns_guard.rules import RULES_BY_NAME
 from userns_guard.sources.policies import policy_from_file, policy_from_text
 
 HEAD = "apiVersion: userns-guard.io/v1\nkind: Policy\n"

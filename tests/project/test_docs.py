@@ -8,7 +8,7 @@ import pytest
 from docs.generate import generated
 from tests.support.processes import userns_guard
 from tests.support.programs import ROOT
-from userns_guard.rules import RULES
+from userns_guard.engine.rules import RULES
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/*.md"))]
 SHOWN = re.findall(r"```console\n\$ userns-guard (.*)\n([^`]*)```", "".join(page.read_text() for page in PAGES))

@@ -7,7 +7,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from userns_guard import pki
+from userns_guard.serving import pki
 
 LIFETIME = timedelta(days=2)
 

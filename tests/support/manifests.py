@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from tests.support.judging import typed
 from tests.support.processes import userns_guard
 from tests.support.programs import ROOT
-from userns_guard.audit.report import build_report
 from userns_guard.ledger.records import Ledger
+from userns_guard.report.report import build_report
 from userns_guard.sources.survey import survey_files
 
 CINEMA = ROOT / "examples" / "cinema"

@@ -8,8 +8,8 @@ from prometheus_client import CollectorRegistry, Counter, Histogram
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from userns_guard.engine.rules import RULES_BY_NAME
 from userns_guard.ledger.recorder import Recorder
-from userns_guard.rules import RULES_BY_NAME
 
 _MODES = ("audit", "enforce")
 ENDPOINTS = ("validate", "mutate")

@@ -10,8 +10,8 @@ from userns_guard.admission.reply import Answer
 from userns_guard.admission.review import Request, object_in
 from userns_guard.admission.view import Patience, View, WouldBlockError
 from userns_guard.admission.witness import Witness
-from userns_guard.audit.workloads import OwnerRow, judge_workload
 from userns_guard.engine.decide import namespace_settings
+from userns_guard.engine.rules import namespace_misconfigured
 from userns_guard.kube.errors import ClusterError
 from userns_guard.model import keys
 from userns_guard.model.cluster import Cluster, Namespace, namespace_record
@@ -19,7 +19,7 @@ from userns_guard.model.text import counted, sentence
 from userns_guard.model.wire import Object
 from userns_guard.policy.policy import Policy
 from userns_guard.policy.settings import Settings
-from userns_guard.rules import namespace_misconfigured
+from userns_guard.report.workloads import OwnerRow, judge_workload
 from userns_guard.sources.owners import Workloads
 from userns_guard.sources.workloads import list_workloads
 

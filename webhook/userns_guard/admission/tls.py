@@ -11,12 +11,12 @@ from pathlib import Path
 
 from prometheus_client import CollectorRegistry, Gauge
 
-from userns_guard import pki
 from userns_guard.kube.client import Client
 from userns_guard.kube.reflector import Reflector
 from userns_guard.kube.resources import SECRETS
 from userns_guard.model.errors import GuardError, InputError
 from userns_guard.model.wire import Object
+from userns_guard.serving import pki
 from userns_guard.serving.cache_metrics import export_cache_metrics
 from userns_guard.serving.repeat import repeat
 

@@ -10,12 +10,12 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from userns_guard.engine.resolve.mounts import MAX_REPLICAS
 from userns_guard.kube.errors import ClusterError
 from userns_guard.kube.resources import resource_of
 from userns_guard.model.cluster import CLAIMS, NAMESPACES, STORAGE_CLASSES, VOLUMES, Cluster, Part
 from userns_guard.model.storage import ClaimObject, claim_record
 from userns_guard.model.workload import Workload
-from userns_guard.resolve.mounts import MAX_REPLICAS
 from userns_guard.sources.owners import Workloads
 from userns_guard.sources.watched import WatchedCluster
 

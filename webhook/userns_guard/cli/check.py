@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from userns_guard.audit.check import NO_WORKLOAD, FailOn, check_manifests
 from userns_guard.cli import options
 from userns_guard.cli.main import COULD_NOT_RUN
 from userns_guard.cli.output import complain, progress, render
 from userns_guard.model.cluster import Cluster
 from userns_guard.model.errors import GuardError
+from userns_guard.report.check import NO_WORKLOAD, FailOn, check_manifests
 from userns_guard.sources.files import STANDARD_INPUT, find_files
 from userns_guard.sources.manifests import read_cluster_files, read_manifests
 from userns_guard.sources.overlay import lay_over

@@ -4,9 +4,10 @@ import click
 
 from userns_guard.cli import options
 from userns_guard.cli.output import show
+from userns_guard.diagnose.output import problems_text
 from userns_guard.diagnose.scene import live_scene, saved_scene
 from userns_guard.diagnose.survey import parse_target, survey
-from userns_guard.render import json, stuck
+from userns_guard.report.formats import json
 
 
 @click.command()
@@ -39,5 +40,5 @@ def command(
         client = options.open_client(kubeconfig, context)
         scene = live_scene(client, namespace or (client.default_namespace if wanted else ""))
     result = survey(scene, wanted)
-    show(json.dump(result) if output == "json" else stuck.text(result))
+    show(json.dump(result) if output == "json" else problems_text(result))
     return int(bool(result.problems))

@@ -5,16 +5,16 @@ from typing import Any
 
 import click
 
-from userns_guard.audit import annotation
-from userns_guard.audit.drafts import draft_exceptions
-from userns_guard.audit.gaps import survey_gaps
-from userns_guard.audit.register import register_warnings, whole_register
 from userns_guard.cli import options
 from userns_guard.cli.exceptions_options import edit_options, expires_option, expiring_option, selector_option
 from userns_guard.cli.exceptions_target import Target
 from userns_guard.cli.output import complain, render, show
 from userns_guard.cli.surveys import Source, source_options
 from userns_guard.policy.exceptions import ExceptionEntry, LabelSelector
+from userns_guard.report import annotation
+from userns_guard.report.drafts import draft_exceptions
+from userns_guard.report.gaps import survey_gaps
+from userns_guard.report.register import register_warnings, whole_register
 
 
 @click.group()

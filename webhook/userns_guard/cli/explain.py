@@ -1,9 +1,9 @@
 import click
 
+from userns_guard.engine.rules import RULES_BY_NAME
+from userns_guard.engine.rules.manual import rule_list, rule_text
 from userns_guard.model.errors import GuardError
 from userns_guard.model.text import suggestion
-from userns_guard.render.rules import rule_list, rule_text
-from userns_guard.rules import RULES_BY_NAME
 
 
 @click.command("explain")

@@ -11,6 +11,7 @@ from userns_guard.cli.migrate_options import include_option, timeout_option, unt
 from userns_guard.cli.migrate_session import check_plan, confirm, locked, open_session
 from userns_guard.cli.output import complain, show
 from userns_guard.cli.surveys import Source
+from userns_guard.migrate import output as text
 from userns_guard.migrate import plan as plans
 from userns_guard.migrate.apply import Choices, prepare, run
 from userns_guard.migrate.checks import Check
@@ -24,7 +25,7 @@ from userns_guard.migrate.verify import verify_wave
 from userns_guard.migrate.watching import Outcome, stopped_short
 from userns_guard.model.errors import GuardError
 from userns_guard.model.text import counted
-from userns_guard.render import json, migration
+from userns_guard.report.formats import json
 
 
 @click.group()
@@ -65,7 +66,7 @@ def plan(
         plans.save_plan(proposal.plan, save)
     if patches:
         write_patches(proposal.plan, patches)
-    show(json.dump(proposal) if output == "json" else migration.proposal(proposal))
+    show(json.dump(proposal) if output == "json" else text.proposal(proposal))
     return 0
 
 
@@ -117,17 +118,17 @@ def apply(
     skipped = choose(skip, namespace, chosen.targets, "the workloads of the plan")
     agenda = prepare(session, chosen, Choices(in_place, retry, skipped))
     if agenda.waves:
-        show(migration.agenda(agenda, session.limits, session.client.server))
+        show(text.agenda(agenda, session.limits, session.client.server))
         confirm(yes)
     outcomes = agenda.settled
     if agenda.waves or yes:
         with locked(session) as lock:
             outcomes = run(session, agenda, lock)
-    show(migration.outcomes(outcomes))
+    show(text.outcomes(outcomes))
     if stopped_short(outcomes):
         return 1
     try:
-        show(migration.risk(propose(source.survey(client, namespace), client, (), datetime.now(UTC))))
+        show(text.risk(propose(source.survey(client, namespace), client, (), datetime.now(UTC))))
     except GuardError as error:  # the run itself went well
         complain("warning", f"the remaining risk cannot be told: {error}")
     return 0
@@ -151,7 +152,7 @@ def verify(
     session = open_session(kubeconfig, context, None, limits, checks)
     check_plan(saved, plan_file, session.client)
     outcomes = verify_wave(session, saved.waves[number - 1])
-    show(migration.outcomes(outcomes))
+    show(text.outcomes(outcomes))
     if stopped_short(outcomes):
         show("Nothing was rolled back. Revert the wave in Git, then delete any StatefulSet's pod that stays unready.\n")
     return int(stopped_short(outcomes))
@@ -164,7 +165,7 @@ def verify(
 def status(namespace: str, output: str, kubeconfig: str | None, context: str | None) -> int:
     """Show where each workload that migrate has changed stands."""
     found = status_of(options.open_client(kubeconfig, context), namespace)
-    show(json.dump(found) if output == "json" else migration.status(found))
+    show(json.dump(found) if output == "json" else text.status(found))
     return 0
 
 
@@ -195,9 +196,9 @@ def rollback(
     session = open_session(kubeconfig, context, policy_file, Limits(timeout), [])
     outcomes: dict[Target, Outcome] = {}
     if targets := to_roll_back(session, names, namespace):
-        show(migration.rollbacks(targets, session.client.server))
+        show(text.rollbacks(targets, session.client.server))
         confirm(yes)
         with locked(session) as lock:
             outcomes = roll_back(session, targets, lock)
-    show(migration.outcomes(outcomes))
+    show(text.outcomes(outcomes))
     return int(any(outcome.result == "failed" for outcome in outcomes.values()))

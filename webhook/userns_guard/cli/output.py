@@ -18,7 +18,7 @@ _REDRAW_SECONDS = 0.1
 
 def render(output: str, command: str, records: object) -> None:
     """Imports only the format that is asked for."""
-    show(getattr(import_module(f"userns_guard.render.{output}"), command)(records))
+    show(getattr(import_module(f"userns_guard.report.formats.{output}"), command)(records))
 
 
 def show(text: str) -> None:

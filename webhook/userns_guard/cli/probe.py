@@ -16,11 +16,12 @@ from userns_guard.policy.policy import DEFAULT_IDS_PER_POD
 from userns_guard.probe.claim import probe_claim
 from userns_guard.probe.image import probe_image
 from userns_guard.probe.node import linux_nodes, named_node, probe_nodes
+from userns_guard.probe.output import results_text
 from userns_guard.probe.pods import DEFAULT_IMAGE, DEFAULT_TIMEOUT, Options
 from userns_guard.probe.result import Result, Results, StoppedError
 from userns_guard.probe.runner import Runner
 from userns_guard.probe.storage_class import Scratch, probe_class
-from userns_guard.render import json, probes
+from userns_guard.report.formats import json
 
 _ENDINGS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
@@ -79,7 +80,7 @@ def _probe(work: Callable[..., list[Result]]) -> Callable[..., int]:
             results = Results(probes=work(runner, **own))
         except StoppedError:
             raise click.Abort from None
-        show(json.dump(results) if output == "json" else probes.text(results))
+        show(json.dump(results) if output == "json" else results_text(results))
         return results.exit_status
 
     return run

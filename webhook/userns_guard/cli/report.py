@@ -5,11 +5,11 @@ from typing import Any
 
 import click
 
-from userns_guard.audit.report import NO_WORKLOAD, build_report
-from userns_guard.audit.seen import ledger_in
 from userns_guard.cli import options
 from userns_guard.cli.output import complain, render
 from userns_guard.cli.surveys import Source, live_ledger, source_options
+from userns_guard.report.report import NO_WORKLOAD, build_report
+from userns_guard.report.seen import ledger_in
 
 
 @click.command()

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import click
 
-from userns_guard.audit.seen import within
 from userns_guard.cli import options
 from userns_guard.cli.output import complain, progress
 from userns_guard.cli.surveys import known_policy, live_ledger
 from userns_guard.documents.writer import write_whole
+from userns_guard.report.seen import within
 from userns_guard.sources.snapshot_header import check_replaceable
 
 

@@ -7,12 +7,12 @@ from typing import get_args
 
 from prometheus_client import CollectorRegistry
 
-from userns_guard.audit.register import ExceptionRow, exception_rows
-from userns_guard.audit.workloads import OwnerRow, judge_workloads
 from userns_guard.controller.tally import Tally
 from userns_guard.kube.client import Client
 from userns_guard.model.decision import Verdict
 from userns_guard.model.errors import GuardError
+from userns_guard.report.register import ExceptionRow, exception_rows
+from userns_guard.report.workloads import OwnerRow, judge_workloads
 from userns_guard.sources.live import read_cluster
 from userns_guard.sources.policies import ChosenPolicy
 from userns_guard.sources.survey import Survey

@@ -12,7 +12,7 @@ from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
-from userns_guard import pki
+from userns_guard.serving import pki
 
 Data = Mapping[str, bytes]
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec import to_builtins
 
+from userns_guard.engine.resolve.node_support import support_of
 from userns_guard.kube.client import Json
 from userns_guard.kube.errors import ApiError, NotFoundError
 from userns_guard.kube.resources import resource_of
@@ -17,7 +18,6 @@ from userns_guard.model.node import Node
 from userns_guard.model.selectors import Taint
 from userns_guard.model.text import counted
 from userns_guard.policy.policy import NodeSettings
-from userns_guard.resolve.node_support import support_of
 from userns_guard.sources.watched import WatchedCluster
 
 ROOTLESS_TAINT = Taint(keys.ROOTLESS, "true", "NoSchedule")

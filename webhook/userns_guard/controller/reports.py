@@ -7,8 +7,6 @@ from itertools import accumulate
 
 import msgspec
 
-from userns_guard.audit.rows import FindingRow
-from userns_guard.audit.workloads import OwnerRow
 from userns_guard.kube.client import Client, Json
 from userns_guard.kube.errors import ApiError, NotFoundError
 from userns_guard.kube.resources import Resource
@@ -16,6 +14,8 @@ from userns_guard.model import keys
 from userns_guard.model.errors import GuardError
 from userns_guard.model.text import counted, shorten
 from userns_guard.model.wire import Meta, Object
+from userns_guard.report.rows import FindingRow
+from userns_guard.report.workloads import OwnerRow
 
 NAME = "userns-guard"
 # In order of preference. Both have one shape.

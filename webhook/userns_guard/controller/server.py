@@ -10,7 +10,6 @@ from typing import Any
 from msgspec import Struct
 
 from userns_guard import __version__
-from userns_guard.audit.nodes import node_rows
 from userns_guard.controller.audit import Audit, take_survey
 from userns_guard.controller.certificates import Certificates
 from userns_guard.controller.issuer import Issuer
@@ -27,6 +26,7 @@ from userns_guard.kube.reflector import Reflector
 from userns_guard.model.cluster import NODES
 from userns_guard.probe import pods
 from userns_guard.probe.runner import Runner
+from userns_guard.report.nodes import node_rows
 from userns_guard.serving.cache_metrics import export_cache_metrics
 from userns_guard.serving.gate import GateWatch
 from userns_guard.serving.live_policy import LivePolicy

@@ -7,11 +7,11 @@ from msgspec.structs import replace
 
 from userns_guard.catalog.node_errors import NodeError, node_errors
 from userns_guard.diagnose.diagnosis import Diagnosis, diagnosis_of
+from userns_guard.engine.resolve.mounts import mounts_of
 from userns_guard.model import keys
 from userns_guard.model.cluster import Cluster
 from userns_guard.model.workload import Workload
 from userns_guard.policy.policy import DEFAULT_IDS_PER_POD
-from userns_guard.resolve.mounts import mounts_of
 
 
 class Setting(NamedTuple):

@@ -5,6 +5,7 @@ from itertools import zip_longest
 from msgspec.structs import replace
 
 from userns_guard.diagnose.diagnosis import Diagnosis
+from userns_guard.engine.resolve.candidates import allowed_by_spec, selected_by
 from userns_guard.model import keys
 from userns_guard.model.cluster import Cluster, Scheduling
 from userns_guard.model.pod import Affinity, NodeAffinity
@@ -12,7 +13,6 @@ from userns_guard.model.selectors import NodeSelector, NodeSelectorTerm
 from userns_guard.model.steering import OPERATORS_WORD, STATUS_NOT_INCOMPATIBLE
 from userns_guard.model.text import listed
 from userns_guard.model.workload import Workload
-from userns_guard.resolve.candidates import allowed_by_spec, selected_by
 
 _PATH = "spec.affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution"
 

@@ -7,12 +7,12 @@ from msgspec.structs import replace
 
 from userns_guard.catalog.node_errors import NodeError, node_errors
 from userns_guard.diagnose.diagnosis import Diagnosis, diagnosis_of
+from userns_guard.engine.resolve.mounts import mounts_of
 from userns_guard.model.cluster import Cluster
 from userns_guard.model.pod import Container, Volume
 from userns_guard.model.storage import PersistentVolume
 from userns_guard.model.text import listed
 from userns_guard.model.workload import Workload
-from userns_guard.resolve.mounts import mounts_of
 
 _IN_POD_DIRECTORY = re.compile(r"/pods/[^/]+/volumes/(?P<plugin>[^/]+)/(?P<name>[^/]+)")
 _SUB_PATH = re.compile(r"/pods/[^/]+/volume-subpaths/[^/]+/(?P<container>[^/]+)/(?P<index>\d{1,6})")

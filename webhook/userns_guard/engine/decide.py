@@ -6,17 +6,17 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from userns_guard.engine.injection import why_not_inject, withheld_only_for_nodes
+from userns_guard.engine.resolve.idmap import obstacles_of
+from userns_guard.engine.resolve.mounts import mounts_of
+from userns_guard.engine.resolve.placement import place
+from userns_guard.engine.rules import RULES, RULES_BY_NAME, node_incompatible, windows
+from userns_guard.engine.rules.rule import Problem, Rule, Subject
 from userns_guard.model.cluster import NAMESPACES, Cluster, Namespace
 from userns_guard.model.decision import Decision, Finding, Occasion, Verdict
 from userns_guard.model.workload import Workload
 from userns_guard.policy.exceptions import EVERY_RULE
 from userns_guard.policy.policy import Policy
 from userns_guard.policy.settings import Settings, settings_of
-from userns_guard.resolve.idmap import obstacles_of
-from userns_guard.resolve.mounts import mounts_of
-from userns_guard.resolve.placement import place
-from userns_guard.rules import RULES, RULES_BY_NAME, node_incompatible, windows
-from userns_guard.rules.rule import Problem, Rule, Subject
 
 _FITNESS = tuple(rule for rule in RULES if rule.judges == "fitness")
 _AS_WRITTEN = tuple(rule for rule in RULES if rule.judges == "as-written")

@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Sequence
 
+from userns_guard.engine.rules import NODE_RULES
+from userns_guard.engine.rules.rule import Subject
 from userns_guard.model import keys
 from userns_guard.model.cluster import NAMESPACES, NODES
 from userns_guard.model.decision import Finding
-from userns_guard.rules import NODE_RULES
-from userns_guard.rules.rule import Subject
 
 
 def why_not_inject(

@@ -3,11 +3,11 @@
 from collections.abc import Collection
 from typing import Literal, NamedTuple
 
-from userns_guard.audit.rows import FindingRow
-from userns_guard.audit.workloads import OwnerRow, judge_workload
+from userns_guard.engine.resolve.mounts import mounts_of
+from userns_guard.engine.rules import RULES_BY_NAME, node_incompatible, volume_unproven
 from userns_guard.migrate.session import View
-from userns_guard.resolve.mounts import mounts_of
-from userns_guard.rules import RULES_BY_NAME, node_incompatible, volume_unproven
+from userns_guard.report.rows import FindingRow
+from userns_guard.report.workloads import OwnerRow, judge_workload
 from userns_guard.sources.owners import Deployed
 
 Category = Literal["nodes", "storage", "uncertain", "ci-runner", "needs-exception", "excepted", "exempt", "by-hand"]

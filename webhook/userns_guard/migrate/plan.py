@@ -10,6 +10,7 @@ from userns_guard.documents.dumper import to_yaml
 from userns_guard.documents.reader import MIB, Document, parse, read_text
 from userns_guard.documents.strict import read_strictly
 from userns_guard.documents.writer import write_whole
+from userns_guard.engine.rules import RULES_BY_NAME
 from userns_guard.kube.client import Client
 from userns_guard.kube.resources import resource_of
 from userns_guard.migrate.target import NAME, Target
@@ -18,7 +19,6 @@ from userns_guard.model.cluster import NAMESPACES
 from userns_guard.model.errors import GuardError, InputError
 from userns_guard.model.text import suggestion
 from userns_guard.model.wire import Object
-from userns_guard.rules import RULES_BY_NAME
 
 KIND = "MigrationPlan"
 FROM_FILES = "from-files"

@@ -5,9 +5,6 @@ from datetime import date, datetime
 
 import msgspec
 
-from userns_guard.audit.gaps import survey_gaps
-from userns_guard.audit.nodes import node_rows
-from userns_guard.audit.rows import SCHEMA, NodeRow, Row
 from userns_guard.documents.strict import explain
 from userns_guard.kube.client import Client
 from userns_guard.migrate.fitness import Fitness, Hold, fitness_of
@@ -22,6 +19,9 @@ from userns_guard.migrate.session import View
 from userns_guard.migrate.target import NAME, Target, choose
 from userns_guard.migrate.waves import Candidate, in_waves
 from userns_guard.model.errors import GuardError
+from userns_guard.report.gaps import survey_gaps
+from userns_guard.report.nodes import node_rows
+from userns_guard.report.rows import SCHEMA, NodeRow, Row
 from userns_guard.sources.owners import Deployed
 from userns_guard.sources.survey import Survey
 

@@ -3,11 +3,11 @@
 import re
 from datetime import date
 
-from userns_guard.audit.rows import Row
+from userns_guard.engine.rules import privileged
 from userns_guard.migrate.fitness import Category, Fitness, Hold
 from userns_guard.migrate.session import View
 from userns_guard.migrate.target import RESOURCES, Target
-from userns_guard.rules import privileged
+from userns_guard.report.rows import Row
 from userns_guard.sources.owners import Deployed
 
 _BUILDER = re.compile(r"dind|docker(:|$)|runner|buildkit|buildah|podman|kaniko|jenkins|drone|woodpecker|concourse")

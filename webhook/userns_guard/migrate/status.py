@@ -2,13 +2,13 @@
 
 from contextlib import suppress
 
-from userns_guard.audit.rows import SCHEMA, Row
 from userns_guard.kube.client import Client
 from userns_guard.kube.errors import ForbiddenError
 from userns_guard.migrate.lock import running
 from userns_guard.migrate.movable import Movable, fetch_recorded
 from userns_guard.migrate.record import RecordError
 from userns_guard.migrate.rollout import outstanding
+from userns_guard.report.rows import SCHEMA, Row
 
 _MEANINGS = {
     "changed": "Not yet watched to the end. `migrate apply` resumes it, and `migrate rollback` undoes it.",

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from userns_guard.diagnose.observed import ObservedStatus
+from userns_guard.engine.resolve.candidates import allowed_by_spec, selected_by
+from userns_guard.engine.resolve.node_support import support_of
 from userns_guard.kube.resources import resource_of
 from userns_guard.model import keys
 from userns_guard.model.cluster import CLAIMS, STORAGE_CLASSES, VOLUMES, Scheduling
@@ -22,8 +24,6 @@ from userns_guard.probe.pods import ROOT, USER, Json, metadata, on_linux, probe_
 from userns_guard.probe.record import record
 from userns_guard.probe.result import InconclusiveError, Result, StoppedError
 from userns_guard.probe.runner import Run, Runner
-from userns_guard.resolve.candidates import allowed_by_spec, selected_by
-from userns_guard.resolve.node_support import support_of
 
 _MOST_NODES_NAMED = 200
 _REMOVE = "-"

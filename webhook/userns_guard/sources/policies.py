@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from userns_guard.documents.reader import MIB, Document, parse, read_text
+from userns_guard.engine.rules import RULES_BY_NAME
 from userns_guard.model.errors import InputError
 from userns_guard.policy.policy import Policy, default_policy, read_policy
-from userns_guard.rules import RULES_BY_NAME
 
 MAX_POLICY_BYTES = 8 * MIB
 

@@ -1,0 +1,50 @@
+"""One file a rule. Its definition feeds the engine, `explain`, the manual and SARIF."""
+
+from userns_guard.engine.rules import (
+    capability_void,
+    device_access,
+    excepted_workload,
+    exception_expired,
+    host_namespace,
+    host_path,
+    id_out_of_range,
+    mesh_unsupported,
+    namespace_misconfigured,
+    node_incompatible,
+    node_mixed,
+    node_unproven,
+    privileged,
+    raw_block_volume,
+    rootless_node,
+    unmasked_needs_userns,
+    userns_required,
+    volume_no_idmap,
+    volume_unproven,
+    windows,
+)
+
+RULES = (
+    host_namespace.RULE,
+    windows.RULE,
+    raw_block_volume.RULE,
+    id_out_of_range.RULE,
+    volume_no_idmap.RULE,
+    volume_unproven.RULE,
+    node_incompatible.RULE,
+    node_mixed.RULE,
+    node_unproven.RULE,
+    capability_void.RULE,
+    privileged.RULE,
+    host_path.RULE,
+    device_access.RULE,
+    mesh_unsupported.RULE,
+    userns_required.RULE,
+    excepted_workload.RULE,
+    exception_expired.RULE,
+    unmasked_needs_userns.RULE,
+    rootless_node.RULE,
+    namespace_misconfigured.RULE,
+)
+
+RULES_BY_NAME = {rule.name: rule for rule in RULES}
+NODE_RULES = (node_incompatible.RULE.name, node_mixed.RULE.name, node_unproven.RULE.name)

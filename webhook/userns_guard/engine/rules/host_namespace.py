@@ -1,0 +1,42 @@
+from collections.abc import Iterator
+
+from userns_guard.engine.rules.rule import Problem, Rule, Subject
+from userns_guard.model.cluster import NODES
+
+
+def check(subject: Subject) -> Iterator[Problem]:
+    spec, placement = subject.spec, subject.placement
+    if spec.host_network and not (placement.landing and not placement.landing & ~placement.fleet.with_host_network):
+        yield _problem(subject, "hostNetwork", "network", (NODES.plural,))
+    if spec.host_pid:
+        yield _problem(subject, "hostPID", "processes")
+    if spec.host_ipc:
+        yield _problem(subject, "hostIPC", "IPC namespace")
+
+
+def _problem(subject: Subject, field: str, shared: str, rests_on: tuple[str, ...] = ()) -> Problem:
+    message = f"{field} shares the node's {shared}, which a pod in a user namespace cannot do."
+    return Problem(subject.at(field), message, f"Remove {field}", rests_on=rests_on)
+
+
+RULE = Rule(
+    name="host-namespace",
+    level="blocker",
+    fatal=True,
+    summary="The pod shares the node's network, processes or IPC namespace.",
+    explanation="""
+The API server refuses `hostNetwork`, `hostPID` and `hostIPC` together with `hostUsers: false`. From Kubernetes 1.35 a
+feature gate lifts the ban on `hostNetwork`; it passes here only where every candidate node declares
+`UserNamespacesHostNetworkSupport`. Node agents usually keep host users, with an exception. `hostPort` works.
+""",
+    bad="""
+hostNetwork: true
+containers: [{name: app}]
+""",
+    good="""
+containers:
+- name: app
+  ports: [{containerPort: 8080, hostPort: 8080}]
+""",
+    check=check,
+)

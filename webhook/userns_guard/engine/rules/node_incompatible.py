@@ -1,0 +1,38 @@
+from collections.abc import Iterator
+
+from userns_guard.engine.rules.rule import Problem, Rule, Subject
+
+
+def check(subject: Subject) -> Iterator[Problem]:
+    placement = subject.placement
+    if not placement.trapped_on:
+        return
+    if placement.trapped_on == placement.candidates:
+        what, fix = "no node that the pod can land on can run", "let the pod onto others"
+        if subject.spec.runtime_class_name:
+            fix += ", choose another RuntimeClass"
+    elif subject.workload.kind == "DaemonSet":
+        what, fix = "the DaemonSet covers nodes that cannot run", "keep the DaemonSet off them"
+    else:
+        what, fix = "a replica's volume ties it to nodes that cannot run", "move the volume"
+    yield Problem(
+        subject.placement_path,
+        f"{what} a user namespace ({placement.fleet.describe(placement.trapped_on)}).",
+        f"Upgrade those nodes, {fix}",
+        rests_on=subject.placement_rests_on,
+    )
+
+
+RULE = Rule(
+    name="node-incompatible",
+    level="blocker",
+    fatal=True,
+    summary="Every node that the pod can land on is incompatible.",
+    explanation="""
+The scheduler does not check whether a node can run a user namespace. Candidate nodes are those that the pod's
+`nodeName`, `nodeSelector`, required affinity, tolerations, RuntimeClass and bound volumes allow. For a DaemonSet one
+incompatible candidate is enough, as it is for a StatefulSet with one replica whose volume lies on such a node.
+`userns-guard report` gives each node's reasons.
+""",
+    check=check,
+)

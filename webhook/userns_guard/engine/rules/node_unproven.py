@@ -1,0 +1,32 @@
+from collections.abc import Iterator
+
+from userns_guard.engine.rules.rule import Problem, Rule, Subject
+
+
+def check(subject: Subject) -> Iterator[Problem]:
+    placement = subject.placement
+    if unproven := placement.landing & placement.fleet.unproven:
+        yield Problem(
+            subject.placement_path,
+            f"the pod may land on nodes not proven to run a user namespace ({placement.fleet.describe(unproven)}).",
+            f"Run `userns-guard probe node`, or try them and label them {subject.policy.nodes.label}=true",
+        )
+    elif placement.nodes_known and not placement.candidates:
+        yield Problem(
+            subject.placement_path,
+            "no node matches the pod today, so nothing is known of where it will run.",
+            "Make sure that the nodes which will come for it can run a user namespace",
+        )
+
+
+RULE = Rule(
+    name="node-unproven",
+    level="risk",
+    summary="A candidate node is unproven, or no node matches today.",
+    explanation="""
+Some nodes pass the version checks and still cannot run a user namespace: Talos and Bottlerocket ship with them switched
+off, and kubelets 1.30 to 1.32 have the feature gate off. A probe or the operator's label settles it. Where no node
+matches, an autoscaler may bring one, so the pod is not refused.
+""",
+    check=check,
+)

@@ -1,0 +1,33 @@
+from collections.abc import Iterator
+
+from userns_guard.engine.rules import windows
+from userns_guard.engine.rules.rule import Problem, Rule, Subject
+
+
+def check(subject: Subject) -> Iterator[Problem]:
+    workload = subject.workload
+    if not subject.settings.require or workload.asks or subject.injected or subject.keeper:
+        return
+    if workload.is_mirror or any(windows.check(subject)):
+        return
+    withheld = f" It is not given one because {subject.withheld}." if subject.withheld else ""
+    yield Problem(
+        subject.at("hostUsers"),
+        f"namespace {workload.namespace} requires a user namespace, and the pod does not ask for one.{withheld}",
+        f'Set hostUsers: false, or get an exception for "{workload.goes_by}" (userns-guard exceptions suggest)',
+        rests_on=subject.withheld_rests_on,
+    )
+
+
+RULE = Rule(
+    name="userns-required",
+    level="blocker",
+    judges="as-written",
+    summary="The namespace requires a user namespace, and the pod has none.",
+    explanation="""
+Where the policy or the label `userns-guard.io/require` says so, a pod must ask for a user namespace, be given one by
+injection, or have an exception that lets it keep host users. Windows pods are spared. A controller's replacement of a
+running pod, and a rollback, only get a warning.
+""",
+    check=check,
+)

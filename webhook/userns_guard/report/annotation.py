@@ -1,0 +1,137 @@
+"""Edits to the text of a namespace's exceptions annotation. Each result is read back before anyone may store it."""
+
+from collections.abc import Callable, Sequence
+from datetime import date
+
+from msgspec.structs import replace
+
+from userns_guard.documents.dumper import to_yaml
+from userns_guard.documents.reader import parse
+from userns_guard.engine.rules import RULES_BY_NAME
+from userns_guard.model import keys
+from userns_guard.model.errors import GuardError, InputError
+from userns_guard.model.text import counted
+from userns_guard.policy.exceptions import ExceptionEntry, read_annotation
+from userns_guard.policy.policy import Policy
+
+Entries = tuple[ExceptionEntry, ...]
+
+
+def entries_in(text: str, namespace: str) -> Entries:
+    try:
+        return read_annotation(text, namespace, RULES_BY_NAME)
+    except InputError as error:
+        where = f", line {error.line}" if error.line else ""
+        raise GuardError(
+            f"annotation {keys.EXCEPTIONS} of namespace {namespace} is malformed{where}: {error.cause}. "
+            "Nothing was changed; mend it by hand first"
+        ) from None
+
+
+def check_granted(entry: ExceptionEntry, policy: Policy | None, today: date) -> None:
+    """Raises where the entry would grant nothing. `policy` is None where it is not known."""
+    days = (entry.expires - today).days
+    if days < 0:
+        raise GuardError(f"{entry.expires} has passed, so the exception would grant nothing")
+    if policy and not policy.namespace_exceptions.allowed:
+        raise GuardError("the policy allows exceptions only in the policy file")
+    if policy and days > policy.namespace_exceptions.max_days:
+        raise GuardError(f"the policy lets such an exception run {policy.namespace_exceptions.max_days} days at most")
+
+
+def with_entry(text: str, namespace: str, entry: ExceptionEntry, *, renew: bool) -> str:
+    entries = entries_in(text, namespace)
+    if entry in entries:
+        return text
+    rival = next((known for known in entries if _scope(known) == _scope(entry)), None)
+    if rival and not renew:
+        raise GuardError(
+            f"namespace {namespace} has this exception already, until {rival.expires} "
+            f"(approved by {rival.approved_by}); replace it with --renew"
+        )
+    return _rewritten(
+        text, namespace, [entry if known is rival else known for known in entries], () if rival else (entry,)
+    )
+
+
+def removal(
+    text: str, namespace: str, workloads: Sequence[str], number: int | None, ended_before: date | None
+) -> Callable[[str], str]:
+    """The edit. It goes by value, since another's edit may shift the numbers before ours is written."""
+    entries = entries_in(text, namespace)
+    if number and number > len(entries):
+        raise GuardError(f"the annotation of namespace {namespace} has {counted(len(entries), 'entry', 'entries')}")
+    if missing := set(workloads).difference(*(entry.workloads or () for entry in entries)):
+        cause = f"no entry in the annotation of namespace {namespace} names {', '.join(sorted(missing))}"
+        raise GuardError(f"{cause}; `exceptions list` shows where each exception comes from")
+
+    def what_stays(entry: ExceptionEntry) -> ExceptionEntry | None:
+        if (number and entry == entries[number - 1]) or (ended_before and entry.expires < ended_before):
+            return None
+        return less_workloads(entry, workloads)
+
+    return lambda latest: without(latest, namespace, what_stays)
+
+
+def without(text: str, namespace: str, what_stays: Callable[[ExceptionEntry], ExceptionEntry | None]) -> str:
+    return _rewritten(text, namespace, [what_stays(entry) for entry in entries_in(text, namespace)], ())
+
+
+def less_workloads(entry: ExceptionEntry, names: Sequence[str]) -> ExceptionEntry | None:
+    """An entry that is left with no name goes, as without the key it would cover every workload."""
+    if entry.workloads is None:
+        return entry
+    left = tuple(name for name in entry.workloads if name not in names)
+    return replace(entry, workloads=left) if left else None
+
+
+def _scope(entry: ExceptionEntry) -> tuple[object, ...]:
+    return set(entry.workloads or ()), entry.selector, set(entry.waived)
+
+
+def _rewritten(text: str, namespace: str, kept: Sequence[ExceptionEntry | None], added: Entries) -> str:
+    """`kept` has one item for each entry of the text. Comments survive where the text is a plain YAML list."""
+    wanted = (*filter(None, kept), *added)
+    if wanted == (entries := entries_in(text, namespace)):
+        return text
+    if not wanted:
+        return ""
+    if entries and _reads_as(spliced := _spliced(text, entries, kept, added), namespace, wanted):
+        return spliced
+    try:
+        read_annotation(fresh := to_yaml(wanted), namespace, RULES_BY_NAME)
+    except InputError as error:
+        raise GuardError(f"that exception cannot be added: {error.cause}") from None
+    return fresh
+
+
+def _spliced(text: str, entries: Entries, kept: Sequence[ExceptionEntry | None], added: Entries) -> str:
+    document = parse(text.lstrip("\ufeff"), keys.EXCEPTIONS)[0]
+    document = document.part("exceptions") if isinstance(document.data, dict) else document
+    lines = [line + "\n" for line in text.removesuffix("\n").split("\n")]
+    starts = [_with_comments(lines, document.line((index,)) - 1) for index in range(len(entries))]
+    first = lines[document.line((0,)) - 1]
+    indent = first[: len(first) - len(first.lstrip(" "))]
+
+    def written(entry: ExceptionEntry) -> list[str]:
+        return [indent + line + "\n" for line in to_yaml([entry]).removesuffix("\n").split("\n")]
+
+    result = lines[: starts[0]]
+    for entry, stays, start, end in zip(entries, kept, starts, [*starts[1:], len(lines)], strict=True):
+        result += lines[start:end] if stays == entry else written(stays) if stays else []
+    return "".join([*result, *(line for entry in added for line in written(entry))])
+
+
+def _with_comments(lines: Sequence[str], start: int) -> int:
+    """The comments just above an entry are its own, unless they open the whole text."""
+    above = start
+    while above and lines[above - 1].lstrip().startswith("#"):
+        above -= 1
+    return above or start
+
+
+def _reads_as(text: str, namespace: str, wanted: Entries) -> bool:
+    try:
+        return read_annotation(text, namespace, RULES_BY_NAME) == wanted
+    except InputError:
+        return False

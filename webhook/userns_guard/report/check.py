@@ -1,0 +1,105 @@
+"""Would enforce mode refuse these manifests?"""
+
+from collections.abc import Sequence
+from datetime import date, datetime
+from typing import Literal
+
+from userns_guard.engine.decide import decide
+from userns_guard.model.cluster import Cluster
+from userns_guard.model.decision import Occasion
+from userns_guard.policy.policy import Policy
+from userns_guard.report.gaps import gaps_in, skipped, snapshot_limits
+from userns_guard.report.nodes import node_rows
+from userns_guard.report.rows import SCHEMA, FindingRow, NodeRow, Row, WorkloadRow
+from userns_guard.sources.manifests import Inventory, Manifest
+from userns_guard.sources.overlay import seen_from_each_file
+from userns_guard.sources.policies import ChosenPolicy
+from userns_guard.sources.snapshot_header import Header
+
+FailOn = Literal["denied", "uncertain"]
+
+NO_WORKLOAD = "No workload was found, so nothing was checked."
+
+
+class Unreadable(Row, kw_only=True):
+    file: str
+    line: int | None
+    cause: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: {self.cause}" if self.line else f"{self.file}: {self.cause}"
+
+
+class Check(Row, kw_only=True):
+    schema: int = SCHEMA
+    as_of: date
+    policy: str
+    fail_on: FailOn
+    files_read: int
+    skipped_files: dict[str, int]  # by reason
+    skipped_workloads: dict[str, int]
+    unreadable: tuple[Unreadable, ...]
+    notes: tuple[str, ...]
+    workloads: tuple[WorkloadRow, ...]
+    nodes: tuple[NodeRow, ...]
+
+    def fails(self, workload: WorkloadRow) -> bool:
+        return any(map(self.fails_on, workload.spoken))
+
+    def fails_on(self, spoken: FindingRow) -> bool:
+        return spoken.refuses or self.fail_on == "uncertain"
+
+
+def check_manifests(
+    inventory: Inventory,
+    cluster: Cluster,
+    policy: ChosenPolicy,
+    now: datetime,
+    fail_on: FailOn = "denied",
+    snapshots: Sequence[Header] = (),
+) -> Check:
+    """`snapshots` are those that the cluster was read from."""
+    notes = [*skipped("file", inventory.skipped_files), *skipped("object", inventory.skipped_workloads)]
+    notes += snapshot_limits(snapshots, {each.workload.namespace for each in inventory.manifests})
+    seen_from = seen_from_each_file(cluster, inventory)
+    return Check(
+        as_of=now.date(),
+        policy=policy.origin,
+        fail_on=fail_on,
+        files_read=inventory.files_read,
+        skipped_files=dict(inventory.skipped_files),
+        skipped_workloads=dict(inventory.skipped_workloads),
+        unreadable=tuple(Unreadable(file=e.source, line=e.line, cause=e.cause) for e in inventory.unreadable),
+        notes=(*notes, *gaps_in(cluster)) if inventory.manifests else (*notes, NO_WORKLOAD),
+        workloads=tuple(
+            _row(each, seen_from(each.document.source), policy.policy, now) for each in inventory.manifests
+        ),
+        nodes=node_rows(cluster, policy.policy),
+    )
+
+
+def _row(manifest: Manifest, cluster: Cluster, policy: Policy, now: datetime) -> WorkloadRow:
+    workload = manifest.workload
+    decision = decide(workload, cluster, policy, Occasion.CHANGE, now)
+    concerns, refusals = set(decision.concerns), set(decision.refusals)
+    return WorkloadRow(
+        namespace=workload.namespace,
+        kind=workload.kind,
+        name=workload.name,
+        goes_by=workload.goes_by,
+        asks=workload.asks,
+        verdict=decision.verdict,
+        denied=decision.denied,
+        excepted=decision.excepted,
+        exempt=decision.exempt,
+        file=manifest.document.source,
+        findings=tuple(
+            FindingRow.of(
+                finding,
+                applies=finding in concerns,
+                refuses=finding in refusals,
+                place=(manifest.document.source, manifest.document.line(finding.path)),
+            )
+            for finding in decision.findings
+        ),
+    )

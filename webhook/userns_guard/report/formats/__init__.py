@@ -1,0 +1,1 @@
+"""One file for each output format of `check`, `report` and `exceptions list`."""

@@ -1,0 +1,66 @@
+"""SARIF 2.1.0, for code scanning."""
+
+import os
+import re
+from typing import Any
+from urllib.parse import quote
+
+from userns_guard import __version__
+from userns_guard.engine.rules import RULES
+from userns_guard.engine.rules.rule import Rule
+from userns_guard.model.text import printable
+from userns_guard.report.check import Check
+from userns_guard.report.formats import wording
+from userns_guard.report.formats.json import dump
+from userns_guard.report.formats.locations import in_checkout
+from userns_guard.report.rows import FindingRow, WorkloadRow
+
+Json = dict[str, Any]
+
+_LEVELS = {"blocker": "error", "risk": "warning", "note": "note"}
+_LINK_SYNTAX = re.compile(r"[\\\[\]]")
+
+
+def check(result: Check) -> str:
+    notifications = [
+        *({"level": "error", "message": _text(e.cause), "locations": [_at(e.file, e.line)]} for e in result.unreadable),
+        *({"level": "note", "message": _text(note)} for note in (*result.notes, wording.basis(result))),
+    ]
+    run = {
+        "tool": {"driver": {"name": "userns-guard", "version": __version__, "rules": [*map(_rule, RULES)]}},
+        "invocations": [{"executionSuccessful": not result.unreadable, "toolExecutionNotifications": notifications}],
+        "results": [_result(result, workload, finding) for workload in result.workloads for finding in workload.spoken],
+    }
+    return dump({"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]})
+
+
+def _rule(rule: Rule) -> Json:
+    return {
+        "id": rule.name,
+        "shortDescription": {"text": rule.summary},
+        "fullDescription": {"text": " ".join(rule.explanation.split())},
+        "help": {"text": f"Run `userns-guard explain {rule.name}`."},
+        "defaultConfiguration": {"level": _LEVELS[rule.level]},
+    }
+
+
+def _result(result: Check, workload: WorkloadRow, finding: FindingRow) -> Json:
+    field = f"{workload.namespace}/{workload.kind}/{workload.name}/{finding.path}"
+    return {
+        "ruleId": finding.rule,
+        "level": "error" if result.fails_on(finding) else "warning",
+        "message": _text(wording.sentence(workload, finding)),
+        "locations": [_at(finding.file, finding.line) | {"logicalLocations": [{"fullyQualifiedName": field}]}],
+        "partialFingerprints": {"workloadField/v1": field},
+    }
+
+
+def _at(file: str | None, line: int | None) -> Json:
+    """Code scanning refuses a result with no file, so standard input is given a name."""
+    path = in_checkout(file)
+    uri = "stdin" if path is None else path.as_uri() if path.is_absolute() else quote(os.fsencode(path.as_posix()))
+    return {"physicalLocation": {"artifactLocation": {"uri": uri}, "region": {"startLine": line or 1}}}
+
+
+def _text(text: str) -> Json:
+    return {"text": _LINK_SYNTAX.sub(r"\\\g<0>", printable(text))}

@@ -1,0 +1,142 @@
+"""Sentences that several formats share."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from userns_guard.model.text import counted, listed
+
+if TYPE_CHECKING:  # `check` starts sooner without the report's modules
+    from userns_guard.report.check import Check
+    from userns_guard.report.namespaces import Counts, NamespaceRow
+    from userns_guard.report.report import Report
+    from userns_guard.report.rows import FindingRow, WorkloadRow
+    from userns_guard.report.workloads import OwnerRow
+
+
+def outcome(workload: WorkloadRow) -> str:
+    """What enforce mode does with it as it is written."""
+    if workload.denied:
+        return "refused"
+    if workload.exempt:
+        return "admitted (exempt)"
+    if workload.spoken:
+        return "admitted with a warning"
+    if workload.excepted:
+        return "admitted (an exception keeps its host users)"
+    if workload.asks or workload.verdict == "ready":
+        return "admitted"
+    return f"admitted (it does not ask for a user namespace, and would be {workload.verdict} if it did)"
+
+
+def level(finding: FindingRow) -> str:
+    return "waived" if finding.waived else finding.level
+
+
+def place(finding: FindingRow) -> str:
+    if finding.file and finding.line:
+        return f"{finding.file}:{finding.line}"
+    return f"pod {finding.pod}: {finding.path}" if finding.pod else finding.path
+
+
+def sentence(workload: WorkloadRow, finding: FindingRow) -> str:
+    return f"{workload.title}: {finding.message} {finding.fix}"
+
+
+def check_summary(result: Check) -> str:
+    refused = sum(workload.denied for workload in result.workloads)
+    warned = sum(bool(workload.spoken) and not workload.denied for workload in result.workloads)
+    asking = sum(workload.asks for workload in result.workloads)
+    unreadable = f" {len(result.unreadable):,} more could not be read." if result.unreadable else ""
+    return (
+        f"{counted(len(result.workloads), 'workload')} in {counted(result.files_read, 'file')}, "
+        f"{asking:,} with hostUsers: false. Enforce mode would refuse {refused:,} and warn of {warned:,}.{unreadable}"
+    )
+
+
+def basis(result: Check | Report) -> str:
+    return f"Policy: {result.policy}. As of {result.as_of}."
+
+
+def headline(counts: Counts) -> str:
+    return (
+        f"{counted(counts.workloads, 'workload')}: {counts.in_user_namespace:,} in a user namespace, "
+        f"{counts.ready:,} ready, {counts.uncertain:,} uncertain, {counts.blocked:,} blocked.{_excepted(counts)}"
+    )
+
+
+def size(counts: Counts) -> str:
+    return f"{counted(counts.workloads, 'workload')}.{_excepted(counts)}"
+
+
+def _excepted(counts: Counts) -> str:
+    return f" An exception keeps host users for {counts.excepted:,}." if counts.excepted else ""
+
+
+def running(counts: Counts) -> str:
+    asking = f"Asking for a user namespace: {counted(counts.asking, 'workload')}."
+    if not counts.running_pods:
+        return f"{asking} No running pod is known."
+    return (
+        f"{asking} In one: {counts.running_pods_in_user_namespace:,} of {counted(counts.running_pods, 'running pod')}."
+    )
+
+
+def effect(namespace: NamespaceRow) -> str:
+    """What enforce mode does in a namespace."""
+    if namespace.enforce == "exempt":
+        return "Nothing is refused or changed here."
+    refused = len({(refusal.kind, refusal.name) for refusal in namespace.refusals})
+    stopped = sum(refusal.occasion == "replacement" for refusal in namespace.refusals)
+    if refused:
+        said = [f"Refuses {counted(refused, 'workload')}" + (f", and replacement pods of {stopped:,}" * bool(stopped))]
+    elif namespace.doubts:
+        said = []
+    elif namespace.counts.asking or namespace.require or namespace.injected:
+        said = ["Refuses nothing"]
+    else:
+        said = ["Refuses nothing, as no workload asks yet"]
+    if namespace.doubts:
+        said.append(f"Not known: {listed(namespace.doubts)}")
+    if namespace.injected:
+        said.append(f"Gives a user namespace to new pods of {counted(namespace.injected, 'workload')}")
+    if namespace.steered:
+        said.append(f"Keeps new pods of {counted(namespace.steered, 'workload')} off incompatible nodes")
+    return " ".join(f"{sentence}." for sentence in said)
+
+
+def coverage(report: Report) -> str:
+    ledger = report.ledger
+    if not (ledger.since and ledger.until):
+        why = "there is no audit ledger" if ledger.readable else "the audit ledger could not be read"
+        return f"Not observed: pods that come and go, as {why}."
+    return (
+        f"The audit ledger covers {moment(ledger.since)} to {moment(ledger.until)} UTC. "
+        "Not observed: pods that do not ask, where no user namespace is required."
+    )
+
+
+def moment(when: datetime) -> str:
+    return f"{when.astimezone(UTC):%Y-%m-%d %H:%M}"
+
+
+def caveats(report: Report) -> list[str]:
+    mistakes = (f"On namespace {row.name}, {mistake}" for row in report.namespaces for mistake in row.mistakes)
+    return [*report.notes, *mistakes, coverage(report), f"From {report.source}. {basis(report)}"]
+
+
+def standing(workload: OwnerRow) -> str:
+    """All that is to be said of a workload beside its findings."""
+    said = [workload.state.replace("in-user-namespace", "in a user namespace")]
+    for holds, words in (
+        (workload.denied, "enforce refuses its next change"),
+        (workload.replacements_refused_by, "enforce refuses its replacement pods"),
+        (workload.excepted, "an exception keeps its host users"),
+        (workload.exempt, "exempt"),
+        (workload.goes_by != workload.name, f'exceptions know it as "{workload.goes_by}"'),
+        (workload.needs_steering and workload.verdict != "blocked", "counts on steering, which audit mode does not do"),
+    ):
+        if holds:
+            said.append(words)
+    return "; ".join(said)

@@ -1,0 +1,144 @@
+"""Can I turn on enforce here?"""
+
+from collections.abc import Iterator, Sequence
+from datetime import date
+from typing import Literal
+
+from userns_guard.ledger import records
+from userns_guard.model.cluster import NAMESPACES
+from userns_guard.model.decision import Mode
+from userns_guard.model.text import counted
+from userns_guard.policy.settings import Settings
+from userns_guard.report.rows import Row
+from userns_guard.report.seen import is_excepted_now
+from userns_guard.report.workloads import Judged, OwnerRow
+from userns_guard.sources.survey import Survey
+
+Safety = Literal["safe", "unsafe", "unknown", "exempt"]
+
+
+class Counts(Row, kw_only=True):
+    """Each workload is in one of the four states. The other figures cut across those."""
+
+    workloads: int
+    in_user_namespace: int
+    ready: int
+    uncertain: int
+    blocked: int
+    excepted: int
+    asking: int
+    denied: int
+    running_pods: int
+    running_pods_in_user_namespace: int
+
+
+class Refusal(Row, kw_only=True):
+    kind: str
+    name: str
+    # change: its next change. replacement: a pod that replaces one of today's. seen: gone now, but in the ledger.
+    occasion: Literal["replacement", "change", "seen"]
+    rules: tuple[str, ...]
+
+
+class NamespaceRow(Row, kw_only=True):
+    name: str
+    mode: Mode
+    require: bool
+    inject: bool
+    enforce: Safety
+    refusals: tuple[Refusal, ...]
+    doubts: tuple[str, ...]
+    # How many workloads' new pods enforce mode changes
+    injected: int
+    steered: int
+    mistakes: tuple[str, ...]
+    counts: Counts
+
+
+def counts_of(rows: Sequence[OwnerRow]) -> Counts:
+    states = [row.state for row in rows]
+    return Counts(
+        workloads=len(rows),
+        in_user_namespace=states.count("in-user-namespace"),
+        ready=states.count("ready"),
+        uncertain=states.count("uncertain"),
+        blocked=states.count("blocked"),
+        excepted=sum(row.excepted for row in rows),
+        asking=sum(row.asks for row in rows),
+        denied=sum(row.denied for row in rows),
+        running_pods=sum(row.running for row in rows),
+        running_pods_in_user_namespace=sum(row.running_in_user_namespace for row in rows),
+    )
+
+
+def namespace_row(
+    settings: Settings, judged: Sequence[Judged], seen: Sequence[records.Row], unread: str, survey: Survey, today: date
+) -> NamespaceRow:
+    """`seen` holds the ledger's recent refusals in this namespace, and `unread` says why there may be more."""
+    rows = [each.row for each in judged]
+    refusals, doubts = list(_refusals(rows)), list(_doubts(settings, rows, survey))
+    if unread:
+        doubts.append(unread)
+    present = _by_ledger_name(judged) if seen else {}
+    gone: dict[tuple[str, str], list[str]] = {}
+    for sighting in seen:
+        owner = present.get((sighting.kind, sighting.name))
+        if is_excepted_now(sighting, settings, today):
+            continue
+        if owner is None:
+            gone.setdefault((sighting.kind, sighting.name), []).append(sighting.rule)
+        elif not owner.pods and not owner.would_be_refused:
+            # It may have been mended, or the cause may lie in what other webhooks add to its pods.
+            when = f"{sighting.rule}, last on {sighting.last.date()}"
+            doubts.append(f"{owner.kind} {owner.name} is in the ledger ({when}) and has no pod to judge now")
+    refusals += [Refusal(kind=kind, name=name, occasion="seen", rules=tuple(r)) for (kind, name), r in gone.items()]
+    if settings.exempt:
+        refusals, doubts = [], []
+    return NamespaceRow(
+        name=settings.namespace.name,
+        mode=settings.mode,
+        require=settings.require,
+        inject=settings.inject,
+        enforce="exempt" if settings.exempt else "unsafe" if refusals else "unknown" if doubts else "safe",
+        refusals=tuple(refusals),
+        doubts=tuple(doubts),
+        injected=sum(row.injected for row in rows),
+        steered=sum(row.steered for row in rows),
+        mistakes=tuple(mistake.message for mistake in settings.mistakes),
+        counts=counts_of(rows),
+    )
+
+
+def _refusals(rows: Sequence[OwnerRow]) -> Iterator[Refusal]:
+    for row in rows:
+        if row.replacements_refused_by:
+            yield Refusal(kind=row.kind, name=row.name, occasion="replacement", rules=row.replacements_refused_by)
+        if row.denied:
+            yield Refusal(kind=row.kind, name=row.name, occasion="change", rules=row.refused_by)
+
+
+def _doubts(settings: Settings, rows: Sequence[OwnerRow], survey: Survey) -> Iterator[str]:
+    cluster = survey.cluster
+    # Nodes and storage bear only on a pod that is in a user namespace, or is to be given one.
+    matters = settings.inject or any(row.asks or row.running_in_user_namespace for row in rows)
+    unlisted = survey.workloads.unlisted | (cluster.unlisted if matters else cluster.unlisted & {NAMESPACES.plural})
+    if unlisted:
+        yield f"not allowed to list {', '.join(sorted(unlisted))}"
+    elif matters and not cluster.nodes:
+        yield "no node is known"
+    if not survey.policy_known:
+        yield "the installed policy could not be read; give it with --policy"
+    if skipped := sum(survey.inventory.skipped_workloads.values()):
+        yield f"{counted(skipped, 'object')} in the files could not be judged"
+    if rewritten := sum(namespace == settings.namespace.name for namespace, _, _ in survey.workloads.rewritten):
+        yield f"the files hold several versions of {counted(rewritten, 'workload')}"
+
+
+def _by_ledger_name(judged: Sequence[Judged]) -> dict[tuple[str, str], OwnerRow]:
+    """The webhook names an owner from one object alone, so it may stop short of an operator's resource."""
+    found: dict[tuple[str, str], OwnerRow] = {}
+    for each in judged:
+        found[each.row.kind, each.row.name] = each.row
+        for member in each.deployed.members:
+            found.setdefault(member.workload.top_owner, each.row)
+    return found

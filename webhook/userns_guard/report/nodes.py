@@ -1,0 +1,37 @@
+"""Each node's status, for the default runtime handler."""
+
+from collections.abc import Iterable
+
+from userns_guard.catalog.platforms import pool_of
+from userns_guard.engine.resolve.node_support import support_of
+from userns_guard.model.cluster import Cluster
+from userns_guard.model.decision import NodeVerdict
+from userns_guard.policy.policy import Policy
+from userns_guard.report.rows import NodeRow, Row
+
+
+def node_rows(cluster: Cluster, policy: Policy) -> tuple[NodeRow, ...]:
+    rows = []
+    for name, node in sorted(cluster.nodes.items()):
+        support = support_of(node, policy.nodes)
+        rows.append(NodeRow(name=name, pool=pool_of(node.labels), status=support.status, reasons=support.reasons))
+    return tuple(rows)
+
+
+class PoolRow(Row, kw_only=True):
+    """The nodes of one pool that fare alike."""
+
+    name: str
+    status: NodeVerdict
+    reasons: tuple[str, ...]
+    nodes: tuple[str, ...]
+
+
+def pool_rows(nodes: Iterable[NodeRow]) -> tuple[PoolRow, ...]:
+    groups: dict[tuple[str, NodeVerdict, tuple[str, ...]], list[str]] = {}
+    for node in nodes:
+        groups.setdefault((node.pool, node.status, node.reasons), []).append(node.name)
+    return tuple(
+        PoolRow(name=pool, status=status, reasons=reasons, nodes=tuple(names))
+        for (pool, status, reasons), names in sorted(groups.items())
+    )

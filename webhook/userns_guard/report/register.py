@@ -1,0 +1,116 @@
+"""The list of exceptions for an auditor: who approved what, why, until when, and what it covers today."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from datetime import date
+from typing import Literal
+
+from userns_guard.engine.decide import namespace_settings
+from userns_guard.engine.rules import RULES_BY_NAME
+from userns_guard.model import keys
+from userns_guard.model.cluster import NAMESPACES
+from userns_guard.model.errors import GuardError, InputError
+from userns_guard.model.patterns import matches
+from userns_guard.policy.exceptions import ExceptionEntry, LabelSelector, read_annotation
+from userns_guard.policy.settings import Settings
+from userns_guard.report.gaps import snapshot_limits
+from userns_guard.report.rows import Row
+from userns_guard.sources.survey import Survey
+
+
+class ExceptionRow(Row, kw_only=True):
+    namespace: str
+    workloads: tuple[str, ...] | None
+    selector: LabelSelector | None
+    waive: tuple[str, ...] | None
+    reason: str
+    approved_by: str
+    controls: tuple[str, ...]
+    expires: date
+    days_left: int
+    status: Literal["active", "expired", "void"]  # void: the policy does not let the annotation grant it
+    origin: Literal["policy", "annotation"]
+    entry: int  # its number there, from 1
+    covers: tuple[str, ...]
+
+
+def exception_rows(survey: Survey, today: date) -> tuple[ExceptionRow, ...]:
+    """Soonest to expire first."""
+    policy = survey.policy.policy
+    settings = {name: namespace_settings(name, survey.cluster, policy, today) for name in survey.namespaces}
+    covered = _covered(survey, settings)
+    rows = [
+        _row(entry, entry.namespace, "policy", number, covered[id(entry)], today)
+        for number, entry in enumerate(policy.exceptions, 1)
+        if not survey.namespace or matches(survey.namespace, entry.namespace)
+    ]
+    for name, known in settings.items():
+        for number, (entry, granted) in enumerate(_annotated(known), 1):
+            rows.append(_row(entry, name, "annotation", number, covered[id(entry)] if granted else None, today))
+    return tuple(sorted(rows, key=lambda row: (row.expires, row.namespace, row.origin, row.entry)))
+
+
+def whole_register(survey: Survey, today: date) -> tuple[ExceptionRow, ...]:
+    """For a list that stands alone, and would pass for complete."""
+    if NAMESPACES.plural in survey.cluster.unlisted:
+        raise GuardError("not allowed to read namespaces, whose annotations hold exceptions")
+    if not survey.policy_known:
+        raise GuardError("the installed policy, which holds exceptions, could not be read; give it with --policy")
+    return exception_rows(survey, today)
+
+
+def register_warnings(survey: Survey, today: date) -> Iterator[str]:
+    if survey.workloads.unlisted:
+        yield f"not allowed to list {', '.join(sorted(survey.workloads.unlisted))}: they may cover more"
+    yield from snapshot_limits(survey.inventory.snapshots)
+    for name in survey.namespaces:
+        for mistake in namespace_settings(name, survey.cluster, survey.policy.policy, today).mistakes:
+            yield f"on namespace {name}, {mistake.message}"
+
+
+def _covered(survey: Survey, settings: Mapping[str, Settings]) -> defaultdict[int, list[str]]:
+    """By the identity of the entry, as two may be equal."""
+    covered = defaultdict(list)
+    for deployed in survey.workloads.deployed:
+        if (known := settings[deployed.namespace]).grants:
+            workloads = (member.workload for member in deployed.members)
+            for entry in {id(g.entry) for w in workloads for g in known.grants_for(w.goes_by, w.pod_meta.labels)}:
+                covered[entry].append(f"{deployed.kind} {deployed.namespace}/{deployed.name}")
+    return covered
+
+
+def _annotated(settings: Settings) -> Iterator[tuple[ExceptionEntry, bool]]:
+    """Each entry as written, and whether it was granted. A malformed annotation is among the namespace's mistakes."""
+    namespace = settings.namespace
+    try:
+        written = read_annotation(namespace.annotations.get(keys.EXCEPTIONS, ""), namespace.name, RULES_BY_NAME)
+    except InputError:
+        return
+    granted = [grant.entry for grant in reversed(settings.grants) if grant.origin == "annotation"]
+    for entry in written:
+        yield (granted.pop(), True) if granted and granted[-1] == entry else (entry, False)
+
+
+def _row(
+    entry: ExceptionEntry,
+    namespace: str,
+    origin: Literal["policy", "annotation"],
+    number: int,
+    covers: list[str] | None,
+    today: date,
+) -> ExceptionRow:
+    return ExceptionRow(
+        namespace=namespace,
+        workloads=entry.workloads,
+        selector=entry.selector,
+        waive=None if entry.keeps_host_users else entry.waived,
+        reason=entry.reason,
+        approved_by=entry.approved_by,
+        controls=entry.controls,
+        expires=entry.expires,
+        days_left=(entry.expires - today).days,
+        status="void" if covers is None else "expired" if entry.expires < today else "active",
+        origin=origin,
+        entry=number,
+        covers=tuple(covers or ()),
+    )

@@ -1,0 +1,47 @@
+"""What a new claim of each storage class would get."""
+
+from collections import Counter
+from typing import Literal
+
+from userns_guard.engine.resolve.idmap import obstacle_of
+from userns_guard.engine.resolve.mounts import class_mount
+from userns_guard.model.cluster import Cluster
+from userns_guard.model.probe import USUAL_ACCESS
+from userns_guard.policy.policy import Policy
+from userns_guard.report.rows import Row
+
+Support = Literal["supported", "unproven", "unsupported"]
+
+
+class ClassRow(Row, kw_only=True):
+    name: str
+    provisioner: str
+    filesystem: str
+    status: Support
+    reason: str
+    default: bool
+    claims: int
+
+
+def class_rows(cluster: Cluster, policy: Policy) -> tuple[ClassRow, ...]:
+    claims = Counter(claim.storage_class for claim in cluster.claims.values())
+    rows = []
+    for name, storage_class in sorted(cluster.storage_classes.items()):
+        mount = class_mount(storage_class, (USUAL_ACCESS,), policy.storage)
+        status: Support = "supported"
+        reason = "marked supported" if storage_class.word == "supported" else "a probe passed" * bool(mount.probe)
+        if obstacle := obstacle_of(mount):
+            status = "unsupported" if obstacle.certainty == "never" else "unproven"
+            reason = obstacle.reason.replace("which ", "it ", 1).removeprefix("and ")
+        rows.append(
+            ClassRow(
+                name=name,
+                provisioner=storage_class.backend.driver,
+                filesystem=mount.filesystem.title if mount.filesystem else "",
+                status=status,
+                reason=reason,
+                default=storage_class.default,
+                claims=claims[name],
+            )
+        )
+    return tuple(rows)

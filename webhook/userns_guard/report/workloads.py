@@ -1,0 +1,163 @@
+"""One row for each top owner, from its templates and its live pods."""
+
+import re
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from userns_guard.documents.reader import MIB
+from userns_guard.engine.decide import decide
+from userns_guard.engine.rules import RULES_BY_NAME
+from userns_guard.model.cluster import Cluster
+from userns_guard.model.decision import Decision, Finding, Occasion, Verdict
+from userns_guard.model.workload import Workload
+from userns_guard.policy.policy import Policy
+from userns_guard.report.rows import FindingRow, WorkloadRow
+from userns_guard.sources.owners import Deployed, Member
+
+State = Literal["in-user-namespace", "ready", "uncertain", "blocked"]
+
+_WORST_LAST: tuple[Verdict, ...] = ("ready", "uncertain", "blocked")
+_BUILT_IN_GROUPS = ("", "apps", "batch", "extensions")
+_BUILT_IN_MAKERS = ("DaemonSet", "Job", "ReplicaSet", "ReplicationController", "StatefulSet")
+_ITEM = re.compile(r"(\w+)\[(\d+)\]")
+# A larger file is a dump that nobody edits, and finding a line in it costs far more than the report.
+_MAX_LOCATED = MIB
+
+
+class OwnerRow(WorkloadRow, kw_only=True):
+    """`denied` speaks of its next change, which leaves running pods alone."""
+
+    state: State
+    # The rules that would refuse a pod made to replace one of today's. That takes a service down, pod by pod.
+    replacements_refused_by: tuple[str, ...]
+    # What enforce mode does to its new pods
+    injected: bool
+    steered: bool
+    needs_steering: bool  # the verdict counts on that, and audit mode does not steer
+    pods: int
+    running: int
+    running_in_user_namespace: int
+
+    @property
+    def refused_by(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(finding.rule for finding in self.findings if finding.refuses))
+
+    @property
+    def would_be_refused(self) -> bool:
+        return self.denied or bool(self.replacements_refused_by)
+
+
+class Judged(Struct, frozen=True, gc=False):
+    deployed: Deployed
+    row: OwnerRow
+
+
+def judge_workloads(deployed: Iterable[Deployed], cluster: Cluster, policy: Policy, now: datetime) -> list[Judged]:
+    """Sorted by namespace, kind and name."""
+    by_file = sorted(deployed, key=lambda each: document.source if (document := each.members[0].document) else "")
+    judged = [Judged(each, judge_workload(each, cluster, policy, now)) for each in by_file]
+    return sorted(judged, key=lambda each: (each.row.namespace, each.row.kind, each.row.name))
+
+
+def judge_workload(deployed: Deployed, cluster: Cluster, policy: Policy, now: datetime) -> OwnerRow:
+    changes = [(member, decide(member.workload, cluster, policy, Occasion.CHANGE, now)) for member in deployed.members]
+    # A change is made to a template, or to a pod that has none.
+    written = [(member, decision) for member, decision in changes if not member.has_template]
+    new_pods = [_next_pod(member, decision, cluster, policy, now) for member, decision in changes]
+    refused_by = {
+        f.rule for each, (m, _) in zip(new_pods, changes, strict=True) if _is_replaced(m) for f in each.refusals
+    }
+    # Live pods show what other webhooks add, so where there are some they say more than the template.
+    mutated = new_pods[len(deployed.templates) :] or new_pods
+    verdict = max((decision.verdict for _, decision in changes), key=_WORST_LAST.index)
+    moved = 0 < deployed.running == deployed.in_user_namespace and verdict != "blocked"
+    first = written[0][0]
+    return OwnerRow(
+        namespace=deployed.namespace,
+        kind=deployed.kind,
+        name=deployed.name,
+        goes_by=first.workload.goes_by,
+        asks=any(member.workload.asks for member, _ in written),
+        verdict=verdict,
+        denied=any(decision.denied for _, decision in written),
+        excepted=all(decision.excepted for _, decision in written),
+        exempt=all(decision.exempt for _, decision in written),
+        file=first.document.source if first.document else None,
+        findings=_findings(changes),
+        state="in-user-namespace" if moved else verdict,
+        replacements_refused_by=tuple(sorted(refused_by)),
+        injected=any(decision.inject for decision in mutated),
+        steered=any(decision.steering for decision in mutated),
+        needs_steering=any(decision.needs_steering for _, decision in changes),
+        pods=deployed.pod_count,
+        running=deployed.running,
+        running_in_user_namespace=deployed.in_user_namespace,
+    )
+
+
+def _is_replaced(member: Member) -> bool:
+    return member.workload.kind != "Pod" or member.workload.meta.controller is not None
+
+
+def _next_pod(member: Member, change: Decision, cluster: Cluster, policy: Policy, now: datetime) -> Decision:
+    """Only Kubernetes' own controllers make replacements. To the webhook, each pod of an operator's is a change."""
+    workload = member.workload
+    if not change.findings or (workload.kind == "Pod" and not _has_built_in_maker(workload)):
+        return change
+    return decide(workload, cluster, policy, Occasion.REPLACEMENT, now)
+
+
+def _has_built_in_maker(pod: Workload) -> bool:
+    maker = pod.meta.controller
+    return bool(maker and maker.kind in _BUILT_IN_MAKERS and maker.api_version.rpartition("/")[0] in _BUILT_IN_GROUPS)
+
+
+def _findings(changes: list[tuple[Member, Decision]]) -> tuple[FindingRow, ...]:
+    """What a template and its pods, or two pods, have in common is listed once."""
+    found: dict[tuple[object, ...], FindingRow] = {}
+    for member, decision in changes:
+        concerns, refusals = set(decision.concerns), set(() if member.has_template else decision.refusals)
+        own: dict[tuple[object, ...], list[Finding]] = {}
+        for finding in decision.findings:
+            # As written, a pod can differ from its template only by being older.
+            if not member.has_template or RULES_BY_NAME[finding.rule].judges == "fitness":
+                own.setdefault(_identity(finding, member.workload), []).append(finding)
+        for identity, findings in own.items():
+            for number, finding in enumerate(findings):
+                applies, refuses = finding in concerns, finding in refusals
+                if known := found.get(key := (*identity, number)):
+                    found[key] = replace(known, applies=known.applies or applies, refuses=known.refuses or refuses)
+                else:
+                    found[key] = _row(finding, member, applies, refuses)
+    return tuple(found.values())
+
+
+def _row(finding: Finding, member: Member, applies: bool, refuses: bool) -> FindingRow:
+    document, place = member.document, None
+    if document:
+        place = (document.source, document.line(finding.path) if len(document.text) <= _MAX_LOCATED else None)
+    is_owned_pod = member.workload.path == "spec" and _is_replaced(member)
+    pod = member.workload.pod_meta.name if is_owned_pod else None
+    return FindingRow.of(finding, applies=applies, refuses=refuses, place=place, pod=pod)
+
+
+def _identity(finding: Finding, workload: Workload) -> tuple[object, ...]:
+    """Injected containers and volumes shift the indexes in a path, so those go by name."""
+    spec = workload.spec
+
+    def by_name(match: re.Match[str]) -> str:
+        index = int(match[2])
+        if match[1] == "volumeClaimTemplates":
+            return f"volumes[{workload.claim_templates[index].metadata.name}]"
+        if match[1] == "volumes":
+            return f"volumes[{spec.volumes[index].name}]"
+        containers = {"containers": spec.containers, "initContainers": spec.init_containers}.get(match[1])
+        return f"containers[{containers[index].name}]" if containers else match[0]
+
+    field = finding.path.removeprefix(f"{workload.path}.").removeprefix("spec.")
+    where = "" if finding.rule.startswith("node-") else _ITEM.sub(by_name, field, count=1)
+    return finding.rule, finding.level, finding.waived, where, workload.goes_by
