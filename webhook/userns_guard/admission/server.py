@@ -21,8 +21,9 @@ from userns_guard.admission.reviewer import Reviewer
 from userns_guard.admission.tls import ServingCertificate
 from userns_guard.admission.view import View
 from userns_guard.admission.witness import Witness
-from userns_guard.kube.client import Client, connect
+from userns_guard.kube.client import Client
 from userns_guard.kube.config import own_namespace
+from userns_guard.kube.kubeconfig import ClusterAccess
 from userns_guard.ledger.recorder import WRITE_EVERY_SECONDS, Recorder
 from userns_guard.ledger.store import Store
 from userns_guard.model.errors import InputError
@@ -58,8 +59,7 @@ class Options(Struct, kw_only=True):
     client_ca: Path | None
     ledger_namespace: str | None
     shutdown_delay: int
-    kubeconfig: str | None
-    context: str | None
+    access: ClusterAccess
 
 
 def serve(options: Options) -> None:
@@ -70,7 +70,7 @@ def serve(options: Options) -> None:
     # A bad policy is reported before anything that needs the cluster can fail or wait.
     policy = LivePolicy(options.policy_file, defaults(), registry)
     needs_cluster = not options.from_paths or options.tls_secret or options.ledger_namespace
-    client = connect(options.kubeconfig, options.context) if needs_cluster else None
+    client = options.access.connect() if needs_cluster else None
 
     view, found = _view_and_policy(options, client)
     if found:

@@ -10,6 +10,7 @@ import click
 from userns_guard.cli import options
 from userns_guard.cli.main import COULD_NOT_RUN
 from userns_guard.cli.output import complain, progress, render
+from userns_guard.kube.kubeconfig import ClusterAccess
 from userns_guard.model.cluster import Cluster
 from userns_guard.model.errors import GuardError
 from userns_guard.report.check import NO_WORKLOAD, FailOn, check_manifests
@@ -49,8 +50,7 @@ def command(
     namespace: str,
     now: datetime,
     output: str,
-    kubeconfig: str | None,
-    context: str | None,
+    access: ClusterAccess,
 ) -> int:
     """Say whether enforce mode would refuse these manifests.
 
@@ -60,13 +60,13 @@ def command(
     """
     if live and from_paths:
         raise click.UsageError("--from and --live each name the cluster; give one of them")
-    if (kubeconfig or context) and not live:
-        raise click.UsageError("--kubeconfig and --context have no effect without --live")
+    if access.flags and not live:
+        raise click.UsageError(f"{access.flags} would have no effect without --live")
     if STANDARD_INPUT in paths and STANDARD_INPUT in from_paths:
         raise click.UsageError("standard input can be read only once: as a PATH, or for --from")
     gc.disable()  # what is read is kept to the end, so a collection would only walk it again
     policy = policy_from_file(policy_file) if policy_file else None
-    client = options.open_client(kubeconfig, context) if live else None
+    client = access.connect() if live else None
     namespace = namespace or (client.default_namespace if client else "default")
 
     with progress() as step:

@@ -7,6 +7,7 @@ from userns_guard.cli.output import show
 from userns_guard.diagnose.output import problems_text
 from userns_guard.diagnose.scene import live_scene, saved_scene
 from userns_guard.diagnose.survey import parse_target, survey
+from userns_guard.kube.kubeconfig import ClusterAccess
 from userns_guard.report.formats import json
 
 
@@ -21,8 +22,7 @@ def command(
     namespace: str | None,
     from_paths: tuple[str, ...],
     output: str,
-    kubeconfig: str | None,
-    context: str | None,
+    access: ClusterAccess,
 ) -> int:
     """Explain why pods are stuck: the cause, the volume or field at fault, and the fix.
 
@@ -31,13 +31,13 @@ def command(
 
     Exit status: 0 nothing is stuck, 1 something is, 2 could not run.
     """
-    if from_paths and (kubeconfig or context):
-        raise click.UsageError("--kubeconfig and --context have no effect with --from")
+    if from_paths and access.flags:
+        raise click.UsageError(f"{access.flags} would have no effect with --from")
     wanted = parse_target(target) if target else None
     if from_paths:
         scene = saved_scene(from_paths, namespace or "")
     else:
-        client = options.open_client(kubeconfig, context)
+        client = access.connect()
         scene = live_scene(client, namespace or (client.default_namespace if wanted else ""))
     result = survey(scene, wanted)
     show(json.dump(result) if output == "json" else problems_text(result))

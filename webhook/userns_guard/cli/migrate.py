@@ -11,6 +11,7 @@ from userns_guard.cli.migrate_options import include_option, timeout_option, unt
 from userns_guard.cli.migrate_session import check_plan, confirm, locked, open_session
 from userns_guard.cli.output import complain, show
 from userns_guard.cli.surveys import Source
+from userns_guard.kube.kubeconfig import ClusterAccess
 from userns_guard.migrate import output as text
 from userns_guard.migrate import plan as plans
 from userns_guard.migrate.apply import Choices, prepare, run
@@ -50,8 +51,7 @@ def plan(
     output: str,
     save: Path | None,
     patches: Path | None,
-    kubeconfig: str | None,
-    context: str | None,
+    access: ClusterAccess,
 ) -> int:
     """Order the work, and say what risk remains. It changes nothing in the cluster."""
     if save and patches and save.absolute().is_relative_to(patches.absolute()):
@@ -60,7 +60,7 @@ def plan(
         plans.check_replaceable(save)
     if patches:
         check_empty(patches)
-    source = Source(policy_file, from_paths, kubeconfig, context)
+    source = Source(policy_file, from_paths, access)
     proposal = propose(source.survey(client := source.client(), namespace), client, included, datetime.now(UTC))
     if save:
         plans.save_plan(proposal.plan, save)
@@ -92,8 +92,7 @@ def apply(
     skip: tuple[str, ...],
     retry: bool,
     in_place: bool,
-    kubeconfig: str | None,
-    context: str | None,
+    access: ClusterAccess,
     limits: Limits,
     checks: list[Check],
 ) -> int:
@@ -108,8 +107,8 @@ def apply(
     if not limits.timeout:
         raise click.UsageError("with --timeout 0 every change would fail, and be rolled back")
     saved = plans.load_plan(plan_file) if plan_file else None
-    session = open_session(kubeconfig, context, policy_file, replace(limits, until=until), checks)
-    client, source = session.client, Source(policy_file, (), kubeconfig, context)
+    session = open_session(access, policy_file, replace(limits, until=until), checks)
+    client, source = session.client, Source(policy_file, (), access)
     if plan_file and saved:
         check_plan(saved, plan_file, session.client)
         chosen = plans.within(saved, namespace)
@@ -139,9 +138,7 @@ def apply(
 @click.option("--wave", "number", type=click.IntRange(1), required=True, metavar="N", help="Counted from 1.")
 @options.cluster_options
 @watch_options
-def verify(
-    plan_file: Path, number: int, kubeconfig: str | None, context: str | None, limits: Limits, checks: list[Check]
-) -> int:
+def verify(plan_file: Path, number: int, access: ClusterAccess, limits: Limits, checks: list[Check]) -> int:
     """Watch a wave that Git delivers. It changes nothing.
 
     Exit status: 0 nothing failed, 1 something did, 2 could not run.
@@ -149,7 +146,7 @@ def verify(
     saved = plans.load_plan(plan_file)
     if number > len(saved.waves):
         raise GuardError(f"there is no wave {number}: {plan_file} has {counted(len(saved.waves), 'wave')}")
-    session = open_session(kubeconfig, context, None, limits, checks)
+    session = open_session(access, None, limits, checks)
     check_plan(saved, plan_file, session.client)
     outcomes = verify_wave(session, saved.waves[number - 1])
     show(text.outcomes(outcomes))
@@ -162,9 +159,9 @@ def verify(
 @options.namespace_option()
 @options.output_option("text", "json")
 @options.cluster_options
-def status(namespace: str, output: str, kubeconfig: str | None, context: str | None) -> int:
+def status(namespace: str, output: str, access: ClusterAccess) -> int:
     """Show where each workload that migrate has changed stands."""
-    found = status_of(options.open_client(kubeconfig, context), namespace)
+    found = status_of(access.connect(), namespace)
     show(json.dump(found) if output == "json" else text.status(found))
     return 0
 
@@ -184,8 +181,7 @@ def rollback(
     policy_file: Path | None,
     yes: bool,
     timeout: float,
-    kubeconfig: str | None,
-    context: str | None,
+    access: ClusterAccess,
 ) -> int:
     """Undo migrate's change, and keep what others have changed since.
 
@@ -193,7 +189,7 @@ def rollback(
     """
     if bool(names) == everything:
         raise click.UsageError("name the workloads, as in deployment/web, or give --all; not both")
-    session = open_session(kubeconfig, context, policy_file, Limits(timeout), [])
+    session = open_session(access, policy_file, Limits(timeout), [])
     outcomes: dict[Target, Outcome] = {}
     if targets := to_roll_back(session, names, namespace):
         show(text.rollbacks(targets, session.client.server))

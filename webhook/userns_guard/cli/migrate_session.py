@@ -9,10 +9,10 @@ from pathlib import Path
 
 import click
 
-from userns_guard.cli.options import open_client
 from userns_guard.cli.output import complain, show
 from userns_guard.kube.client import Client
 from userns_guard.kube.errors import ClusterError
+from userns_guard.kube.kubeconfig import ClusterAccess
 from userns_guard.migrate.checks import Check
 from userns_guard.migrate.limits import Limits
 from userns_guard.migrate.lock import Lock, LockError
@@ -26,11 +26,9 @@ from userns_guard.sources.policies import policy_from_file
 _WHAT_NOW = "`migrate status` shows where each workload stands; `migrate apply` or `migrate rollback` completes it."
 
 
-def open_session(
-    kubeconfig: str | None, context: str | None, policy_file: Path | None, limits: Limits, checks: list[Check]
-) -> Session:
+def open_session(access: ClusterAccess, policy_file: Path | None, limits: Limits, checks: list[Check]) -> Session:
     policy = policy_from_file(policy_file) if policy_file else None
-    return Session(open_client(kubeconfig, context), policy, limits, checks, _say)
+    return Session(access.connect(), policy, limits, checks, _say)
 
 
 def check_plan(saved: Plan, source: Path, client: Client) -> None:

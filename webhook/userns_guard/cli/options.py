@@ -2,16 +2,15 @@
 
 from collections.abc import Callable
 from datetime import UTC, datetime, time
+from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import click
 
 from userns_guard.documents.dates import parse_date
+from userns_guard.kube.kubeconfig import ClusterAccess
 from userns_guard.model.patterns import NAMESPACE
-
-if TYPE_CHECKING:
-    from userns_guard.kube.client import Client
 
 F = TypeVar("F", bound=Callable[..., Any])
 Callback = Callable[[click.Context, click.Parameter, str | None], object]
@@ -68,13 +67,14 @@ def output_option(*formats: str) -> Callable[[F], F]:
     return click.option("-o", "--output", type=choice, default=formats[0], show_default=True, help="The format.")
 
 
-def cluster_options(command: F) -> F:
-    """Adds `kubeconfig` and `context`."""
-    command = click.option("--context", metavar="NAME", help="The kubeconfig context to use.")(command)
-    return click.option("--kubeconfig", metavar="FILE", help="[default: KUBECONFIG, else in-cluster]")(command)
+def cluster_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds kubectl's options for choosing the cluster and the user. The command receives them as `access`."""
 
+    @click.option("--kubeconfig", metavar="FILE", help="[default: KUBECONFIG, else ~/.kube/config, else in-cluster]")
+    @click.option("--context", metavar="NAME", help="The kubeconfig context to use.")
+    @wraps(command)
+    def with_access(**values: Any) -> Any:
+        access = ClusterAccess(**{name: values.pop(name) for name in ClusterAccess._fields if name in values})
+        return command(access=access, **values)
 
-def open_client(kubeconfig: str | None, context: str | None) -> "Client":
-    from userns_guard.kube.client import connect  # takes longer to import than a whole offline check takes to run
-
-    return connect(kubeconfig, context)
+    return with_access

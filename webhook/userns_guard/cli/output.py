@@ -6,11 +6,15 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 import click
 
 from userns_guard.model.text import printable
 from userns_guard.sources.progress import Progress
+
+if TYPE_CHECKING:
+    from userns_guard.kube.client import Client
 
 _QUIET_SECONDS = 0.5
 _REDRAW_SECONDS = 0.1
@@ -29,6 +33,11 @@ def show(text: str) -> None:
 
 def complain(level: str, message: object) -> None:
     click.echo(f"{level}: {printable(str(message))}", err=True)
+
+
+def announce(client: "Client") -> None:
+    """Says where a command will write, and as whom. Every command that writes to a cluster calls it first."""
+    click.echo(printable(f"Using {client.description}"), err=True)
 
 
 @contextmanager

@@ -10,6 +10,7 @@ import click
 
 from userns_guard.cli import options
 from userns_guard.cli.output import complain, show
+from userns_guard.kube.kubeconfig import ClusterAccess
 from userns_guard.model.errors import GuardError
 from userns_guard.model.text import printable
 from userns_guard.policy.policy import DEFAULT_IDS_PER_POD
@@ -66,12 +67,11 @@ def _probe(work: Callable[..., list[Result]]) -> Callable[..., int]:
         secrets: tuple[str, ...],
         timeout: int,
         output: str,
-        kubeconfig: str | None,
-        context: str | None,
+        access: ClusterAccess,
         record: bool = False,
         **own: Any,
     ) -> int:
-        client, stop = options.open_client(kubeconfig, context), threading.Event()
+        client, stop = access.connect(), threading.Event()
         for ending in _ENDINGS:  # an exception could strike between making a pod and noting that we did
             signal.signal(ending, lambda *_: stop.set())
         chosen = Options(namespace or client.default_namespace, image, secrets, timeout, record)

@@ -3,8 +3,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from userns_guard.cli.options import cluster_options, open_client
+from userns_guard.cli.options import cluster_options
 from userns_guard.kube.errors import ApiError
+from userns_guard.kube.kubeconfig import ClusterAccess
 from userns_guard.kube.resources import DEPLOYMENTS
 from userns_guard.model.text import printable
 
@@ -34,12 +35,12 @@ _BAD_DEPLOYMENT = {
 @click.option("-n", "--namespace", required=True, metavar="NS", help="A namespace in enforce mode.")
 @click.option("--wait", type=click.IntRange(0), default=60, metavar="SECONDS", help="Keep trying this long.")
 @cluster_options
-def command(namespace: str, wait: int, kubeconfig: str | None, context: str | None) -> int:
+def command(namespace: str, wait: int, access: ClusterAccess) -> int:
     """Check that the API server reaches the webhook, as `helm test` does.
 
     It sends a Deployment with an impossible user ID as a dry run, and expects it to be refused. Nothing is stored.
     """
-    client, deadline = open_client(kubeconfig, context), time.monotonic() + wait
+    client, deadline = access.connect(), time.monotonic() + wait
     while (trouble := _trouble(client, namespace)) and time.monotonic() < deadline:
         time.sleep(0.5)
     click.echo(f"failed: {printable(trouble)}" if trouble else f"passed: the webhook refused a bad workload ({_RULE})")

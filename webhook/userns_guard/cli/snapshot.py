@@ -9,6 +9,7 @@ from userns_guard.cli import options
 from userns_guard.cli.output import complain, progress
 from userns_guard.cli.surveys import known_policy, live_ledger
 from userns_guard.documents.writer import write_whole
+from userns_guard.kube.kubeconfig import ClusterAccess
 from userns_guard.report.seen import within
 from userns_guard.sources.snapshot_header import check_replaceable
 
@@ -18,7 +19,7 @@ from userns_guard.sources.snapshot_header import check_replaceable
 @options.namespace_option()
 @options.policy_option
 @options.cluster_options
-def command(file: Path, namespace: str, policy_file: Path | None, kubeconfig: str | None, context: str | None) -> None:
+def command(file: Path, namespace: str, policy_file: Path | None, access: ClusterAccess) -> None:
     """Save what the engine needs from a cluster, as JSON for --from.
 
     It goes to FILE, else to standard output. It holds no Secret, command or environment value.
@@ -27,7 +28,7 @@ def command(file: Path, namespace: str, policy_file: Path | None, kubeconfig: st
 
     if str(file) != "-":
         check_replaceable(file)
-    client = options.open_client(kubeconfig, context)
+    client = access.connect()
     policy = known_policy(client, policy_file)
     with progress() as step:
         snapshot = Snapshot(client, policy, namespace, step)

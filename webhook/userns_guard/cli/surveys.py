@@ -9,6 +9,7 @@ import click
 from userns_guard.cli import options
 from userns_guard.cli.output import complain, progress
 from userns_guard.kube.errors import ForbiddenError
+from userns_guard.kube.kubeconfig import ClusterAccess
 from userns_guard.ledger.records import Ledger
 from userns_guard.ledger.store import read_ledger
 from userns_guard.policy.policy import Policy
@@ -22,14 +23,13 @@ if TYPE_CHECKING:
 class Source(NamedTuple):
     policy_file: Path | None
     from_paths: tuple[str, ...]
-    kubeconfig: str | None
-    context: str | None
+    access: ClusterAccess
 
     def client(self) -> "Client | None":
         """None where files stand in for the cluster."""
-        if self.from_paths and (self.kubeconfig or self.context):
-            raise click.UsageError("--kubeconfig and --context have no effect with --from")
-        return None if self.from_paths else options.open_client(self.kubeconfig, self.context)
+        if self.from_paths and self.access.flags:
+            raise click.UsageError(f"{self.access.flags} would have no effect with --from")
+        return None if self.from_paths else self.access.connect()
 
     def survey(self, client: "Client | None", namespace: str) -> Survey:
         with progress() as step:

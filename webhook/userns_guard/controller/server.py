@@ -20,8 +20,8 @@ from userns_guard.controller.start_failures import StartFailures
 from userns_guard.controller.tally import Tally
 from userns_guard.controller.tasks import Tasks
 from userns_guard.controller.trust import Trust
-from userns_guard.kube.client import connect
 from userns_guard.kube.config import own_namespace
+from userns_guard.kube.kubeconfig import ClusterAccess
 from userns_guard.kube.reflector import Reflector
 from userns_guard.model.cluster import NODES
 from userns_guard.probe import pods
@@ -59,8 +59,7 @@ class Options(Struct, kw_only=True):
     probe_pull_secret: tuple[str, ...]
     audit_interval: int | None
     write_reports: bool
-    kubeconfig: str | None
-    context: str | None
+    access: ClusterAccess
 
 
 class Controller:
@@ -69,7 +68,7 @@ class Controller:
     def __init__(self, options: Options) -> None:
         self._options, self._registry, self._stop = options, new_registry(), threading.Event()
         self._policy = LivePolicy(options.policy_file, defaults(), self._registry)
-        self._client = connect(options.kubeconfig, options.context)
+        self._client = options.access.connect()
         if not options.policy_file:
             self._policy.current, self._policy.origin = installed_policy(self._client)
         self._namespace = own_namespace() or self._client.default_namespace

@@ -57,6 +57,7 @@ class Client:
         self._api.user_agent = f"userns-guard/{__version__}"
         self._credential_trouble = connection.credential_trouble
         self.server: str = configuration.host
+        self.description = f"server {self.server}"
         self.default_namespace = connection.namespace
 
     def get(

@@ -4,7 +4,7 @@ import logging
 import random
 import threading
 import time
-from collections.abc import Set
+from collections.abc import Callable, Set
 from typing import Generic, Protocol, TypeVar
 
 import msgspec
@@ -160,3 +160,34 @@ class Reflector(Generic[T]):
         elif event.type != "BOOKMARK":
             self._sink.put(item, listed=False)
         self._version = item.metadata.resource_version
+
+
+class WatchedObject(Generic[T]):
+    """One object, watched by name, which a Role with `resourceNames` allows.
+
+    `current` is None while the object does not exist. `on_change` gets each version, on the reflector's thread.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        resource: Resource,
+        shape: type[T],
+        name: str,
+        namespace: str = "",
+        on_change: Callable[[T], None] = lambda _: None,
+    ) -> None:
+        self.resource, self.name, self.namespace, self._on_change = resource, name, namespace, on_change
+        self.current: T | None = None
+        self.reflector = Reflector(client, resource, shape, self, namespace, {"fieldSelector": f"metadata.name={name}"})
+
+    def put(self, item: T, *, listed: bool) -> None:
+        self.current = item
+        self._on_change(item)
+
+    def remove(self, key: str) -> None:
+        self.current = None
+
+    def keep_only(self, keys: Set[str]) -> None:
+        if not keys:
+            self.current = None
