@@ -16,9 +16,9 @@ from userns_guard.kube.reflector import Reflector
 from userns_guard.kube.resources import SECRETS
 from userns_guard.model import keys
 from userns_guard.model.errors import GuardError
+from userns_guard.model.stored import VERSION, why_too_new
 from userns_guard.model.wire import Meta, Object
 
-_FORMAT = "1"
 # Whoever creates an object owns its labels, and Helm's server-side apply refuses to change a label that another owns.
 _LASTING_LABELS = ("app.kubernetes.io/managed-by", "app.kubernetes.io/instance", "app.kubernetes.io/name")
 
@@ -57,8 +57,8 @@ class Certificates:
         elif not self._trust.is_installed:
             return  # an uninstall is under way, and must leave no key behind
         annotations = secret.metadata.annotations if secret else {}
-        if (found := annotations.get(keys.FORMAT, _FORMAT)) != _FORMAT:
-            raise GuardError(f"Secret {self._secret.name} has format {found}, which needs a newer userns-guard")
+        if cause := why_too_new(annotations.get(keys.FORMAT)):
+            raise GuardError(f"Secret {self._secret.name} is left as it is: {cause}")
         step = issuer.next_step(
             secret.data if secret else {},
             now,
@@ -79,7 +79,7 @@ class Certificates:
             namespace=self._secret.namespace,
             resource_version=secret.metadata.resource_version if secret else "",
             labels=labels,
-            annotations=annotations | {keys.FORMAT: _FORMAT},
+            annotations=annotations | {keys.FORMAT: str(VERSION)},
         )
         body = to_builtins(_Secret(metadata, secret.type if secret else "", dict(step.data)))
         if secret:

@@ -11,8 +11,8 @@ from msgspec import inspect as shapes
 
 from userns_guard.documents.dates import parse_date
 from userns_guard.documents.reader import Document, Step
-from userns_guard.model import keys
 from userns_guard.model.errors import InputError
+from userns_guard.model.stored import why_too_new
 from userns_guard.model.text import shorten, suggestion
 
 T = TypeVar("T")
@@ -24,7 +24,6 @@ _SCALARS: dict[type[shapes.Type], tuple[tuple[type, ...], str]] = {
     shapes.IntType: ((int,), "a whole number"),
     shapes.FloatType: ((int, float), "a number"),
 }
-_LATER_VERSION = rf"{re.escape(keys.PREFIX)}v([2-9]|[1-9]\d)\w*"
 _LISTS = (shapes.VarTupleType, shapes.ListType)
 
 
@@ -80,8 +79,7 @@ class _Checker:
 
     def _record(self, mapping: dict[str, Any], shape: shapes.StructType, path: Path) -> dict[str, Any]:
         fields = {field.encode_name: field for field in shape.fields}
-        if "apiVersion" in fields and re.fullmatch(_LATER_VERSION, version := str(mapping.get("apiVersion"))):
-            cause = f"this release reads {keys.API_VERSION}, not {shorten(version, 60)}; upgrade userns-guard"
+        if "apiVersion" in fields and (cause := why_too_new(mapping.get("apiVersion"))):
             raise self._wrong((*path, "apiVersion"), cause)
         for key in mapping:
             if key not in fields:

@@ -10,7 +10,7 @@ from userns_guard.kube.errors import ClusterError, ConflictError
 from userns_guard.kube.resources import CONFIG_MAPS
 from userns_guard.ledger.records import Batch, Ledger, Shard, summed, with_batch
 from userns_guard.model import keys
-from userns_guard.model.wire import version_of
+from userns_guard.model.stored import UnreadableRecordError, decode_record
 
 if TYPE_CHECKING:
     from userns_guard.kube.client import Client
@@ -24,10 +24,6 @@ _ATTEMPTS = 8
 _TIMEOUT = 3.0
 
 log = logging.getLogger(__name__)
-
-
-class _UnreadableError(Exception):
-    pass
 
 
 def shard_of(namespace: str) -> int:
@@ -47,7 +43,7 @@ def read_ledger(client: "Client", namespace: str = "") -> Ledger:
     for config_map in client.items(CONFIG_MAPS, namespace, shape=dict[str, Any], query=query):
         try:
             shards.append(_shard_in(config_map))
-        except _UnreadableError as error:
+        except UnreadableRecordError as error:
             damaged.append(f"{config_map['metadata']['namespace']}/{config_map['metadata']['name']}: {error}")
     return Ledger(
         summed(row for shard in shards for row in shard.rows),
@@ -90,7 +86,7 @@ class Store:
             config_map = self._client.get(CONFIG_MAPS, name, self._namespace, shape=dict[str, Any], timeout=_TIMEOUT)
             try:
                 shard = _shard_in(config_map) if config_map else None
-            except _UnreadableError as error:
+            except UnreadableRecordError as error:
                 if name not in self.set_aside:
                     log.warning("part of the ledger is set aside", extra={"configMap": name, "cause": str(error)})
                 self.set_aside.add(name)
@@ -101,10 +97,4 @@ class Store:
 
 
 def _shard_in(config_map: dict[str, Any]) -> Shard:
-    text = config_map.get("data", {}).get(DATA_KEY, "")
-    try:
-        if (version := version_of(text)) != 1:
-            raise _UnreadableError(f"it has version {version}, and this release reads version 1")
-        return msgspec.json.decode(text, type=Shard)
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise _UnreadableError(f"it is damaged ({error})") from None
+    return decode_record(config_map.get("data", {}).get(DATA_KEY, ""), Shard)
