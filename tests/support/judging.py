@@ -9,9 +9,9 @@ import jsonpatch
 
 from tests.support import objects
 from userns_guard.admission.metrics import Metrics
+from userns_guard.admission.recorder import ReviewRecorder
 from userns_guard.admission.reviewer import Reviewer
-from userns_guard.admission.view import Patience, View
-from userns_guard.admission.witness import Witness
+from userns_guard.admission.view import ClusterView, Deadline
 from userns_guard.engine.decide import decide
 from userns_guard.model.decision import Occasion
 from userns_guard.serving.live_policy import LivePolicy
@@ -147,10 +147,12 @@ class Admission:
     def __init__(self, *around, **settings):
         self.registry = new_registry()
         live_policy = LivePolicy(None, policy(**settings), self.registry)
-        self.reviewer = Reviewer(View(inventory(*around).cluster), live_policy, Witness(Metrics(self.registry), None))
+        self.reviewer = Reviewer(
+            ClusterView(inventory(*around).cluster), live_policy, ReviewRecorder(Metrics(self.registry), None)
+        )
 
     def answer(self, body, endpoint="validate"):
-        reply = self.reviewer.reply(endpoint, json.dumps(body).encode(), time.monotonic(), Patience(float("inf")))
+        reply = self.reviewer.reply(endpoint, json.dumps(body).encode(), time.monotonic(), Deadline(float("inf")))
         return json.loads(reply)["response"]
 
     def validate(self, item, old=None, **request):

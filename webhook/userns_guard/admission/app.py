@@ -13,7 +13,7 @@ from starlette.types import Receive, Scope, Send
 from userns_guard.admission.metrics import ENDPOINTS
 from userns_guard.admission.review import NotAReviewError
 from userns_guard.admission.reviewer import Reviewer
-from userns_guard.admission.view import Patience
+from userns_guard.admission.view import Deadline
 from userns_guard.documents.reader import MIB
 
 MAX_BODY_BYTES = 32 * MIB
@@ -109,9 +109,9 @@ class _Endpoint:
 
         def judge() -> tuple[int, bytes]:
             # Time in the queue counts against a small review, so that a slow API server builds no backlog.
-            patience = Patience((time.monotonic() if lengthy else arrived) + FETCH_SECONDS, lengthy)
+            deadline = Deadline((time.monotonic() if lengthy else arrived) + FETCH_SECONDS, lengthy)
             try:
-                return 200, self._reviewer.reply(self._name, body, arrived, patience)
+                return 200, self._reviewer.reply(self._name, body, arrived, deadline)
             except NotAReviewError as error:  # caught here, as its traceback would keep the body alive in a future
                 return self._rejection(_RejectedError(400, "malformed", str(error)))
 

@@ -7,10 +7,10 @@ from typing import Any, TypedDict
 from msgspec.structs import replace
 
 from userns_guard.admission.json_patch import difference
+from userns_guard.admission.recorder import ReviewRecorder
 from userns_guard.admission.reply import Answer
 from userns_guard.admission.review import Request, workload_in
-from userns_guard.admission.view import Patience, View
-from userns_guard.admission.witness import Witness
+from userns_guard.admission.view import ClusterView, Deadline
 from userns_guard.engine import mutation
 from userns_guard.engine.decide import decide
 from userns_guard.engine.occasion import occasion_of_creation
@@ -38,7 +38,12 @@ class _Editable(TypedDict, total=False):
 
 
 def mutate_pod(
-    request: Request, view: View, policy: Policy, witness: Witness, now: datetime, patience: Patience | None
+    request: Request,
+    view: ClusterView,
+    policy: Policy,
+    recorder: ReviewRecorder,
+    now: datetime,
+    deadline: Deadline | None,
 ) -> Answer:
     if (request.kind.kind, request.operation, request.sub_resource) != ("Pod", "CREATE", ""):
         return Answer()
@@ -51,7 +56,7 @@ def mutate_pod(
         mutation.withdraw(after)
         pod = _with_spec_of(after, pod)
 
-    cluster, held = view.around(pod, patience)
+    cluster, held = view.around(pod, deadline)
     with held:
         decision = decide(pod, cluster, policy, occasion_of_creation(request.user_info.username, policy), now)
     # The namespace may have been labelled audit since we last heard of it.
@@ -68,9 +73,9 @@ def mutate_pod(
         action = "withdrawn" if again else "steered"
         mutation.steer(after, decision.steering)
     if decision.withheld:
-        witness.withheld(request, pod, decision.withheld, now)
+        recorder.withheld(request, pod, decision.withheld, now)
     if patch := list(difference(before, after)):
-        witness.metrics.mutations(action).inc()
+        recorder.metrics.mutations(action).inc()
     return Answer(mode=decision.mode, patch=patch)
 
 

@@ -6,10 +6,10 @@ from datetime import datetime
 from msgspec import Raw
 from msgspec.structs import replace
 
+from userns_guard.admission.recorder import ReviewRecorder
 from userns_guard.admission.reply import Answer
 from userns_guard.admission.review import Request, object_in
-from userns_guard.admission.view import Patience, View, WouldBlockError
-from userns_guard.admission.witness import Witness
+from userns_guard.admission.view import ClusterView, Deadline, WouldBlockError
 from userns_guard.engine.decide import namespace_settings
 from userns_guard.engine.rules import namespace_misconfigured
 from userns_guard.kube.errors import ClusterError
@@ -28,7 +28,12 @@ _LIST_SECONDS = 0.6
 
 
 def validate_namespace(
-    request: Request, view: View, policy: Policy, witness: Witness, now: datetime, patience: Patience | None
+    request: Request,
+    view: ClusterView,
+    policy: Policy,
+    recorder: ReviewRecorder,
+    now: datetime,
+    deadline: Deadline | None,
 ) -> Answer:
     if request.operation not in ("CREATE", "UPDATE") or request.sub_resource:
         return Answer()
@@ -51,15 +56,15 @@ def validate_namespace(
     if cluster.gate_off and "true" in (namespace.labels.get(keys.REQUIRE), namespace.labels.get(keys.INJECT)):
         warnings.append("the cluster's UserNamespacesSupport gate is off, so require and inject have no effect.")
     if before and not refusals and _is_tightened(before, after):
-        if patience is None:
+        if deadline is None:
             raise WouldBlockError
         warnings += _preview(namespace.name, view, view.detached(cluster), policy, now)
 
     answer = Answer(mode=after.mode, refusals=refusals, warnings=warnings, rules=[rule] if after.mistakes else [])
     if after.mistakes:
-        witness.metrics.decisions(rule, answer.mode, answer.outcome).inc()
+        recorder.metrics.decisions(rule, answer.mode, answer.outcome).inc()
     if answer.outcome != "allowed":
-        witness.log(request, namespace.name, answer)
+        recorder.log(request, namespace.name, answer)
     return answer
 
 
@@ -78,7 +83,7 @@ def _is_tightened(before: Settings, after: Settings) -> bool:
     return not after.exempt and (starts_enforcing or stops_injecting or (after.require and not before.require))
 
 
-def _preview(namespace: str, view: View, cluster: Cluster, policy: Policy, now: datetime) -> list[str]:
+def _preview(namespace: str, view: ClusterView, cluster: Cluster, policy: Policy, now: datetime) -> list[str]:
     full_answer = f"`userns-guard report -n {namespace}`"
     try:
         workloads = _workloads_of(namespace, view)
@@ -96,7 +101,7 @@ def _preview(namespace: str, view: View, cluster: Cluster, policy: Policy, now: 
     return lines + refused
 
 
-def _workloads_of(namespace: str, view: View) -> Workloads:
+def _workloads_of(namespace: str, view: ClusterView) -> Workloads:
     if view.watched:
         return list_workloads(view.watched.client, namespace, timeout=_LIST_SECONDS)
     return Workloads([each for each in view.workloads.deployed if each.namespace == namespace], view.workloads.unlisted)

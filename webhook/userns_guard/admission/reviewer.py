@@ -8,11 +8,11 @@ import msgspec
 
 from userns_guard.admission.mutation import mutate_pod
 from userns_guard.admission.namespaces import validate_namespace
+from userns_guard.admission.recorder import ReviewRecorder
 from userns_guard.admission.reply import Answer, encode_reply
 from userns_guard.admission.review import Request, read_review
 from userns_guard.admission.validation import may_be_a_change, validate_workload
-from userns_guard.admission.view import Patience, View, WouldBlockError
-from userns_guard.admission.witness import Witness
+from userns_guard.admission.view import ClusterView, Deadline, WouldBlockError
 from userns_guard.engine.decide import namespace_settings
 from userns_guard.model import keys
 from userns_guard.model.cluster import NAMESPACES
@@ -24,15 +24,15 @@ log = logging.getLogger(__name__)
 
 
 class Reviewer:
-    def __init__(self, view: View, policy: LivePolicy, witness: Witness) -> None:
-        self.metrics = witness.metrics
-        self._view, self._policy, self._witness = view, policy, witness
+    def __init__(self, view: ClusterView, policy: LivePolicy, recorder: ReviewRecorder) -> None:
+        self.metrics = recorder.metrics
+        self._view, self._policy, self._recorder = view, policy, recorder
 
-    def reply(self, endpoint: str, body: bytes | bytearray, arrived: float, patience: Patience | None = None) -> bytes:
-        """Raises NotAReviewError. Without patience it never waits: it raises WouldBlockError, having done nothing."""
+    def reply(self, endpoint: str, body: bytes | bytearray, arrived: float, deadline: Deadline | None = None) -> bytes:
+        """Raises NotAReviewError. Without deadline it never waits: it raises WouldBlockError, having done nothing."""
         review, policy, now = read_review(body), self._policy.current, datetime.now(UTC)
         try:
-            answer = self._answer(endpoint, review.request, policy, now, patience)
+            answer = self._answer(endpoint, review.request, policy, now, deadline)
         except WouldBlockError:
             raise
         except Exception as error:
@@ -43,7 +43,7 @@ class Reviewer:
         return reply
 
     def _answer(
-        self, endpoint: str, request: Request, policy: Policy, now: datetime, patience: Patience | None
+        self, endpoint: str, request: Request, policy: Policy, now: datetime, deadline: Deadline | None
     ) -> Answer:
         if request.holds_workload:
             judge = validate_workload if endpoint == "validate" else mutate_pod
@@ -51,7 +51,7 @@ class Reviewer:
             judge = validate_namespace
         else:
             return Answer()
-        return judge(request, self._view, policy, self._witness, now, patience)
+        return judge(request, self._view, policy, self._recorder, now, deadline)
 
     def _answer_unjudged(
         self, endpoint: str, request: Request, policy: Policy, now: datetime, error: Exception

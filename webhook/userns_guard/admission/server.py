@@ -17,10 +17,10 @@ from userns_guard import __version__
 from userns_guard.admission.app import create_app
 from userns_guard.admission.connections import KEEP_ALIVE_SECONDS, Server
 from userns_guard.admission.metrics import LedgerMetrics, Metrics
+from userns_guard.admission.recorder import ReviewRecorder
 from userns_guard.admission.reviewer import Reviewer
 from userns_guard.admission.tls import ServingCertificate
-from userns_guard.admission.view import View
-from userns_guard.admission.witness import Witness
+from userns_guard.admission.view import ClusterView
 from userns_guard.kube.client import Client
 from userns_guard.kube.config import own_namespace
 from userns_guard.kube.kubeconfig import ClusterAccess
@@ -87,7 +87,7 @@ def serve(options: Options) -> None:
             client, own_namespace() or ledger_namespace or client.default_namespace, view.cluster, registry
         )
 
-    reviewer = Reviewer(view, policy, Witness(Metrics(registry), recorder))
+    reviewer = Reviewer(view, policy, ReviewRecorder(Metrics(registry), recorder))
     server = Server(_config(create_app(reviewer), options), reviewer, listen(options.host, options.port), certificate)
 
     def not_ready() -> str:
@@ -124,12 +124,12 @@ def serve(options: Options) -> None:
     log.info("stopped")
 
 
-def _view_and_policy(options: Options, client: Client | None) -> tuple[View, ChosenPolicy | None]:
+def _view_and_policy(options: Options, client: Client | None) -> tuple[ClusterView, ChosenPolicy | None]:
     """The policy is the one that comes with the cluster, where no file is named."""
     if client and not options.from_paths:
-        return View(WatchedCluster(client)), None if options.policy_file else installed_policy(client)
+        return ClusterView(WatchedCluster(client)), None if options.policy_file else installed_policy(client)
     inventory = read_cluster_files(find_files(options.from_paths))
-    return View(inventory.cluster, workloads_in(inventory)), None if options.policy_file else inventory.policy()
+    return ClusterView(inventory.cluster, workloads_in(inventory)), None if options.policy_file else inventory.policy()
 
 
 def _certificate(

@@ -5,10 +5,10 @@ from datetime import datetime
 import msgspec
 from msgspec.structs import replace
 
+from userns_guard.admission.recorder import ReviewRecorder
 from userns_guard.admission.reply import Answer
 from userns_guard.admission.review import Request, changes_pod_spec, host_users_before_and_after, workload_in
-from userns_guard.admission.view import Patience, View
-from userns_guard.admission.witness import Witness
+from userns_guard.admission.view import ClusterView, Deadline
 from userns_guard.engine.decide import decide, decide_addition, namespace_settings
 from userns_guard.engine.occasion import occasion_of_creation, occasion_of_update
 from userns_guard.model.cluster import Cluster
@@ -19,12 +19,17 @@ from userns_guard.policy.policy import Policy
 
 
 def validate_workload(
-    request: Request, view: View, policy: Policy, witness: Witness, now: datetime, patience: Patience | None
+    request: Request,
+    view: ClusterView,
+    policy: Policy,
+    recorder: ReviewRecorder,
+    now: datetime,
+    deadline: Deadline | None,
 ) -> Answer:
     if not _is_judged(request) or (workload := workload_in(request, request.object)) is None:
         return Answer()
     debugged = workload_in(request, request.old_object) if request.sub_resource else None
-    cluster, held = view.around(workload, patience)
+    cluster, held = view.around(workload, deadline)
     with held:
         occasion = _occasion(request, cluster, policy, now)
         if debugged:
@@ -34,7 +39,7 @@ def validate_workload(
     if not decision.concerns or decision.exempt:
         return Answer(mode=decision.mode)
     answer = _answer(decision, occasion)
-    witness.findings(request, workload, occasion, decision, answer, now)
+    recorder.findings(request, workload, occasion, decision, answer, now)
     return answer
 
 

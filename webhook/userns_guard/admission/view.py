@@ -29,18 +29,18 @@ class WouldBlockError(Exception):
     """The review needs the API server, or much time: answer it on a thread."""
 
 
-class Patience(Struct, frozen=True):
+class Deadline(Struct, frozen=True):
     """Given only to a review that is being answered on a thread."""
 
-    deadline: float  # by time.monotonic()
+    at: float  # by time.monotonic()
     lengthy: bool = False  # judging may take so long that it must not hold the cache's lock
 
     @property
     def seconds_left(self) -> float:
-        return self.deadline - time.monotonic()
+        return self.at - time.monotonic()
 
 
-class View:
+class ClusterView:
     """`workloads` are those among the files, where files stand for the cluster."""
 
     def __init__(self, source: Cluster | WatchedCluster, workloads: Workloads | None = None) -> None:
@@ -49,15 +49,15 @@ class View:
         self.cluster = source.cluster if isinstance(source, WatchedCluster) else source
         self.lock = self.watched.lock if self.watched else threading.Lock()
 
-    def around(self, workload: Workload, patience: Patience | None) -> tuple[Cluster, AbstractContextManager[Any]]:
+    def around(self, workload: Workload, deadline: Deadline | None) -> tuple[Cluster, AbstractContextManager[Any]]:
         """The cluster, and what to hold while judging by it."""
         cluster = self.cluster
         if self.watched:
-            reader = _Reader(self.watched, self.watched.stale, patience)
+            reader = _FreshReader(self.watched, self.watched.stale, deadline)
             reader.read_around(workload)
             if reader.stale or reader.fetched or reader.failed:
                 cluster = reader.overlay()
-        return (self.detached(cluster), nullcontext()) if patience and patience.lengthy else (cluster, self.lock)
+        return (self.detached(cluster), nullcontext()) if deadline and deadline.lengthy else (cluster, self.lock)
 
     def detached(self, cluster: Cluster) -> Cluster:
         """Safe to judge by without the lock: the parts that are not copied are only ever read by key."""
@@ -65,10 +65,10 @@ class View:
             return replace(cluster, nodes=cluster.nodes.copy(), storage_classes=dict(cluster.storage_classes))
 
 
-class _Reader(Struct, gc=False):
+class _FreshReader(Struct, gc=False):
     watched: WatchedCluster
     stale: frozenset[str]
-    patience: Patience | None
+    deadline: Deadline | None
     fetched: dict[Part, dict[str, Any]] = {}  # None stands for an object that does not exist
     failed: set[str] = set()
 
@@ -97,10 +97,10 @@ class _Reader(Struct, gc=False):
         unknown = (cached is None and expected) or part.plural in self.stale
         if not key or not (unknown or self.watched.is_settling(part, key)):
             return cached
-        if self.patience is None:
+        if self.deadline is None:
             raise WouldBlockError
         try:
-            record = self._fetch(part, key, self.patience.seconds_left)
+            record = self._fetch(part, key, self.deadline.seconds_left)
         except ClusterError:
             if unknown:
                 self.failed.add(part.plural)

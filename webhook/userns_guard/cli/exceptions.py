@@ -10,7 +10,7 @@ from userns_guard.cli.exceptions_options import edit_options, expires_option, ex
 from userns_guard.cli.exceptions_target import Target
 from userns_guard.cli.output import complain, render, show
 from userns_guard.cli.surveys import Source, source_options
-from userns_guard.policy.exceptions import ExceptionEntry, LabelSelector
+from userns_guard.policy.exceptions import ExceptionEntry, PodSelector
 from userns_guard.report import annotation
 from userns_guard.report.drafts import draft_exceptions
 from userns_guard.report.gaps import survey_gaps
@@ -58,7 +58,7 @@ def add(
     expires: date,
     controls: tuple[str, ...],
     waive: tuple[str, ...],
-    selector: LabelSelector | None,
+    selector: PodSelector | None,
     everything: bool,
     renew: bool,
     printed: bool,

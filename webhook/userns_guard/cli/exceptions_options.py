@@ -10,7 +10,7 @@ import click
 from userns_guard.cli.options import namespace_option, parsed_by
 from userns_guard.cli.surveys import source_options
 from userns_guard.documents.dates import parse_date
-from userns_guard.policy.exceptions import LabelSelector
+from userns_guard.policy.exceptions import PodSelector
 
 _DAYS = re.compile(r"(\d{1,5})d")
 _LABEL = re.compile(r"\s*([\w./-]+)==?([\w.-]*)\s*", re.ASCII)
@@ -26,11 +26,11 @@ def _day(text: str) -> date:
     return datetime.now(UTC).date() + timedelta(days=_days(text)) if _DAYS.fullmatch(text) else parse_date(text)
 
 
-def _selector(text: str) -> LabelSelector:
+def _selector(text: str) -> PodSelector:
     pairs = [_LABEL.fullmatch(pair) for pair in text.split(",")]
     if not all(pairs):
         raise ValueError("write key=value, with commas between several")
-    return LabelSelector({pair[1]: pair[2] for pair in pairs if pair})
+    return PodSelector({pair[1]: pair[2] for pair in pairs if pair})
 
 
 expiring_option = click.option(

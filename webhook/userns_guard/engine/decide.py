@@ -62,7 +62,7 @@ def decide(workload: Workload, cluster: Cluster, policy: Policy, occasion: Occas
         concerns=concerns,
         refusals=refusals,
         exempt=untouchable,
-        excepted=subject.keeper is not None,
+        excepted=subject.host_users_exception is not None,
         inject=subject.injected,
         withheld=subject.withheld,
         steering=placement.steering if steers and (workload.asks or subject.injected) else (),
@@ -86,15 +86,15 @@ def _look_up(
 ) -> tuple[Subject, set[str]]:
     """The subject, and the rules that are waived for it."""
     settings = namespace_settings(workload.namespace, cluster, policy, today)
-    keeper, expired, waived = None, [], set[str]()
-    for grant in settings.grants_for(workload.goes_by, workload.pod_meta.labels) if settings.grants else ():
+    host_users_exception, expired, waived = None, [], set[str]()
+    for grant in settings.grants_for(workload):
         if grant.entry.expires < today:
             expired.append(grant)
             if occasion is not Occasion.REPLACEMENT:
                 continue
         waived.update(grant.entry.waived)
         if grant.entry.keeps_host_users:
-            keeper = keeper or grant
+            host_users_exception = host_users_exception or grant
     if EVERY_RULE in waived:
         waived.update(RULES_BY_NAME)
 
@@ -104,7 +104,16 @@ def _look_up(
     placement = place(workload, mounts, cluster, policy.nodes, steer)
     obstacles = obstacles_of(mounts, placement) if mounts else []
     subject = Subject(
-        workload, workload.spec, containers, mounts, obstacles, placement, policy, settings, keeper, expired
+        workload,
+        workload.spec,
+        containers,
+        mounts,
+        obstacles,
+        placement,
+        policy,
+        settings,
+        host_users_exception,
+        expired,
     )
     return subject, waived
 
@@ -156,7 +165,7 @@ def _way_back(subject: Subject) -> str:
     way = "remove hostUsers: false" if asks else "leave it on host users"
     if any(container.security_context.proc_mount == "Unmasked" for _, container in subject.containers):
         way = "remove both procMount: Unmasked and hostUsers: false" if asks else "remove procMount: Unmasked"
-    if subject.settings.require and not subject.keeper and not any(windows.check(subject)):
+    if subject.settings.require and not subject.host_users_exception and not any(windows.check(subject)):
         way += " and get an exception (userns-guard exceptions suggest)"
     return way
 

@@ -13,7 +13,7 @@ def why_not_inject(
     subject: Subject, fitness: Sequence[Finding], fatal: Collection[Finding], stale: Collection[str]
 ) -> str:
     """The end of a sentence, or "" where nothing speaks against it."""
-    if subject.keeper:
+    if subject.host_users_exception:
         return "an exception keeps its host users"
     # A waiver lets a person try what we think will fail. It is no reason for us to try it on their behalf.
     against = {f.rule for f in fitness if not f.waived and f.level != "note"} | {f.rule for f in fatal}

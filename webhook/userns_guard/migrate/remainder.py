@@ -56,7 +56,7 @@ def remaining(deployed: Deployed, hold: Hold, view: View) -> Remaining:
     why, until, approved_by = hold.why, None, ""
     if hold.category == "excepted":
         workload = deployed.members[0].workload
-        grants = view.settings(deployed.namespace).grants_for(workload.goes_by, workload.pod_meta.labels)
+        grants = view.settings(deployed.namespace).grants_for(workload)
         entry = max((grant.entry for grant in grants if grant.entry.keeps_host_users), key=lambda e: e.expires)
         why, until, approved_by = entry.reason, entry.expires, entry.approved_by
     return Remaining(

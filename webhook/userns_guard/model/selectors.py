@@ -10,6 +10,31 @@ class Requirement(Wire):
     operator: str = ""
     values: tuple[str, ...] = ()
 
+    def is_met_by(self, labels: Mapping[str, str]) -> bool:
+        """For the four operators of a label selector."""
+        if self.operator in ("In", "NotIn"):
+            return (labels.get(self.key) in self.values) == (self.operator == "In")
+        return (self.key in labels) == (self.operator == "Exists")
+
+
+class LabelSelector(Wire):
+    """Chooses objects by their labels. An empty selector chooses all of them."""
+
+    match_labels: dict[str, str] = {}
+    match_expressions: tuple[Requirement, ...] = ()
+
+    def selects(self, labels: Mapping[str, str]) -> bool:
+        return self.match_labels.items() <= labels.items() and all(
+            requirement.is_met_by(labels) for requirement in self.match_expressions
+        )
+
+    def __str__(self) -> str:
+        """The form that `kubectl -l` and a labelSelector query take."""
+        forms = {"In": "{} in ({})", "NotIn": "{} notin ({})", "Exists": "{}", "DoesNotExist": "!{}"}
+        terms = [f"{key}={value}" for key, value in self.match_labels.items()]
+        terms += [forms[term.operator].format(term.key, ",".join(term.values)) for term in self.match_expressions]
+        return ",".join(terms)
+
 
 class NodeSelectorTerm(Wire):
     match_expressions: tuple[Requirement, ...] = ()
@@ -46,9 +71,3 @@ def compares(value: str, operator: str, bound: str) -> bool:
         return int(value) > int(bound) if operator == "Gt" else int(value) < int(bound)
     except ValueError:
         return False
-
-
-def labels_meet(labels: Mapping[str, str], key: str, operator: str, values: tuple[str, ...]) -> bool:
-    if operator in ("In", "NotIn"):
-        return (labels.get(key) in values) == (operator == "In")
-    return (key in labels) == (operator == "Exists")

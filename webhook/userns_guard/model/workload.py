@@ -101,6 +101,7 @@ class Workload(Struct, frozen=True, gc=False):
     path: str  # of the pod spec within the object
     claim_templates: tuple[ClaimObject, ...] = ()
     ordinals: range = range(0)
+    cron_job: str = ""  # for a pod: the CronJob that owns its Job, where the Job has been looked up
 
     @property
     def name(self) -> str:
@@ -117,7 +118,13 @@ class Workload(Struct, frozen=True, gc=False):
     @property
     def goes_by(self) -> str:
         """The name that exceptions match: the one that its pods can tell without an API call."""
-        return self._told().name
+        return self.exception_names[0]
+
+    @property
+    def exception_names(self) -> tuple[str, ...]:
+        """A Job from `kubectl create job --from=cronjob/NAME`, and its pods, go by the CronJob's name as well."""
+        cron_job = cron_job_of(self.meta) if self.kind == "Job" else self.cron_job
+        return (cron_job, self._told().name) if cron_job else (self._told().name,)
 
     @property
     def top_owner(self) -> Owner:
@@ -145,6 +152,11 @@ class Workload(Struct, frozen=True, gc=False):
             return _without_revision(controller.kind, controller.name, self.meta.labels)
         # A mutating webhook sees no generated name, so the prefix is all that every caller can agree on.
         return Owner("Pod", self.meta.generate_name.rstrip("-") or self.meta.name)
+
+
+def cron_job_of(job: Meta) -> str:
+    """The name of the CronJob that owns a Job, or "". Older kubectl does not mark it as the controller."""
+    return next((owner.name for owner in job.owner_references if owner.kind == "CronJob"), "")
 
 
 def _without_revision(kind: str, name: str, pod_labels: Mapping[str, str]) -> Owner:

@@ -12,7 +12,7 @@ from userns_guard.documents.strict import read_strictly
 from userns_guard.model import keys
 from userns_guard.model.errors import InputError
 from userns_guard.model.patterns import LABEL_KEY, LABEL_VALUE, NAME_GLOB, NAMESPACE_GLOB, Syntax, matches
-from userns_guard.model.selectors import labels_meet
+from userns_guard.model.selectors import LabelSelector, Requirement
 from userns_guard.model.text import shorten, suggestion
 
 EVERY_RULE = "*"
@@ -20,26 +20,19 @@ MAX_IN_POLICY = 20_000
 MAX_IN_ANNOTATION = 1_000
 
 
-class LabelRequirement(Data):
+class LabelRequirement(Requirement, forbid_unknown_fields=True):
     key: str
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
-    values: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if bool(self.values) != (self.operator in ("In", "NotIn")):
             raise ValueError(f"{self.operator} {'takes no' if self.values else 'needs'} values")
 
 
-class LabelSelector(Data):
+class PodSelector(LabelSelector, forbid_unknown_fields=True):
     """Chooses pods by their labels."""
 
-    match_labels: dict[str, str] = {}
     match_expressions: tuple[LabelRequirement, ...] = ()
-
-    def selects(self, labels: Mapping[str, str]) -> bool:
-        return self.match_labels.items() <= labels.items() and all(
-            labels_meet(labels, wanted.key, wanted.operator, wanted.values) for wanted in self.match_expressions
-        )
 
 
 class ExceptionEntry(Data, kw_only=True):
@@ -49,7 +42,7 @@ class ExceptionEntry(Data, kw_only=True):
     workloads: Annotated[
         tuple[str, ...] | None, Meta(description="Names or globs. With no selector either: all workloads.")
     ] = None
-    selector: LabelSelector | None = None
+    selector: PodSelector | None = None
     reason: Annotated[str, Meta(description="Why it is needed.")]
     approved_by: Annotated[str, Meta(description="Who accepted the risk.")]
     expires: Annotated[date, Meta(description="It holds through the end of this day, UTC.")]
@@ -67,8 +60,8 @@ class ExceptionEntry(Data, kw_only=True):
     def keeps_host_users(self) -> bool:
         return self.waive is None
 
-    def covers(self, name: str, pod_labels: Mapping[str, str]) -> bool:
-        if self.workloads is not None and not any(matches(name, pattern) for pattern in self.workloads):
+    def covers(self, names: Collection[str], pod_labels: Mapping[str, str]) -> bool:
+        if self.workloads is not None and not any(matches(name, glob) for name in names for glob in self.workloads):
             return False
         return self.selector is None or self.selector.selects(pod_labels)
 
@@ -121,7 +114,7 @@ def check_entries(entries: Sequence[ExceptionEntry], document: Document, rules: 
                 raise document.error((index, key), f"{key} must not be empty")
         # Left empty by a slip, each of these would grant far more than was meant.
         for key in ("workloads", "selector", "waive"):
-            if key in written and getattr(entry, key) in (None, "", (), LabelSelector()):
+            if key in written and getattr(entry, key) in (None, "", (), PodSelector()):
                 raise document.error((index, key), f"{key} is empty; fill it in, or remove the key")
         for path, cause in _unmatchable(entry):
             raise document.error((index, *path), f"{path[0]}: {cause}")

@@ -28,7 +28,7 @@ def policy_schema(rules: Collection[str]) -> dict[str, Any]:
     definitions["NodeSettings"]["properties"]["label"] |= _text(patterns.LABEL_KEY) | {"not": {"const": keys.STATUS}}
     definitions["DriverEntry"]["properties"]["driver"] = _one_or_more(_text(patterns.DRIVER_GLOB))
     label_key, label_value = _text(patterns.LABEL_KEY), _text(patterns.LABEL_VALUE)
-    labels = definitions["LabelSelector"]["properties"]["matchLabels"]
+    labels = definitions["PodSelector"]["properties"]["matchLabels"]
     labels |= {"propertyNames": label_key, "additionalProperties": label_value}
     definitions["LabelRequirement"]["properties"]["key"] = label_key
     definitions["LabelRequirement"]["properties"]["values"]["items"] = label_value
@@ -45,8 +45,8 @@ def policy_schema(rules: Collection[str]) -> dict[str, Any]:
         entry[key]["pattern"] = r"\S"
     entry["expires"] = _described(entry["expires"], type="string", pattern=_DATE)
     entry["workloads"] = _described(entry["workloads"], type="array", items=_text(patterns.NAME_GLOB), minItems=1)
-    entry["selector"] = {"$ref": "#/definitions/LabelSelector"}
-    definitions["LabelSelector"]["minProperties"] = 1
+    entry["selector"] = {"$ref": "#/definitions/PodSelector"}
+    definitions["PodSelector"]["minProperties"] = 1
     entry["waive"] = _described(entry["waive"], **_one_or_more({"enum": [EVERY_RULE, *rules]}))
 
     return {"$schema": "http://json-schema.org/draft-07/schema#", **policy, "definitions": definitions}

@@ -12,6 +12,7 @@ from userns_guard.model.decision import Mode
 from userns_guard.model.errors import InputError
 from userns_guard.model.patterns import is_pattern
 from userns_guard.model.text import suggestion
+from userns_guard.model.workload import Workload
 from userns_guard.policy.exceptions import Grant, read_annotation
 from userns_guard.policy.policy import Policy
 
@@ -39,9 +40,12 @@ class Settings(Struct, frozen=True):
     _by_name: dict[str, list[Grant]]
     _by_pattern: list[Grant]
 
-    def grants_for(self, name: str, pod_labels: Mapping[str, str]) -> list[Grant]:
-        likely = (*self._by_name.get(name, ()), *self._by_pattern)
-        return [grant for grant in likely if grant.entry.covers(name, pod_labels)]
+    def grants_for(self, workload: Workload) -> list[Grant]:
+        return self.grants_matching(workload.exception_names, workload.pod_meta.labels) if self.grants else []
+
+    def grants_matching(self, names: Collection[str], pod_labels: Mapping[str, str]) -> list[Grant]:
+        likely = {id(grant): grant for name in names for grant in (*self._by_name.get(name, ()), *self._by_pattern)}
+        return [grant for grant in likely.values() if grant.entry.covers(names, pod_labels)]
 
 
 def settings_of(namespace: Namespace, policy: Policy, today: date, rules: Collection[str]) -> Settings:

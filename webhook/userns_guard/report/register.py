@@ -11,7 +11,7 @@ from userns_guard.model import keys
 from userns_guard.model.cluster import NAMESPACES
 from userns_guard.model.errors import GuardError, InputError
 from userns_guard.model.patterns import matches
-from userns_guard.policy.exceptions import ExceptionEntry, LabelSelector, read_annotation
+from userns_guard.policy.exceptions import ExceptionEntry, PodSelector, read_annotation
 from userns_guard.policy.settings import Settings
 from userns_guard.report.gaps import snapshot_limits
 from userns_guard.report.rows import Row
@@ -21,7 +21,7 @@ from userns_guard.sources.survey import Survey
 class ExceptionRow(Row, kw_only=True):
     namespace: str
     workloads: tuple[str, ...] | None
-    selector: LabelSelector | None
+    selector: PodSelector | None
     waive: tuple[str, ...] | None
     reason: str
     approved_by: str
@@ -74,7 +74,7 @@ def _covered(survey: Survey, settings: Mapping[str, Settings]) -> defaultdict[in
     for deployed in survey.workloads.deployed:
         if (known := settings[deployed.namespace]).grants:
             workloads = (member.workload for member in deployed.members)
-            for entry in {id(g.entry) for w in workloads for g in known.grants_for(w.goes_by, w.pod_meta.labels)}:
+            for entry in {id(g.entry) for w in workloads for g in known.grants_for(w)}:
                 covered[entry].append(f"{deployed.kind} {deployed.namespace}/{deployed.name}")
     return covered
 

@@ -62,7 +62,7 @@ def is_excepted_now(row: records.Row, settings: Settings, today: date) -> bool:
     """The ledger holds no labels, so an exception with a selector cannot vouch for a row."""
     if row.rule == userns_required.RULE.name and not settings.require:
         return True
-    for grant in settings.grants_for(row.name, {}):
+    for grant in settings.grants_matching([row.name], {}):
         entry = grant.entry
         lifts = row.rule == userns_required.RULE.name if entry.keeps_host_users else row.rule in entry.waived
         if entry.selector is None and entry.expires >= today and (lifts or EVERY_RULE in entry.waived):

@@ -95,6 +95,8 @@ class Owners:
         if phase == "Running":
             deployed.running += 1
             deployed.in_user_namespace += pod.asks
+        if parent[1] == "Job" and (owner := self._controller_of.get(parent)) and owner.kind == "CronJob":
+            pod = replace(pod, cron_job=owner.name)
         pod = as_submitted(pod, template)
         if (sort := (key, likeness(pod, template))) not in self._sorts:
             self._sorts.add(sort)

@@ -4,9 +4,9 @@ from userns_guard.engine.rules.rule import Problem, Rule, Subject
 
 
 def check(subject: Subject) -> Iterator[Problem]:
-    if subject.keeper and subject.workload.asks:
-        entry = subject.keeper.entry
-        where = "the policy" if subject.keeper.origin == "policy" else "the namespace's annotation"
+    if subject.host_users_exception and subject.workload.asks:
+        entry = subject.host_users_exception.entry
+        where = "the policy" if subject.host_users_exception.origin == "policy" else "the namespace's annotation"
         yield Problem(
             subject.at("hostUsers"),
             f'"{subject.workload.goes_by}" asks for a user namespace, but is to keep host users until {entry.expires}: '

@@ -28,7 +28,7 @@ class Subject(Struct, gc=False):
     placement: Placement
     policy: Policy
     settings: Settings
-    keeper: Grant | None  # the exception by which it keeps host users
+    host_users_exception: Grant | None  # the exception by which it keeps host users
     expired: list[Grant]
     # Known only once the rules of fitness have run
     injected: bool = False

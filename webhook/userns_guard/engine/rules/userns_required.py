@@ -6,7 +6,7 @@ from userns_guard.engine.rules.rule import Problem, Rule, Subject
 
 def check(subject: Subject) -> Iterator[Problem]:
     workload = subject.workload
-    if not subject.settings.require or workload.asks or subject.injected or subject.keeper:
+    if not subject.settings.require or workload.asks or subject.injected or subject.host_users_exception:
         return
     if workload.is_mirror or any(windows.check(subject)):
         return

@@ -18,10 +18,10 @@ _FINDINGS_LOGGED = 5
 log = logging.getLogger(__name__)
 
 
-class Witness:
-    def __init__(self, metrics: Metrics, recorder: Recorder | None) -> None:
+class ReviewRecorder:
+    def __init__(self, metrics: Metrics, ledger: Recorder | None) -> None:
         self.metrics = metrics
-        self._recorder = recorder
+        self._ledger = ledger
 
     def findings(
         self,
@@ -37,15 +37,15 @@ class Witness:
         for rule, message in messages.items():
             refused = rule in refusing and answer.outcome == "denied"
             self.metrics.decisions(rule, answer.mode, "denied" if refused else "warned").inc()
-            if self._recorder and not request.dry_run:
-                self._recorder.record(workload, rule, message, now, would_refuse=rule in refusing, refused=refused)
+            if self._ledger and not request.dry_run:
+                self._ledger.record(workload, rule, message, now, would_refuse=rule in refusing, refused=refused)
         self.log(request, workload.name, answer, occasion=occasion.value, wouldRefuse=decision.denied)
 
     def withheld(self, request: Request, pod: Workload, reason: str, now: datetime) -> None:
         self.metrics.mutations("withheld").inc()
-        if self._recorder and not request.dry_run:
+        if self._ledger and not request.dry_run:
             message = f"not given a user namespace, because {reason}."
-            self._recorder.record(pod, INJECTION_WITHHELD, message, now, would_refuse=False, refused=False)
+            self._ledger.record(pod, INJECTION_WITHHELD, message, now, would_refuse=False, refused=False)
 
     def log(self, request: Request, name: str, answer: Answer, **more: object) -> None:
         lines: Sequence[str] = (*answer.refusals, *answer.warnings)[:_FINDINGS_LOGGED]
