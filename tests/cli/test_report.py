@@ -5,7 +5,6 @@ import sys
 import pytest
 
 from tests.support.manifests import CINEMA, json_of, write
-from tests.support.objects import pod
 from tests.support.processes import free_port, userns_guard
 from userns_guard.cli import output
 
@@ -68,11 +67,6 @@ def test_a_cluster_that_cannot_be_used_gets_one_line(control_plane):
         done = userns_guard("report", "--kubeconfig", kubeconfig)
         assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
         assert cause in done.stderr
-
-
-def test_half_a_surrogate_pair_is_read_as_kubectl_reads_it(tmp_path):
-    file = write(tmp_path / "pod.json", pod("\ud800 \\ud800 \U0001f3ac"))
-    assert json_of("report", "--from", file)["workloads"][0]["name"] == "\ufffd \\ud800 \U0001f3ac"
 
 
 @pytest.mark.parametrize("terminal", [True, False])

@@ -9,8 +9,8 @@ from prometheus_client import CollectorRegistry
 from tests.support.kubelet import NO_RUNTIME_SUPPORT, idmap_error
 from tests.support.objects import ASKS, HIGH_UID, node, pod, workload
 from tests.support.waiting import wait_for
+from userns_guard.controller.audit import MAX_SERIES, BoundedGauge
 from userns_guard.controller.reports import report_of
-from userns_guard.controller.tally import MAX_SERIES, Tally
 from userns_guard.report.workloads import judge_workloads
 from userns_guard.sources.survey import survey_files
 
@@ -136,7 +136,7 @@ def test_a_report_that_would_not_fit_keeps_the_failures_and_says_what_it_left_ou
 
 @pytest.mark.parametrize("pools", [3, MAX_SERIES + 100])
 def test_a_tally_stays_bounded_and_keeps_its_total(pools):
-    tally = Tally("nodes", "Nodes", ["pool"], CollectorRegistry())
+    tally = BoundedGauge("nodes", "Nodes", ["pool"], CollectorRegistry())
     tally.count((f"pool-{number}",) for number in range(pools))
     (family,) = tally.collect()
     assert len(family.samples) == min(pools, MAX_SERIES + 1)

@@ -8,8 +8,7 @@ import pytest
 
 from tests.support.processes import run
 from tests.support.programs import program
-from userns_guard.documents.encoding import to_text
-from userns_guard.documents.reader import MIB, parse, read_stream, read_text
+from userns_guard.documents.reader import MIB, parse, read_stream, read_text, to_text
 from userns_guard.model.errors import InputError
 
 CLEAN = "kind: Pod\nmetadata:\n  name: café\nspec:\n  hostUsers: false\n  containers:\n  - name: a\n  - name: b\n"
@@ -31,7 +30,6 @@ def documents(raw):
         (CLEAN, 8),
         (CRLF, 8),
         (CLEAN.replace("\n", "\r"), 8),
-        (CRLF + "\x1a", 8),
         (codecs.BOM_UTF8 + CLEAN.encode(), 8),
         (CRLF.encode("utf-16"), 8),
         (codecs.BOM_UTF16_BE + CLEAN.encode("utf-16-be"), 8),
@@ -93,6 +91,10 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}
         ("a: 1\nb: 'open\n", "f:3: not valid YAML: .* from line 2"),
         ("a: 1\n<<: 2\n", "f:2: << can only merge a mapping"),
         ("a: 1\nb: \x07\n", "f:2: not valid YAML: control characters"),
+        (CRLF + "\x1a", "f:9: not valid YAML: control characters"),
+        ('{"a": 1}\n{"a": "\\ud800"}', "f:2: .* half of a surrogate pair"),
+        (codecs.BOM_UTF8 + b"a: 1\n\xe9", "f:2: this is not UTF-8 text"),
+        ("a: 1\nb: 2".encode("utf-16")[:-1], "f:2: this is not UTF-16-LE text"),
         ('{"a": 1,\n "b" 2}', "f:2: not valid YAML"),
         ("a: 1\nb: café".encode("cp1252"), "f:2: this is not UTF-8 text"),
         ("a: " + "[" * 1_000_000, "f:1: nested more than 200 levels"),

@@ -9,7 +9,7 @@ import pytest
 from tests.support import certificates
 from tests.support.pod_stream import nfs_pod
 from tests.support.waiting import wait_for
-from userns_guard.serving.live_policy import LivePolicy
+from userns_guard.serving.live import LivePolicy
 from userns_guard.serving.ops import new_registry
 from userns_guard.sources.policies import defaults
 

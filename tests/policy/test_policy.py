@@ -113,7 +113,10 @@ def test_the_schema_finds_the_same_mistakes(text):
     [
         ("", "empty"),
         ("mode: audit", "apiVersion and kind must be given"),
-        (HEAD.replace("v1", "v2") + "aNewKey: 1", "1: apiVersion: this release reads .*/v1, not .*/v2; upgrade"),
+        (
+            HEAD.replace("v1", "v2") + "aNewKey: 1",
+            "1: apiVersion: it has version .*/v2, .* reads version .*/v1; upgrade",
+        ),
     ],
 )
 def test_what_is_no_policy(text, error):

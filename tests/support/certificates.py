@@ -13,7 +13,7 @@ LIFETIME = timedelta(days=2)
 
 
 def authority():
-    return pki.new_authority(datetime.now(UTC), LIFETIME)
+    return pki.new_ca(datetime.now(UTC), LIFETIME)
 
 
 def server(issuer, hosts=("127.0.0.1", "localhost")):

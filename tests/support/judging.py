@@ -14,7 +14,7 @@ from userns_guard.admission.reviewer import Reviewer
 from userns_guard.admission.view import ClusterView, Deadline
 from userns_guard.engine.decide import decide
 from userns_guard.model.decision import Occasion
-from userns_guard.serving.live_policy import LivePolicy
+from userns_guard.serving.live import LivePolicy
 from userns_guard.serving.ops import new_registry
 from userns_guard.sources.manifests import read_manifests
 from userns_guard.sources.policies import policy_from_text

@@ -18,7 +18,7 @@ from userns_guard.model import keys
 from userns_guard.model.cluster import NAMESPACES
 from userns_guard.model.errors import GuardError
 from userns_guard.policy.policy import Policy
-from userns_guard.serving.live_policy import LivePolicy
+from userns_guard.serving.live import LivePolicy
 
 log = logging.getLogger(__name__)
 

@@ -27,12 +27,9 @@ from userns_guard.kube.kubeconfig import ClusterAccess
 from userns_guard.ledger.recorder import WRITE_EVERY_SECONDS, Recorder
 from userns_guard.ledger.store import Store
 from userns_guard.model.errors import InputError
-from userns_guard.serving.cache_metrics import export_cache_metrics
-from userns_guard.serving.gate import GateWatch
-from userns_guard.serving.live_policy import LivePolicy
-from userns_guard.serving.logs import start_logging
-from userns_guard.serving.ops import listen, new_registry, serve_ops
-from userns_guard.serving.repeat import repeat
+from userns_guard.serving.live import GateWatch, LivePolicy
+from userns_guard.serving.ops import export_cache_metrics, listen, new_registry, serve_ops
+from userns_guard.serving.process import repeat, start_logging
 from userns_guard.sources.files import find_files
 from userns_guard.sources.live import installed_policy
 from userns_guard.sources.manifests import read_cluster_files

@@ -17,8 +17,8 @@ from userns_guard.kube.resources import SECRETS
 from userns_guard.model.errors import GuardError, InputError
 from userns_guard.model.wire import Object
 from userns_guard.serving import pki
-from userns_guard.serving.cache_metrics import export_cache_metrics
-from userns_guard.serving.repeat import repeat
+from userns_guard.serving.ops import export_cache_metrics
+from userns_guard.serving.process import repeat
 
 _OWN_LIFETIME = timedelta(days=365)
 
@@ -61,7 +61,7 @@ class ServingCertificate:
     def of_its_own(self, host: str) -> bytes:
         """Returns the authority's certificate, by which callers can trust it."""
         now = datetime.now(UTC)
-        authority = pki.new_authority(now, _OWN_LIFETIME)
+        authority = pki.new_ca(now, _OWN_LIFETIME)
         self._pair = pki.issue(
             authority, list(dict.fromkeys(["localhost", "127.0.0.1", "::1", host])), now, _OWN_LIFETIME
         )

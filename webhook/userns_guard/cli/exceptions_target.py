@@ -5,7 +5,7 @@ from functools import cached_property
 
 from userns_guard.cli.output import show
 from userns_guard.cli.surveys import Source, known_policy
-from userns_guard.documents.dumper import to_yaml
+from userns_guard.documents.writer import to_yaml
 from userns_guard.model import keys
 from userns_guard.model.errors import GuardError
 from userns_guard.policy.policy import Policy

@@ -1,14 +1,20 @@
-"""Judges what is already running, which admission never sees, and publishes the totals."""
+"""Judges what is already running, which admission never sees, and publishes the totals as metrics."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from itertools import product
 from typing import get_args
 
 from prometheus_client import CollectorRegistry
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
 
-from userns_guard.controller.tally import Tally
+from userns_guard.catalog.platforms import pool_of
+from userns_guard.diagnose import ObservedPod, events_by_subject, explain_pod
 from userns_guard.kube.client import Client
+from userns_guard.kube.resources import PODS
+from userns_guard.model.cluster import Cluster
 from userns_guard.model.decision import Verdict
 from userns_guard.model.errors import GuardError
 from userns_guard.report.register import ExceptionRow, exception_rows
@@ -17,6 +23,36 @@ from userns_guard.sources.live import read_cluster
 from userns_guard.sources.policies import ChosenPolicy
 from userns_guard.sources.survey import Survey
 from userns_guard.sources.workloads import list_workloads
+
+MAX_SERIES = 500
+OTHER = "other"
+
+Labels = tuple[str, ...]
+
+
+class BoundedGauge(Collector):
+    """A scrape sees one whole count or the next, and nothing before the first."""
+
+    def __init__(self, name: str, meaning: str, labels: Sequence[str], registry: CollectorRegistry) -> None:
+        self._name, self._meaning, self._labels = f"userns_guard_{name}", meaning, labels
+        self._counts: dict[Labels, int] = {}
+        registry.register(self)
+
+    def count(self, things: Iterable[Labels], always: Iterable[Labels] = ()) -> None:
+        """Series in `always` are shown even at zero. Past the limit, the smallest are summed as "other"."""
+        counts = Counter(dict.fromkeys(always, 0))
+        counts.update(things)
+        kept = Counter(dict(counts.most_common(MAX_SERIES)))
+        if rest := counts.total() - kept.total():
+            kept[(OTHER,) * len(self._labels)] += rest
+        self._counts = kept
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        family = GaugeMetricFamily(self._name, self._meaning, labels=self._labels)
+        for labels, number in sorted(self._counts.items()):
+            family.add_metric(labels, number)
+        yield family
+
 
 EXPIRING_DAYS = 30
 
@@ -35,9 +71,9 @@ def take_survey(client: Client, policy: ChosenPolicy, *, gate_off: bool) -> Surv
 class Audit:
     def __init__(self, registry: CollectorRegistry) -> None:
         meaning = "Top owners by verdict, whether they run in a user namespace, and whether enforce would refuse them"
-        self._workloads = Tally("workloads", meaning, ["verdict", "in_user_namespace", "denied"], registry)
+        self._workloads = BoundedGauge("workloads", meaning, ["verdict", "in_user_namespace", "denied"], registry)
         meaning = f"Exceptions that are active, expiring within {EXPIRING_DAYS} days, expired, or void"
-        self._exceptions = Tally("exceptions", meaning, ["status"], registry)
+        self._exceptions = BoundedGauge("exceptions", meaning, ["status"], registry)
 
     def judge(self, survey: Survey, now: datetime) -> Sequence[OwnerRow]:
         judged = judge_workloads(survey.workloads.deployed, survey.cluster, survey.policy.policy, now)
@@ -55,3 +91,31 @@ class Audit:
 
 def _status(row: ExceptionRow) -> str:
     return "expiring" if row.status == "active" and row.days_left <= EXPIRING_DAYS else row.status
+
+
+_NONE = "none"
+# The runtime failed in words that we do not know, which may yet be about the user namespace.
+_UNEXPLAINED = ("sandbox-failed", "start-failed")
+
+
+class StartFailures:
+    def __init__(self, client: Client, registry: CollectorRegistry) -> None:
+        self._client = client
+        meaning = "Pods that ask for a user namespace and do not start"
+        self._tally = BoundedGauge("pods_failing_to_start", meaning, ["pool", "volume_type", "cause"], registry)
+
+    def count(self, cluster: Cluster) -> None:
+        self._tally.count(self._failures(cluster))
+
+    def _failures(self, cluster: Cluster) -> Iterator[Labels]:
+        warnings = None
+        for pod in self._client.items(PODS, shape=ObservedPod, query={"fieldSelector": "status.phase!=Succeeded"}):
+            if not pod.spec or pod.spec.host_users is not False:
+                continue
+            if warnings is None and pod.status.phase == "Pending":  # only then do events tell more than the status
+                warnings = events_by_subject(self._client)
+            events = (warnings or {}).get(("Pod", pod.metadata.namespace, pod.metadata.name), ())
+            found = explain_pod(pod, events, cluster)
+            if found and (found.user_namespace or found.cause in _UNEXPLAINED):
+                node = cluster.nodes.get(pod.spec.node_name)
+                yield pool_of(node.labels) if node else _NONE, found.volume_type or _NONE, found.cause

@@ -52,7 +52,7 @@ class Issuer(NamedTuple):
         return None
 
     def _new(self, slot: Slot, now: datetime) -> Data:
-        authority = pki.new_authority(now, self.lifetime)
+        authority = pki.new_ca(now, self.lifetime)
         pair = pki.issue(authority, [self.host], now, self.lifetime)
         return {slot.certificate: pair.certificate, slot.key: pair.key, slot.authority: authority.certificate}
 

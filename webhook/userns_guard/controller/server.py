@@ -3,23 +3,22 @@
 import logging
 import signal
 import threading
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
+from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from userns_guard import __version__
-from userns_guard.controller.audit import Audit, take_survey
-from userns_guard.controller.certificates import Certificates
+from userns_guard.controller.audit import Audit, BoundedGauge, StartFailures, take_survey
+from userns_guard.controller.certificates import Certificates, Trust
 from userns_guard.controller.issuer import Issuer
 from userns_guard.controller.nodes import NodeLabeller
 from userns_guard.controller.probes import NodeProber
 from userns_guard.controller.reports import write_reports
-from userns_guard.controller.start_failures import StartFailures
-from userns_guard.controller.tally import Tally
-from userns_guard.controller.tasks import Tasks
-from userns_guard.controller.trust import Trust
 from userns_guard.kube.config import own_namespace
 from userns_guard.kube.kubeconfig import ClusterAccess
 from userns_guard.kube.reflector import Reflector
@@ -27,14 +26,49 @@ from userns_guard.model.cluster import NODES
 from userns_guard.probe import pods
 from userns_guard.probe.runner import Runner
 from userns_guard.report.nodes import node_rows
-from userns_guard.serving.cache_metrics import export_cache_metrics
-from userns_guard.serving.gate import GateWatch
-from userns_guard.serving.live_policy import LivePolicy
-from userns_guard.serving.logs import start_logging
-from userns_guard.serving.ops import new_registry, serve_ops
+from userns_guard.serving.live import GateWatch, LivePolicy
+from userns_guard.serving.ops import export_cache_metrics, new_registry, serve_ops
+from userns_guard.serving.process import repeat, start_logging
 from userns_guard.sources.live import installed_policy
 from userns_guard.sources.policies import ChosenPolicy, defaults
 from userns_guard.sources.watched import WatchedCluster
+
+# After a failure a quick task waits longer than usual, and a slow one less long.
+_SHORTEST_RETRY, _LONGEST_RETRY = 2.0, 60.0
+
+
+class Tasks:
+    def __init__(self, registry: CollectorRegistry) -> None:
+        self._tasks: dict[str, tuple[Callable[[], object], float]] = {}
+        self._pauses: dict[str, float] = {}
+        self._errors = Counter(
+            "userns_guard_controller_errors", "Rounds of a task that failed", ["task"], registry=registry
+        )
+        self._last_success = Gauge(
+            "userns_guard_controller_last_success_timestamp_seconds",
+            "When a task last finished a round",
+            ["task"],
+            registry=registry,
+        )
+
+    def every(self, seconds: float, name: str, work: Callable[[], object]) -> None:
+        """`work` brings the cluster closer to what it should be, and is safe to do again after any failure."""
+        self._tasks[name] = work, seconds
+
+    def start(self, stop: threading.Event) -> None:
+        for name in self._tasks:
+            repeat(name, partial(self._round, name, stop), 0, stop)
+
+    def _round(self, name: str, stop: threading.Event) -> None:
+        if stop.wait(self._pauses.get(name, 0)):
+            return
+        work, seconds = self._tasks[name]
+        self._pauses[name] = min(max(seconds, _SHORTEST_RETRY), _LONGEST_RETRY)
+        with self._errors.labels(name).count_exceptions():
+            work()
+        self._pauses[name] = seconds
+        self._last_success.labels(name).set_to_current_time()
+
 
 # Rounds that compare what watches have brought, and call the API server only to change something.
 _LOOK_EVERY_SECONDS = 0.5
@@ -110,7 +144,7 @@ class Controller:
         self._tasks.every(_LOOK_EVERY_SECONDS, "certificates", lambda: certificates.reconcile(datetime.now(UTC)))
 
     def _add_node_counts(self) -> None:
-        tally = Tally("nodes", "Nodes by pool and status", ["pool", "status"], self._registry)
+        tally = BoundedGauge("nodes", "Nodes by pool and status", ["pool", "status"], self._registry)
 
         def count() -> None:
             cluster, policy = self._view.cluster, self._policy.current

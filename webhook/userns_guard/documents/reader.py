@@ -7,13 +7,12 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import msgspec
 import yaml
 from msgspec import Struct
 from msgspec.structs import replace
 
-from userns_guard.documents.encoding import to_text
-from userns_guard.documents.scalars import number
-from userns_guard.documents.yaml_stream import TOO_DEEP, Loader, yaml_values
+from userns_guard.documents.yaml_stream import TOO_DEEP, Loader, number, yaml_values
 from userns_guard.model.errors import InputError
 
 MIB = 1024 * 1024
@@ -81,6 +80,16 @@ def read_stream(stream: BinaryIO, source: str, limit: int = MAX_FILE_BYTES) -> s
     return to_text(bytes(raw), source)
 
 
+def to_text(raw: bytes, source: str) -> str:
+    encoding = json.detect_encoding(raw)
+    try:
+        # Files that were joined with `cat` carry a byte order mark at the start of each part.
+        return raw.decode(encoding).replace("\n\ufeff", "\n")
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].decode(error.encoding, "replace").count("\n") + 1
+        raise InputError(source, line, f"this is not {error.encoding.upper()} text; save the file as UTF-8") from None
+
+
 def parse(text: str, source: str, *, unique_keys: bool = False) -> list[Document]:
     """The documents that hold anything. Of a repeated key the last wins, as in kubectl, unless `unique_keys`."""
     values = None
@@ -94,22 +103,14 @@ def parse(text: str, source: str, *, unique_keys: bool = False) -> list[Document
 def _as_json(text: str, source: str, unique_keys: bool) -> list[tuple[Any, int]] | None:
     """None where it may be YAML in flow style, whose reader also has the better complaints."""
     try:
-        return list(_json_values(_without_half_pairs(text), unique_keys))
+        return list(_json_values(text, source, unique_keys))
     except RecursionError:
         raise InputError(source, 1, TOO_DEEP) from None
     except ValueError:
         return None
 
 
-def _without_half_pairs(text: str) -> str:
-    """Half of a surrogate pair is no character, and cannot be written out again. kubectl replaces it too."""
-    if "\\ud" not in text and "\\uD" not in text:
-        return text
-    whole_or_half = r"(?i)\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f][0-9a-f]{2})"
-    return re.sub(whole_or_half, lambda match: "\\ufffd" if match[1] else match[0], text)
-
-
-def _json_values(text: str, unique_keys: bool) -> Iterator[tuple[Any, int]]:
+def _json_values(text: str, source: str, unique_keys: bool) -> Iterator[tuple[Any, int]]:
     decoder = json.JSONDecoder(parse_float=number, object_pairs_hook=_unique if unique_keys else None)
     start = end = 0
     line = 1
@@ -117,6 +118,12 @@ def _json_values(text: str, unique_keys: bool) -> Iterator[tuple[Any, int]]:
         line += text.count("\n", start, position)
         start = position
         value, end = decoder.raw_decode(text, start)
+        try:
+            msgspec.json.encode(value)
+        except UnicodeEncodeError:
+            raise InputError(
+                source, line, "a \\u escape in this document is half of a surrogate pair; remove it"
+            ) from None
         yield value, line
 
 

@@ -1,10 +1,33 @@
-"""Writes a file so that it is never seen half-written."""
+"""Writes YAML that kubectl reads back unchanged, and files that are never seen half-written."""
 
 import os
 from collections.abc import Iterable
+from datetime import date
 from pathlib import Path
 
+import msgspec
+import yaml
+
+from userns_guard.documents.yaml_stream import resolve
 from userns_guard.model.errors import GuardError
+
+
+def to_yaml(data: object) -> str:
+    builtins = msgspec.to_builtins(data, builtin_types=[date])
+    return yaml.dump(builtins, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1000)
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        """PyYAML would leave `n` and `1e5` bare, which kubectl does not read as text."""
+        style = "|" if "\n" in text else None if isinstance(resolve(text), str) else '"'
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
 
 
 def write_whole(path: Path, chunks: Iterable[bytes]) -> None:

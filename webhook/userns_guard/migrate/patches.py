@@ -5,7 +5,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from userns_guard.documents.dumper import to_yaml
+from userns_guard.documents.writer import to_yaml
 from userns_guard.migrate.movable import in_pod_spec
 from userns_guard.migrate.plan import Plan, Wave
 from userns_guard.migrate.target import RESOURCES

@@ -6,10 +6,9 @@ from typing import Literal
 from msgspec.structs import replace
 
 from userns_guard.catalog import Data
-from userns_guard.documents.dumper import to_yaml
 from userns_guard.documents.reader import MIB, Document, parse, read_text
 from userns_guard.documents.strict import read_strictly
-from userns_guard.documents.writer import write_whole
+from userns_guard.documents.writer import to_yaml, write_whole
 from userns_guard.engine.rules import RULES_BY_NAME
 from userns_guard.kube.client import Client
 from userns_guard.kube.resources import resource_of

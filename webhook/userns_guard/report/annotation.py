@@ -5,8 +5,8 @@ from datetime import date
 
 from msgspec.structs import replace
 
-from userns_guard.documents.dumper import to_yaml
 from userns_guard.documents.reader import parse
+from userns_guard.documents.writer import to_yaml
 from userns_guard.engine.rules import RULES_BY_NAME
 from userns_guard.model import keys
 from userns_guard.model.errors import GuardError, InputError

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from userns_guard.documents.dumper import to_yaml
+from userns_guard.documents.writer import to_yaml
 from userns_guard.engine.rules import RULES_BY_NAME, userns_required, windows
 from userns_guard.model.text import printable
 from userns_guard.policy.exceptions import ExceptionEntry

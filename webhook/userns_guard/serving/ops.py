@@ -1,4 +1,4 @@
-"""The plain-HTTP port for the kubelet and Prometheus. It has its own threads, so admission cannot crowd it out."""
+"""The plain-HTTP port for the kubelet and Prometheus: /healthz, /readyz and /metrics."""
 
 import io
 import logging
@@ -6,14 +6,17 @@ import socket
 import socketserver
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import cache, partial
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
+from typing import Any
 
-from prometheus_client import CollectorRegistry, ProcessCollector, disable_created_metrics
+from prometheus_client import CollectorRegistry, Gauge, ProcessCollector, disable_created_metrics
 from prometheus_client.exposition import choose_encoder
 
+from userns_guard.kube.reflector import Reflector
 from userns_guard.model.errors import GuardError
 
 # Says what is wrong, or "" if nothing is.
@@ -111,3 +114,21 @@ class _Server(socketserver.ThreadingTCPServer):
     def handle_error(self, request: object, client_address: object) -> None:
         if not isinstance(sys.exception(), OSError):  # a client that hangs up is no news
             log.exception("the ops port failed to answer")
+
+
+def export_cache_metrics(reflectors: Iterable[Reflector[Any]], registry: CollectorRegistry) -> None:
+    age, stale = _gauges(registry)
+    for reflector in reflectors:
+        age.labels(reflector.resource.plural).set_function(partial(getattr, reflector, "age"))
+        stale.labels(reflector.resource.plural).set_function(partial(getattr, reflector, "stale"))
+
+
+@cache
+def _gauges(registry: CollectorRegistry) -> tuple[Gauge, Gauge]:
+    def gauge(name: str, meaning: str) -> Gauge:
+        return Gauge(f"userns_guard_cache_{name}", meaning, ["resource"], registry=registry)
+
+    return (
+        gauge("age_seconds", "Since the view was last known to be current"),
+        gauge("stale", "1 while the view cannot be relied on"),
+    )

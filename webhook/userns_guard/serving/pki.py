@@ -20,7 +20,7 @@ class KeyPair(NamedTuple):
     key: bytes
 
 
-def new_authority(now: datetime, lifetime: timedelta) -> KeyPair:
+def new_ca(now: datetime, lifetime: timedelta) -> KeyPair:
     key = ec.generate_private_key(ec.SECP256R1())
     # A name of its own for each authority keeps old and new apart in a bundle.
     name = _name(f"userns-guard CA {x509.random_serial_number():x}"[:28])

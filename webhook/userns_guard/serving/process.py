@@ -1,11 +1,15 @@
-"""One JSON object a line, on standard error. JSON's escapes keep users' text from forging a line or a colour."""
+"""What a long-running process needs: JSON logs on standard error, and background threads that survive failures."""
 
 import json
 import logging
 import sys
+import threading
 import traceback
+from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
+
+from userns_guard.model.errors import GuardError
 
 _STANDARD_FIELDS = frozenset([*vars(logging.makeLogRecord({})), "message", "color_message"])
 _encode = json.JSONEncoder(default=str).encode
@@ -38,3 +42,22 @@ def start_logging() -> None:
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("userns_guard").setLevel(logging.INFO)
     logging.getLogger("urllib3").setLevel(logging.ERROR)  # we report the failures that matter, once
+
+
+log = logging.getLogger(__name__)
+
+
+def repeat(name: str, work: Callable[[], object], seconds: float, stop: threading.Event) -> None:
+    """Starts at once, on a thread of its own."""
+
+    def run() -> None:
+        while not stop.is_set():
+            try:
+                work()
+            except GuardError as error:
+                log.warning("%s failed", name, extra={"cause": str(error)})
+            except Exception:
+                log.exception("%s failed", name)
+            stop.wait(seconds)
+
+    threading.Thread(target=run, name=name, daemon=True).start()
