@@ -78,3 +78,9 @@ def test_a_mark_copied_from_another_pod_removes_nothing(inject, mark):
     item = asking(**mounting(NFS))
     item["metadata"]["annotations"] = {"userns-guard.io/injected": mark}
     assert inject.mutate(item)["spec"]["hostUsers"] is False
+
+
+def test_fresh_marks_from_a_pod_of_another_name_remove_nothing(inject):
+    marks = inject.mutate(pod("first"))["metadata"]["annotations"]
+    item = asking(**mounting(NFS)) | {"metadata": {"name": "second", "annotations": marks}}
+    assert inject.mutate(item)["spec"]["hostUsers"] is False

@@ -159,3 +159,17 @@ def test_pods_that_differ_only_as_replicas_do_are_kept_once(tmp_path):
     survey = survey_files([str(write(tmp_path / "cluster.json", *items))])
     assert [(each.pod_count, len(each.pods)) for each in survey.workloads.deployed] == [(2, 1), (2, 1)]
     assert [*map(rules, report_of(tmp_path, *items).workloads)] == [["node-incompatible"], ["volume-unproven"]]
+
+
+def test_a_copied_mark_is_not_taken_for_our_injection(tmp_path):
+    copy = replica(annotations={"userns-guard.io/injected": "2026-01-01T00:00:00Z"}, **ASKS)
+    copy["metadata"]["creationTimestamp"] = "2027-01-01T00:00:00Z"
+    assert only_row(tmp_path, *NODES, copy).asks
+
+
+def test_steering_by_a_renamed_label_is_not_taken_for_a_constraint(tmp_path):
+    label = "example.org/userns"
+    steering = [{"key": label, "operator": "NotIn", "values": ["false"]}, STEERING[1]]
+    steered = replica(affinity=affinity(matchExpressions=steering), **ASKS)
+    row = only_row(tmp_path, policy(nodes={"label": label}), node("barred", {label: "false"}), steered)
+    assert (rules(row), row.denied) == (["node-incompatible"], True)

@@ -83,7 +83,12 @@ class Webhook:
             "matchExpressions": [{"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": ["kube-system"]}]
         }
         for kind, path, rules, more in (
-            ("MutatingWebhookConfiguration", "mutate", _VALIDATED[:1], {"reinvocationPolicy": "IfNeeded"}),
+            (
+                "MutatingWebhookConfiguration",
+                "mutate",
+                [_VALIDATED[0] | {"operations": _WRITES}],
+                {"reinvocationPolicy": "IfNeeded"},
+            ),
             ("ValidatingWebhookConfiguration", "validate", _VALIDATED, {}),
         ):
             bundle = base64.b64encode(self.authority.certificate).decode()

@@ -14,15 +14,16 @@ from userns_guard.admission.view import ClusterView, Deadline
 from userns_guard.engine import mutation
 from userns_guard.engine.decide import decide
 from userns_guard.engine.occasion import occasion_of_creation
+from userns_guard.engine.steering import drops_only_steering, without_steering
 from userns_guard.model import wire
 from userns_guard.model.cluster import NAMESPACES
-from userns_guard.model.pod import PodSpec
 from userns_guard.model.workload import Workload
 from userns_guard.policy.policy import Policy
 
 
 class _Meta(TypedDict, total=False):
     annotations: Any
+    managedFields: Any
 
 
 class _Spec(TypedDict, total=False):
@@ -31,7 +32,7 @@ class _Spec(TypedDict, total=False):
 
 
 class _Editable(TypedDict, total=False):
-    """The parts of a pod that we may change, whole, with the fields that we do not know."""
+    """The parts of a pod that we may change, with the fields that we do not know, and who wrote them."""
 
     metadata: _Meta
     spec: _Spec
@@ -45,16 +46,17 @@ def mutate_pod(
     now: datetime,
     deadline: Deadline | None,
 ) -> Answer:
-    if (request.kind.kind, request.operation, request.sub_resource) != ("Pod", "CREATE", ""):
+    if request.kind.kind != "Pod" or request.sub_resource or (pod := workload_in(request, request.object)) is None:
         return Answer()
-    if (pod := workload_in(request, request.object)) is None:
-        return Answer()
+    if request.operation != "CREATE":
+        return _keep_steering(request, pod, policy)
     before: mutation.Json = dict(wire.decode(request.object, _Editable))
+    again = pod.asks and mutation.was_just_injected(pod.meta, before, now)
+    before.get("metadata", {}).pop("managedFields", None)
     after = deepcopy(before)
-    again = mutation.was_just_injected(pod, now)
     if again:
-        mutation.withdraw(after)
-        pod = _with_spec_of(after, pod)
+        pod = replace(pod, spec=replace(without_steering(pod, policy.nodes.label), host_users=None))
+        mutation.withdraw(after, pod.spec.affinity.node_affinity.required)
 
     cluster, held = view.around(pod, deadline)
     with held:
@@ -68,7 +70,7 @@ def mutate_pod(
         mutation.steer(after, decision.steering)
     elif decision.inject:
         action = "injected"
-        mutation.inject(after, decision.steering, now)
+        mutation.inject(after, pod.meta, decision.steering, now)
     else:
         action = "withdrawn" if again else "steered"
         mutation.steer(after, decision.steering)
@@ -79,6 +81,12 @@ def mutate_pod(
     return Answer(mode=decision.mode, patch=patch)
 
 
-def _with_spec_of(edited: mutation.Json, pod: Workload) -> Workload:
-    spec = wire.convert(edited["spec"], PodSpec)
-    return replace(pod, spec=replace(pod.spec, host_users=spec.host_users, affinity=spec.affinity))
+def _keep_steering(request: Request, pod: Workload, policy: Policy) -> Answer:
+    """A pod's node affinity is immutable, so applying its manifest again would fail unless we repeat the steering."""
+    stored = workload_in(request, request.old_object)
+    if stored is None or not drops_only_steering(stored, pod, policy.nodes.label):
+        return Answer()
+    before: mutation.Json = dict(wire.decode(request.object, _Editable))
+    after = deepcopy(before)
+    mutation.set_node_affinity(after, stored.spec.affinity.node_affinity.required)
+    return Answer(patch=list(difference(before, after)))

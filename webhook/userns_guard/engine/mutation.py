@@ -1,84 +1,87 @@
-"""The changes that enforce mode makes to a new pod. They only ever add, or take back what they added."""
+"""The changes that admission makes to a pod's JSON. They only ever add, or take back what they added."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
+import msgspec
+
+from userns_guard.engine.steering import add_steering
 from userns_guard.model import keys
-from userns_guard.model.selectors import Requirement
-from userns_guard.model.steering import STEERING_TESTS
-from userns_guard.model.wire import timestamp
-from userns_guard.model.workload import Workload
+from userns_guard.model.selectors import NodeSelector, Requirement
+from userns_guard.model.wire import Meta, timestamp
 
 Json = dict[str, Any]
 
-# No admission takes longer. An older mark was copied from another pod, and the field beside it is a person's now.
+# No admission takes longer, so a mark that is further from the pod's creation was copied from another pod.
 _ONE_ADMISSION = timedelta(seconds=60)
-_REQUIRED = ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
+_REQUIRED = ("spec", "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
 
 
-def was_just_injected(pod: Workload, now: datetime) -> bool:
-    """Whether the API server is calling us again, after a later webhook changed the pod."""
-    mark = pod.meta.annotations.get(keys.INJECTED)
-    try:
-        return pod.asks and mark is not None and abs(now - datetime.fromisoformat(mark)) < _ONE_ADMISSION
-    except (TypeError, ValueError):
+def was_injected(pod: Meta) -> bool:
+    """Whether a stored pod has its hostUsers from us. A pod can also carry our annotations as a copy of another's."""
+    name = _name_of(pod)
+    if keys.INJECTED not in pod.annotations or pod.annotations.get(keys.INJECTED_INTO, name) != name:
         return False
+    return pod.creation_timestamp is None or _marked_around(pod, pod.creation_timestamp)
+
+
+def was_just_injected(pod: Meta, written: Json, now: datetime) -> bool:
+    """Whether the API server is calling us again for a pod that we injected, after a later webhook changed it."""
+    # The API server records which fields the client sent before it calls any webhook.
+    managers = (written.get("metadata") or {}).get("managedFields") or ()
+    if any("f:hostUsers" in manager.get("fieldsV1", {}).get("f:spec", {}) for manager in managers):
+        return False
+    return pod.annotations.get(keys.INJECTED_INTO) == _name_of(pod) and _marked_around(pod, timestamp(now))
 
 
 def steer(pod: Json, steering: Sequence[Requirement]) -> list[str]:
-    """Adds the requirements to every term. Returns the keys of those that the pod had in none."""
+    """Adds the requirements to every term, and returns the keys of those that no term had."""
     if not steering:
         return []
-    required = _below(pod, "spec", *_REQUIRED[:-1]).get(_REQUIRED[-1])
-    if required is None:
-        terms: list[Json] = [{}]
-        _below(pod, "spec", *_REQUIRED)["nodeSelectorTerms"] = terms
-    else:  # an empty term matches no node, so adding to it would loosen it
-        terms = [term for term in required.get("nodeSelectorTerms") or () if any(term.values())]
-    added = []
-    for requirement in steering:
-        expression = {"key": requirement.key, "operator": requirement.operator, "values": list(requirement.values)}
-        lacking = [term for term in terms if expression not in (term.get("matchExpressions") or ())]
-        for term in lacking:
-            term["matchExpressions"] = [*(term.get("matchExpressions") or ()), expression]
-        if len(lacking) == len(terms):
-            added.append(requirement.key)
-    return added
+    node_affinity = _below(pod, *_REQUIRED[:-1])
+    if (required := node_affinity.get(_REQUIRED[-1])) is None:
+        node_affinity[_REQUIRED[-1]] = required = {"nodeSelectorTerms": [{}]}
+        return add_steering(required["nodeSelectorTerms"], steering)
+    # An empty term matches no node, so adding to it would loosen it.
+    return add_steering([term for term in required.get("nodeSelectorTerms") or () if any(term.values())], steering)
 
 
-def inject(pod: Json, steering: Sequence[Requirement], now: datetime) -> None:
+def inject(pod: Json, meta: Meta, steering: Sequence[Requirement], now: datetime) -> None:
     steered_by = steer(pod, steering)
     pod["spec"]["hostUsers"] = False
-    annotations = _below(pod, "metadata", "annotations")
-    annotations[keys.INJECTED] = timestamp(now)
-    if steered_by or keys.STEERED in annotations:
-        annotations[keys.STEERED] = ",".join(steered_by)
+    marks = {keys.INJECTED: timestamp(now), keys.INJECTED_INTO: _name_of(meta), keys.STEERED: ",".join(steered_by)}
+    _below(pod, "metadata", "annotations").update(marks)
 
 
-def withdraw(pod: Json) -> None:
+def withdraw(pod: Json, own_affinity: NodeSelector | None) -> None:
     """Undoes `inject`, and keeps whatever others have added since."""
+    del pod["spec"]["hostUsers"]
     annotations = pod["metadata"]["annotations"]
-    del pod["spec"]["hostUsers"], annotations[keys.INJECTED]
-    steered_by = annotations.pop(keys.STEERED, "").split(",")
-    required = ((pod["spec"].get("affinity") or {}).get("nodeAffinity") or {}).get(_REQUIRED[-1]) or {}
-    for term in required.get("nodeSelectorTerms") or ():
-        written = term.get("matchExpressions") or []
-        kept = [expression for expression in written if not _is_steering(expression, steered_by)]
-        if kept == written:
-            continue
-        term["matchExpressions"] = kept
-        if not kept:
-            del term["matchExpressions"]
-        if not any(term.values()):  # a term that was only ours stood for "any node"
-            _prune(pod["spec"], _REQUIRED)
-            break
+    del annotations[keys.INJECTED], annotations[keys.INJECTED_INTO]
+    if annotations.pop(keys.STEERED, ""):
+        set_node_affinity(pod, own_affinity)
 
 
-def _is_steering(expression: Json, steered_by: list[str]) -> bool:
-    test = expression.get("operator"), expression.get("values")
-    ours = [(operator, list(values)) for operator, values in STEERING_TESTS]
-    return expression.get("key") in steered_by and test in ours
+def set_node_affinity(pod: Json, required: NodeSelector | None) -> None:
+    _below(pod, *_REQUIRED[:-1])[_REQUIRED[-1]] = msgspec.json.decode(msgspec.json.encode(required))
+    if required is None:
+        _prune(pod["spec"], _REQUIRED[1:])
+
+
+def _name_of(pod: Meta) -> str:
+    """A mutating webhook sees no generated name."""
+    return pod.generate_name or pod.name
+
+
+def _marked_around(pod: Meta, moment: str) -> bool:
+    try:
+        return (
+            abs(datetime.fromisoformat(moment) - datetime.fromisoformat(pod.annotations[keys.INJECTED]))
+            < _ONE_ADMISSION
+        )
+    except (KeyError, TypeError, ValueError):
+        return False
 
 
 def _below(mapping: Json, *path: str) -> Json:

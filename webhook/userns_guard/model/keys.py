@@ -24,6 +24,7 @@ IDMAP = PREFIX + "idmap"
 
 # On pods that admission changed
 INJECTED = PREFIX + "injected"
+INJECTED_INTO = PREFIX + "injected-into"
 STEERED = PREFIX + "steered"
 
 # On workloads that `migrate` changed

@@ -22,3 +22,14 @@ webhooks:
       {{- include "userns-guard.condition" .condition | nindent 6 }}
       {{- include "userns-guard.condition" (list "not-probe-or-mirror" (include "userns-guard.cel.notProbeOrMirror" $)) | nindent 6 }}
   {{- end }}
+  # Applying a steered pod's manifest again would change its node affinity, which is immutable. This puts the stored
+  # value back, in either mode, as a namespace may have left enforce mode since.
+  - name: reapply.userns-guard.io
+    failurePolicy: Ignore
+    timeoutSeconds: {{ .Values.webhook.timeoutSeconds }}
+    {{- include "userns-guard.webhook" (list . "/mutate" dict) | nindent 4 }}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods], scope: Namespaced}
+    matchConditions:
+      {{- $changed := "!oldObject.spec.?hostUsers.orValue(true) && object.spec.?affinity != oldObject.spec.?affinity" }}
+      {{- include "userns-guard.condition" (list "asks-and-changes-affinity" $changed) | nindent 6 }}

@@ -8,12 +8,12 @@ from userns_guard.engine.resolve.candidates import allowed_by_spec, selected_by
 from userns_guard.engine.resolve.fleet import Fleet, fleet_of
 from userns_guard.engine.resolve.mounts import Mount, ties_of
 from userns_guard.engine.resolve.node_support import DEFAULT_HANDLER
+from userns_guard.engine.steering import STATUS_NOT_INCOMPATIBLE, label_requirement
 from userns_guard.model import keys
 from userns_guard.model.cluster import Cluster, Scheduling
 from userns_guard.model.node_index import NodeSet
 from userns_guard.model.pod import PodSpec
 from userns_guard.model.selectors import NodeSelectorTerm, Requirement
-from userns_guard.model.steering import NOT_RULED_OUT, STATUS_NOT_INCOMPATIBLE, VOUCHED_FOR
 from userns_guard.model.workload import Workload
 from userns_guard.policy.policy import NodeSettings
 
@@ -65,9 +65,7 @@ def place(
 
     if not steer or everywhere or is_pinned(spec):
         return Placement(fleet, scheduling, ties, candidates, trapped_on, (), 0)
-    # A positive label would keep an autoscaler from scaling from zero, so only `strict` asks for one.
-    operator, values = VOUCHED_FOR if settings.strict else NOT_RULED_OUT
-    steering, barred = (Requirement(settings.label, operator, values),), fleet.barred_by_operator
+    steering, barred = (label_requirement(settings.label, strict=settings.strict),), fleet.barred_by_operator
     # The status label speaks of the default handler, and must not bar a node that suits this pod's own.
     if handler and candidates & fleet.barred_by_status & ~fleet.incompatible:
         return Placement(fleet, scheduling, ties, candidates, trapped_on, steering, candidates & barred)
