@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 _CHARACTERS = r"([a-z0-9*?]|\[!?[-a-z0-9.]+\])"
 _DNS_LABEL_GLOB = rf"{_CHARACTERS}+(-+{_CHARACTERS}+)*"
+# Spelt out, as Helm checks the schema with Go's expressions, where \s knows only ASCII.
+_SPACE = "\t-\r\x1c- \x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000"
+NOT_BLANK = f"[^{_SPACE}]"
 _LABEL_VALUE = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 
 
@@ -24,7 +27,7 @@ NAMESPACE_GLOB = Syntax(rf"^{_DNS_LABEL_GLOB}$", 63)
 NAME_GLOB = Syntax(rf"^{_DNS_LABEL_GLOB}(\.{_DNS_LABEL_GLOB})*$", 253)
 LABEL_KEY = Syntax(rf"^([a-z0-9]([-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_LABEL_VALUE}$", 317)
 LABEL_VALUE = Syntax(rf"^({_LABEL_VALUE})?$", 63)
-DRIVER_GLOB = Syntax(r"^[^\s,]+$", 317)
+DRIVER_GLOB = Syntax(f"^[^{_SPACE},]+$", 317)
 
 
 def matches(text: str, pattern: str) -> bool:

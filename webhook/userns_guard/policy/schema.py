@@ -42,11 +42,14 @@ def policy_schema(rules: Collection[str]) -> dict[str, Any]:
     entry = definitions["ExceptionEntry"]["properties"]
     entry["namespace"] = _described(entry["namespace"], **_text(patterns.NAMESPACE_GLOB))
     for key in ("reason", "approvedBy"):
-        entry[key]["pattern"] = r"\S"
+        entry[key]["pattern"] = patterns.NOT_BLANK
     entry["expires"] = _described(entry["expires"], type="string", pattern=_DATE)
     entry["workloads"] = _described(entry["workloads"], type="array", items=_text(patterns.NAME_GLOB), minItems=1)
     entry["selector"] = {"$ref": "#/definitions/PodSelector"}
-    definitions["PodSelector"]["minProperties"] = 1
+    definitions["PodSelector"]["anyOf"] = [
+        {"required": ["matchLabels"], "properties": {"matchLabels": {"minProperties": 1}}},
+        {"required": ["matchExpressions"], "properties": {"matchExpressions": {"minItems": 1}}},
+    ]
     entry["waive"] = _described(entry["waive"], **_one_or_more({"enum": [EVERY_RULE, *rules]}))
 
     return {"$schema": "http://json-schema.org/draft-07/schema#", **policy, "definitions": definitions}

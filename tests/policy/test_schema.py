@@ -1,0 +1,110 @@
+"""Generated policies: the chart accepts exactly those that a replica can start with."""
+
+import json
+
+import jsonschema
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from tests.support.helm import template
+from tests.support.programs import ROOT
+from userns_guard.model.errors import InputError
+from userns_guard.sources.policies import policy_from_text
+
+SCHEMA = jsonschema.Draft7Validator(json.loads((ROOT / "policies/policy.schema.json").read_text()))
+HEAD = {"apiVersion": "userns-guard.io/v1", "kind": "Policy"}
+
+ENTRY = {"namespace": "shop", "reason": "NFS", "approvedBy": "platform", "expires": "2027-06-30"}
+FULL = {
+    "mode": "enforce",
+    "require": True,
+    "inject": False,
+    "allowRollback": True,
+    "controllerUsers": ["admin"],
+    "idsPerPod": 65536 * 32,
+    "exemptNamespaces": ["kube-system"],
+    "levels": {"privileged": "note"},
+    "nodes": {"label": "example.org/userns", "strict": False, "steer": True},
+    "namespaceExceptions": {"allowed": True, "maxDays": 30},
+    "storage": [
+        {"driver": ["a.example.org"], "filesystem": "nfs", "when": {"parameters": {"type": ["file"]}, "bound": True}}
+    ],
+    "exceptions": [
+        ENTRY | {"workloads": ["web-*"], "controls": ["seccomp"], "waive": ["privileged"]},
+        ENTRY | {"selector": {"matchLabels": {"app": "web"}}},
+        ENTRY | {"selector": {"matchExpressions": [{"key": "app", "operator": "In", "values": ["web"]}]}},
+    ],
+}
+GONE = object()
+EMPTY = [GONE, {}, [], "", " ", "\N{NO-BREAK SPACE}", "\N{EM SPACE}\t"]
+OTHER = ["*", "a b", "A", "a,b", "a" * 64, "no", "1e5", "Exists", "2027-02-29", "2028-02-29", 0, -1, 1.5, True, [""]]
+
+
+def places(value, path=()):
+    for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+        yield (*path, key)
+        yield from places(value[key], (*path, key))
+
+
+def changed(value, path, new):
+    """The value with one part replaced, or as it is where an earlier change has removed that part."""
+    key, *below = path
+    if (key,) not in places(value):
+        return value
+    value = value.copy()
+    if below or new is not GONE:
+        value[key] = changed(value[key], below, new) if below else new
+    else:
+        del value[key]
+    return value
+
+
+@st.composite
+def policies(draw, values=EMPTY + OTHER):
+    policy = FULL
+    for _ in range(draw(st.integers(1, 3))):
+        policy = changed(policy, draw(st.sampled_from([*places(FULL)])), draw(st.sampled_from(values)))
+    return policy
+
+
+def is_read(text):
+    try:
+        policy_from_text(text, "policy.yaml")
+    except InputError:
+        return False
+    return True
+
+
+def disagree(policy):
+    return SCHEMA.is_valid(HEAD | policy) != is_read(json.dumps(HEAD | policy))
+
+
+def test_schema_and_reader_agree_on_every_single_change():
+    assert is_read(json.dumps(HEAD | FULL))
+    changes = [(path, new) for path in places(FULL) for new in EMPTY + OTHER]
+    assert [change for change in changes if disagree(changed(FULL, *change))] == []
+
+
+@given(policies())
+def test_schema_and_reader_agree_on_several_changes(policy):
+    assert not disagree(policy)
+
+
+@settings(max_examples=25, suppress_health_check=list(HealthCheck))
+@given(policies([*EMPTY, None, "no", "1e5"]))
+def test_a_replica_can_read_whatever_helm_renders(policy):
+    done = template({"policy": policy}, "--show-only=templates/policy.yaml", check=False)
+    if done.returncode:
+        assert "schema" in done.stderr
+    else:
+        assert is_read(done.stdout.partition("policy.yaml: |\n")[2])
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [{"selector": {"matchLabels": {}}}, {"selector": {"matchExpressions": []}}, {"reason": "\N{NO-BREAK SPACE}"}],
+)
+def test_helm_refuses_an_exception_with_an_empty_part(wrong):
+    done = template({"policy": {"exceptions": [ENTRY | wrong]}}, check=False)
+    assert (done.returncode, *(key in done.stderr for key in wrong)) == (1, True)
