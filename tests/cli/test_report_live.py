@@ -14,7 +14,7 @@ from tests.support.waiting import wait_for
 from tests.support.webhook import Webhook
 from userns_guard.kube.client import connect
 from userns_guard.kube.errors import ClusterError
-from userns_guard.sources.workloads import list_workloads
+from userns_guard.sources.live import LiveSource
 
 SECRET = "hunter2"
 POLICY = {
@@ -149,7 +149,7 @@ def test_check_live_agrees_with_the_report(plane, report, tmp_path):
 
 def test_listing_gives_up_at_its_timeout(plane):
     with pytest.raises(ClusterError, match="time ran out"):
-        list_workloads(connect(str(plane.kubeconfig)), "shop", timeout=0)
+        LiveSource(connect(str(plane.kubeconfig)), "shop", timeout=0).workloads()
 
 
 def is_refused(write):

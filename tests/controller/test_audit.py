@@ -12,7 +12,7 @@ from tests.support.waiting import wait_for
 from userns_guard.controller.audit import MAX_SERIES, BoundedGauge
 from userns_guard.controller.reports import report_of
 from userns_guard.report.workloads import judge_workloads
-from userns_guard.sources.survey import survey_files
+from userns_guard.sources.offline import FileSource
 
 REPORT, POLICY_REPORT = "openreports.io/v1alpha1/Report", "wgpolicyk8s.io/v1alpha2/PolicyReport"
 NFS = {
@@ -125,8 +125,8 @@ def test_reports_follow_the_workloads_and_the_installed_crd(release):
 def test_a_report_that_would_not_fit_keeps_the_failures_and_says_what_it_left_out(tmp_path):
     items = [pod(f"a-{number}", **NFS) for number in range(2000)] + [pod("z", **ASKS, **NFS)]
     (tmp_path / "pods.json").write_text(json.dumps({"apiVersion": "v1", "kind": "PodList", "items": items}))
-    survey = survey_files([str(tmp_path)])
-    judged = judge_workloads(survey.workloads.deployed, survey.cluster, survey.policy.policy, datetime.now(UTC))
+    state = FileSource([str(tmp_path)]).read()
+    judged = judge_workloads(state.workloads.deployed, state.cluster, state.policy, datetime.now(UTC))
 
     report = report_of("default", [each.row for each in judged])
     assert len(json.dumps(report)) < 2**20 * 0.6

@@ -4,8 +4,9 @@ import pytest
 
 from tests.support import kubelet, objects
 from userns_guard.catalog.node_errors import node_errors
-from userns_guard.diagnose import Event, ObservedPod, explain_pod, explain_refusal
+from userns_guard.diagnose import explain_pod, explain_refusal
 from userns_guard.model.cluster import PARTS, Cluster
+from userns_guard.model.status import Event, PodWithStatus
 from userns_guard.model.wire import convert
 
 POD_DIRECTORY = "/var/lib/kubelet/pods/0b5e5a1c"
@@ -40,7 +41,7 @@ def explain(status, events=(), known=(), **spec):
         cluster.store(part)[decoded.metadata.key] = part.record(decoded)
     pod = objects.pod("web", **objects.ASKS | spec) | {"status": status}
     pod["metadata"] |= {"namespace": "shop", "uid": "now"}
-    return explain_pod(convert(pod, ObservedPod), [convert(event, Event) for event in events], cluster)
+    return explain_pod(convert(pod, PodWithStatus), [convert(event, Event) for event in events], cluster)
 
 
 def container(state, last=None, phase="Running"):

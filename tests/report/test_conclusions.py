@@ -9,7 +9,7 @@ from tests.support.manifests import NFS, NOW, OLD_KERNEL, exception, in_phase, o
 from tests.support.objects import ASKS, HIGH_UID, node, pod, workload
 from userns_guard.ledger.records import Ledger, Row
 from userns_guard.report.report import build_report
-from userns_guard.sources.survey import survey_files
+from userns_guard.sources.offline import FileSource
 
 BAD = workload("Deployment", "web", **ASKS, **HIGH_UID)
 
@@ -67,8 +67,8 @@ def test_the_ledger_speaks_for_what_is_gone(tmp_path, seen, items, enforce):
 
 
 def test_a_ledger_that_may_not_be_read_is_not_an_empty_one(tmp_path):
-    survey = survey_files([str(write(tmp_path / "cluster.json", workload()))])
-    (row,) = build_report(survey, None, NOW).namespaces
+    state = FileSource([str(write(tmp_path / "cluster.json", workload()))]).read()
+    (row,) = build_report(state, None, NOW).namespaces
     assert (row.enforce, row.doubts) == ("unknown", ("the audit ledger could not be read",))
 
 

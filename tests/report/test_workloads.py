@@ -5,7 +5,7 @@ import pytest
 from tests.support.judging import namespace
 from tests.support.manifests import NFS, OLD_KERNEL, exception, in_phase, mounting, owned, policy, report_of, write
 from tests.support.objects import ASKS, HIGH_UID, node, pod, workload
-from userns_guard.sources.survey import survey_files
+from userns_guard.sources.offline import FileSource
 
 NODES = (node("new"), node("old", {"userns-guard.io/status": "incompatible"}, **OLD_KERNEL))
 SIDECAR = {"name": "proxy", "image": "proxy", **HIGH_UID}
@@ -156,8 +156,8 @@ def test_pods_that_differ_only_as_replicas_do_are_kept_once(tmp_path):
     database = workload("StatefulSet", "db", **mounting())
     database["spec"] |= {"replicas": 2, "volumeClaimTemplates": [{"metadata": {"name": "data"}}]}
     items = *NODES, workload("DaemonSet", "agent"), agent("new"), agent("old"), database, member("db-0"), member("db-1")
-    survey = survey_files([str(write(tmp_path / "cluster.json", *items))])
-    assert [(each.pod_count, len(each.pods)) for each in survey.workloads.deployed] == [(2, 1), (2, 1)]
+    state = FileSource([str(write(tmp_path / "cluster.json", *items))]).read()
+    assert [(each.pod_count, len(each.pods)) for each in state.workloads.deployed] == [(2, 1), (2, 1)]
     assert [*map(rules, report_of(tmp_path, *items).workloads)] == [["node-incompatible"], ["volume-unproven"]]
 
 

@@ -8,7 +8,7 @@ from tests.support.processes import userns_guard
 from tests.support.programs import ROOT
 from userns_guard.ledger.records import Ledger
 from userns_guard.report.report import build_report
-from userns_guard.sources.survey import survey_files
+from userns_guard.sources.offline import FileSource
 
 CINEMA = ROOT / "examples" / "cinema"
 NOW = datetime(2027, 1, 10, 12, tzinfo=UTC)
@@ -21,7 +21,7 @@ def write(path, *items):
 
 
 def report_of(folder, *items, ledger=None, now=NOW):
-    return build_report(survey_files([str(write(folder / "cluster.json", *items))]), ledger or Ledger(), now)
+    return build_report(FileSource([str(write(folder / "cluster.json", *items))]).read(), ledger or Ledger(), now)
 
 
 def json_of(*args, status=0, **options):

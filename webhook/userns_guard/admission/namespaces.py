@@ -20,8 +20,8 @@ from userns_guard.model.wire import Object
 from userns_guard.policy.policy import Policy
 from userns_guard.policy.settings import Settings
 from userns_guard.report.workloads import OwnerRow, judge_workload
+from userns_guard.sources.live import LiveSource
 from userns_guard.sources.owners import Workloads
-from userns_guard.sources.workloads import list_workloads
 
 # The API server gives a namespace's review one second, so that nothing we do can hold it up for longer.
 _LIST_SECONDS = 0.6
@@ -103,7 +103,7 @@ def _preview(namespace: str, view: ClusterView, cluster: Cluster, policy: Policy
 
 def _workloads_of(namespace: str, view: ClusterView) -> Workloads:
     if view.watched:
-        return list_workloads(view.watched.client, namespace, timeout=_LIST_SECONDS)
+        return LiveSource(view.watched.client, namespace, timeout=_LIST_SECONDS).workloads()
     return Workloads([each for each in view.workloads.deployed if each.namespace == namespace], view.workloads.unlisted)
 
 

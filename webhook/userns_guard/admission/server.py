@@ -30,12 +30,10 @@ from userns_guard.model.errors import InputError
 from userns_guard.serving.live import GateWatch, LivePolicy
 from userns_guard.serving.ops import export_cache_metrics, listen, new_registry, serve_ops
 from userns_guard.serving.process import repeat, start_logging
-from userns_guard.sources.files import find_files
-from userns_guard.sources.live import installed_policy
-from userns_guard.sources.manifests import read_cluster_files
+from userns_guard.sources.live import LiveSource
+from userns_guard.sources.offline import FileSource
 from userns_guard.sources.policies import ChosenPolicy, defaults
 from userns_guard.sources.watched import WatchedCluster
-from userns_guard.sources.workloads import workloads_in
 
 _FINISH_REVIEWS_SECONDS = 10
 _STALLED_SECONDS = 30
@@ -71,7 +69,7 @@ def serve(options: Options) -> None:
 
     view, found = _view_and_policy(options, client)
     if found:
-        policy.current, policy.origin = found
+        policy.current, policy.origin, _ = found
     certificate = _certificate(options, client, registry, stop)
     ledger_namespace = options.ledger_namespace or (own_namespace() if view.watched else None)
     recorder = Recorder(Store(client, ledger_namespace)) if client and ledger_namespace else None
@@ -124,9 +122,9 @@ def serve(options: Options) -> None:
 def _view_and_policy(options: Options, client: Client | None) -> tuple[ClusterView, ChosenPolicy | None]:
     """The policy is the one that comes with the cluster, where no file is named."""
     if client and not options.from_paths:
-        return ClusterView(WatchedCluster(client)), None if options.policy_file else installed_policy(client)
-    inventory = read_cluster_files(find_files(options.from_paths))
-    return ClusterView(inventory.cluster, workloads_in(inventory)), None if options.policy_file else inventory.policy()
+        return ClusterView(WatchedCluster(client)), None if options.policy_file else LiveSource(client).policy()
+    source = FileSource(options.from_paths)
+    return ClusterView(source.cluster(), source.workloads()), None if options.policy_file else source.policy()
 
 
 def _certificate(

@@ -3,26 +3,18 @@
 import gc
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
+from msgspec.structs import replace
 
 from userns_guard.cli import options
 from userns_guard.cli.main import COULD_NOT_RUN
 from userns_guard.cli.output import complain, progress, render
 from userns_guard.kube.kubeconfig import ClusterAccess
-from userns_guard.model.cluster import Cluster
-from userns_guard.model.errors import GuardError
 from userns_guard.report.check import NO_WORKLOAD, FailOn, check_manifests
-from userns_guard.sources.files import STANDARD_INPUT, find_files
-from userns_guard.sources.manifests import read_cluster_files, read_manifests
-from userns_guard.sources.overlay import lay_over
-from userns_guard.sources.policies import ChosenPolicy, policy_from_file
-from userns_guard.sources.progress import counting
-from userns_guard.sources.snapshot_header import stand_in_policy
-
-if TYPE_CHECKING:
-    from userns_guard.kube.client import Client
+from userns_guard.sources.files import STANDARD_INPUT
+from userns_guard.sources.offline import FileSource
+from userns_guard.sources.policies import policy_from_file
 
 
 @click.command()
@@ -70,17 +62,21 @@ def command(
     namespace = namespace or (client.default_namespace if client else "default")
 
     with progress() as step:
-        inventory = read_manifests(counting(find_files(paths), "files", step), namespace)
-        cluster, snapshots = inventory.cluster, inventory.snapshots
+        state = None
         if client:
-            cluster, policy = _read_live(client, policy)
+            from userns_guard.sources.live import LiveSource  # an offline check starts sooner without it
+
+            state = LiveSource(client, "", policy, step).read(workloads=False)
+            # A gate that passed for lack of a permission would pass everything, and nobody reads a passing job's log.
+            state.require_complete("use --from with a snapshot")
         elif from_paths:
-            known = read_cluster_files(counting(find_files(from_paths), "files", step), namespace)
-            cluster, policy, snapshots = known.cluster, policy or known.policy(), known.snapshots
-        if cluster is not inventory.cluster:
-            lay_over(cluster, inventory.cluster)
-        policy = policy or inventory.policy() or stand_in_policy(snapshots)
-        result = check_manifests(inventory, cluster, policy, now, fail_on, snapshots)
+            state = FileSource(from_paths, "", policy, step, default_namespace=namespace).read(workloads=False)
+        if state and (client or state.inventory.policies):
+            policy = state.chosen_policy
+        manifests = FileSource(paths, "", policy, step, default_namespace=namespace, partial=True)
+        if state and (policy or manifests.inventory.policies):
+            state = replace(state, chosen_policy=manifests.policy())
+        result = check_manifests(manifests.inventory, state or manifests.read(workloads=False), now, fail_on)
 
     render(output, "check", result)
     if not result.workloads:
@@ -88,15 +84,3 @@ def command(
     for unreadable in result.unreadable:
         complain("error", unreadable)
     return COULD_NOT_RUN if result.unreadable else int(any(map(result.fails, result.workloads)))
-
-
-def _read_live(client: "Client", policy: ChosenPolicy | None) -> tuple[Cluster, ChosenPolicy]:
-    """A gate that passed for lack of a right would pass everything, and nobody reads the log of a job that passes."""
-    from userns_guard.sources.live import UNKNOWN_POLICY, installed_policy, read_cluster  # imports kubernetes
-
-    cluster, policy = read_cluster(client), policy or installed_policy(client)
-    if cluster.unlisted:
-        raise GuardError(f"not allowed to list {', '.join(sorted(cluster.unlisted))}; use --from with a snapshot")
-    if policy is UNKNOWN_POLICY:
-        raise GuardError("not allowed to list ConfigMaps, where the installed policy would be; give it with --policy")
-    return cluster, policy

@@ -1,7 +1,6 @@
 """The exceptions register, and edits to a namespace's annotation."""
 
 from datetime import UTC, date, datetime
-from typing import Any
 
 import click
 
@@ -9,11 +8,10 @@ from userns_guard.cli import options
 from userns_guard.cli.exceptions_options import edit_options, expires_option, expiring_option, selector_option
 from userns_guard.cli.exceptions_target import Target
 from userns_guard.cli.output import complain, render, show
-from userns_guard.cli.surveys import Source, source_options
+from userns_guard.cli.source import SourceOptions, source_options
 from userns_guard.policy.exceptions import ExceptionEntry, PodSelector
 from userns_guard.report import annotation
 from userns_guard.report.drafts import draft_exceptions
-from userns_guard.report.gaps import survey_gaps
 from userns_guard.report.register import register_warnings, whole_register
 
 
@@ -28,15 +26,14 @@ def command() -> None:
 @options.as_of_option
 @options.output_option("text", "json", "markdown", "csv")
 @source_options
-def list_(namespace: str, expiring: int | None, now: datetime, output: str, **where: Any) -> int:
+def list_(namespace: str, expiring: int | None, now: datetime, output: str, where: SourceOptions) -> int:
     """Show every exception, from the policy and from namespaces."""
-    source = Source(**where)
-    survey = source.survey(source.client(), namespace)
-    rows = [row for row in whole_register(survey, now.date()) if expiring is None or row.days_left <= expiring]
+    state = where.read(namespace)
+    rows = [row for row in whole_register(state, now.date()) if expiring is None or row.days_left <= expiring]
     render(output, "exceptions", rows)
-    for warning in register_warnings(survey, now.date()):
+    for warning in register_warnings(state, now.date()):
         complain("warning", warning)
-    complain("note", f"Policy: {survey.policy.origin}.")
+    complain("note", f"Policy: {state.chosen_policy.origin}.")
     return int(expiring is not None and bool(rows))
 
 
@@ -62,7 +59,7 @@ def add(
     everything: bool,
     renew: bool,
     printed: bool,
-    **where: Any,
+    where: SourceOptions,
 ) -> None:
     """Add an exception to a namespace's annotation. WORKLOAD is a name, as reports print it, or a glob."""
     if everything == bool(workloads or selector):
@@ -78,7 +75,7 @@ def add(
         controls=controls,
         waive=waive or None,
     )
-    target = Target(Source(**where), namespace)
+    target = Target(where, namespace)
     annotation.check_granted(entry, policy := target.policy(), datetime.now(UTC).date())
     if policy is None:
         complain("warning", "the installed policy could not be read, and may not allow an exception this long")
@@ -90,12 +87,12 @@ def add(
 @click.option("--expired", is_flag=True, help="Every entry that has ended.")
 @edit_options
 def remove(
-    workloads: tuple[str, ...], namespace: str, number: int | None, expired: bool, printed: bool, **where: Any
+    workloads: tuple[str, ...], namespace: str, number: int | None, expired: bool, printed: bool, where: SourceOptions
 ) -> None:
     """Remove exceptions from a namespace's annotation. WORKLOAD is taken out of each entry that names it."""
     if sum((bool(workloads), number is not None, expired)) != 1:
         raise click.UsageError("name workloads, or give --entry or --expired")
-    target = Target(Source(**where), namespace)
+    target = Target(where, namespace)
     ended_before = datetime.now(UTC).date() if expired else None
     target.edit(printed, annotation.removal(target.text(), namespace, workloads, number, ended_before))
 
@@ -103,12 +100,11 @@ def remove(
 @command.command()
 @options.namespace_option()
 @source_options
-def suggest(namespace: str, **where: Any) -> None:
+def suggest(namespace: str, where: SourceOptions) -> None:
     """Draft exceptions for what is blocked. The reason and the approver are left to a person."""
-    source = Source(**where)
-    survey = source.survey(source.client(), namespace)
-    drafts = draft_exceptions(survey, datetime.now(UTC))
+    state = where.read(namespace)
+    drafts = draft_exceptions(state, datetime.now(UTC))
     show(drafts)
-    for gap in survey_gaps(survey):
+    for gap in state.gaps():
         complain("warning", gap)
-    complain("note", f"{'' if drafts else 'Nothing needs an exception. '}Policy: {survey.policy.origin}.")
+    complain("note", f"{'' if drafts else 'Nothing needs an exception. '}Policy: {state.chosen_policy.origin}.")

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from userns_guard.cli.options import namespace_option, parsed_by
-from userns_guard.cli.surveys import source_options
+from userns_guard.cli.source import source_options
 from userns_guard.documents.dates import parse_date
 from userns_guard.policy.exceptions import PodSelector
 

@@ -10,7 +10,7 @@ from userns_guard.cli import options
 from userns_guard.cli.migrate_options import include_option, timeout_option, until_option, watch_options, yes_option
 from userns_guard.cli.migrate_session import check_plan, confirm, locked, open_session
 from userns_guard.cli.output import complain, show
-from userns_guard.cli.surveys import Source
+from userns_guard.cli.source import SourceOptions
 from userns_guard.kube.kubeconfig import ClusterAccess
 from userns_guard.migrate import output as text
 from userns_guard.migrate import plan as plans
@@ -27,6 +27,7 @@ from userns_guard.migrate.watching import Outcome, stopped_short
 from userns_guard.model.errors import GuardError
 from userns_guard.model.text import counted
 from userns_guard.report.formats import json
+from userns_guard.sources.live import LiveSource
 
 
 @click.group()
@@ -60,8 +61,9 @@ def plan(
         plans.check_replaceable(save)
     if patches:
         check_empty(patches)
-    source = Source(policy_file, from_paths, access)
-    proposal = propose(source.survey(client := source.client(), namespace), client, included, datetime.now(UTC))
+    with SourceOptions(policy_file, from_paths, access).open(namespace) as source:
+        client = source.client if isinstance(source, LiveSource) else None
+        proposal = propose(source.read(), client, included, datetime.now(UTC))
     if save:
         plans.save_plan(proposal.plan, save)
     if patches:
@@ -108,12 +110,12 @@ def apply(
         raise click.UsageError("with --timeout 0 every change would fail, and be rolled back")
     saved = plans.load_plan(plan_file) if plan_file else None
     session = open_session(access, policy_file, replace(limits, until=until), checks)
-    client, source = session.client, Source(policy_file, (), access)
+    client, where = session.client, SourceOptions(policy_file, (), access)
     if plan_file and saved:
         check_plan(saved, plan_file, session.client)
         chosen = plans.within(saved, namespace)
     else:
-        chosen = propose(source.survey(client, namespace), client, included, datetime.now(UTC)).plan
+        chosen = propose(where.read(namespace), client, included, datetime.now(UTC)).plan
     skipped = choose(skip, namespace, chosen.targets, "the workloads of the plan")
     agenda = prepare(session, chosen, Choices(in_place, retry, skipped))
     if agenda.waves:
@@ -127,7 +129,7 @@ def apply(
     if stopped_short(outcomes):
         return 1
     try:
-        show(text.risk(propose(source.survey(client, namespace), client, (), datetime.now(UTC))))
+        show(text.risk(propose(where.read(namespace), client, (), datetime.now(UTC))))
     except GuardError as error:  # the run itself went well
         complain("warning", f"the remaining risk cannot be told: {error}")
     return 0

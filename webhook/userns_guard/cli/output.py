@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from userns_guard.model.text import printable
-from userns_guard.sources.progress import Progress
+from userns_guard.sources.source import Progress
 
 if TYPE_CHECKING:
     from userns_guard.kube.client import Client

@@ -1,15 +1,13 @@
 """Can I turn on enforce?"""
 
 from datetime import datetime
-from typing import Any
 
 import click
 
 from userns_guard.cli import options
 from userns_guard.cli.output import complain, render
-from userns_guard.cli.surveys import Source, live_ledger, source_options
+from userns_guard.cli.source import SourceOptions, source_options
 from userns_guard.report.report import NO_WORKLOAD, build_report
-from userns_guard.report.seen import ledger_in
 
 
 @click.command()
@@ -17,15 +15,13 @@ from userns_guard.report.seen import ledger_in
 @options.as_of_option
 @options.output_option("text", "json", "markdown", "csv", "html")
 @source_options
-def command(namespace: str, now: datetime, output: str, **where: Any) -> None:
+def command(namespace: str, now: datetime, output: str, where: SourceOptions) -> None:
     """Show what is ready for a user namespace, and whether enforce is safe.
 
     It only reads, and needs nothing installed in the cluster. It exits 0 whatever it finds.
     """
-    source = Source(**where)
-    client = source.client()
-    survey = source.survey(client, namespace)
-    report = build_report(survey, live_ledger(client) if client else ledger_in(survey), now)
+    with where.open(namespace) as source:
+        report = build_report(source.read(), source.ledger(), now)
     render(output, "report", report)
     if not report.workloads:
         complain("warning", NO_WORKLOAD)

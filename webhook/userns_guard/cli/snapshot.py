@@ -7,11 +7,12 @@ import click
 
 from userns_guard.cli import options
 from userns_guard.cli.output import complain, progress
-from userns_guard.cli.surveys import known_policy, live_ledger
 from userns_guard.documents.writer import write_whole
 from userns_guard.kube.kubeconfig import ClusterAccess
-from userns_guard.report.seen import within
-from userns_guard.sources.snapshot_header import check_replaceable
+from userns_guard.sources.live import LiveSource
+from userns_guard.sources.policies import policy_from_file
+from userns_guard.sources.snapshot import Snapshot, check_replaceable
+from userns_guard.sources.source import not_allowed
 
 
 @click.command()
@@ -24,19 +25,15 @@ def command(file: Path, namespace: str, policy_file: Path | None, access: Cluste
 
     It goes to FILE, else to standard output. It holds no Secret, command or environment value.
     """
-    from userns_guard.sources.snapshot import Snapshot  # imports kubernetes
-
     if str(file) != "-":
         check_replaceable(file)
-    client = access.connect()
-    policy = known_policy(client, policy_file)
+    policy = policy_from_file(policy_file) if policy_file else None
     with progress() as step:
-        snapshot = Snapshot(client, policy, namespace, step)
-    ledger = live_ledger(client)
-    chunks = snapshot.chunks(within(ledger, namespace) if ledger else None)
+        snapshot = Snapshot(source := LiveSource(access.connect(), namespace, policy, step))
+    complain("note", f"Policy: {source.policy().origin}.")
     if str(file) == "-":
-        sys.stdout.buffer.writelines(chunks)
+        sys.stdout.buffer.writelines(snapshot.chunks())
     else:
-        write_whole(file, chunks)
-    if snapshot.unlisted:
-        complain("warning", f"not allowed to list {', '.join(sorted(snapshot.unlisted))}; the snapshot says so")
+        write_whole(file, snapshot.chunks())
+    if unlisted := snapshot.header.unlisted:
+        complain("warning", f"{not_allowed(unlisted)}; the snapshot says so")

@@ -11,18 +11,17 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from userns_guard.catalog.platforms import pool_of
-from userns_guard.diagnose import ObservedPod, events_by_subject, explain_pod
+from userns_guard.diagnose import events_by_subject, explain_pod
 from userns_guard.kube.client import Client
 from userns_guard.kube.resources import PODS
 from userns_guard.model.cluster import Cluster
 from userns_guard.model.decision import Verdict
-from userns_guard.model.errors import GuardError
+from userns_guard.model.status import PodWithStatus
 from userns_guard.report.register import ExceptionRow, exception_rows
 from userns_guard.report.workloads import OwnerRow, judge_workloads
-from userns_guard.sources.live import read_cluster
+from userns_guard.sources.live import LiveSource
 from userns_guard.sources.policies import ChosenPolicy
-from userns_guard.sources.survey import Survey
-from userns_guard.sources.workloads import list_workloads
+from userns_guard.sources.source import ClusterState
 
 MAX_SERIES = 500
 OTHER = "other"
@@ -59,13 +58,12 @@ EXPIRING_DAYS = 30
 _FLAG = ("false", "true")
 
 
-def take_survey(client: Client, policy: ChosenPolicy, *, gate_off: bool) -> Survey:
-    """Totals of a part of the cluster would pass for the whole, so a missing right is an error."""
-    cluster, workloads = read_cluster(client), list_workloads(client)
-    if unlisted := cluster.unlisted | workloads.unlisted:
-        raise GuardError(f"not allowed to list {', '.join(sorted(unlisted))}")
-    cluster.gate_off = gate_off
-    return Survey(cluster, policy, workloads)
+def read_whole_cluster(client: Client, policy: ChosenPolicy, *, gate_off: bool) -> ClusterState:
+    """Totals for part of the cluster would be taken for the whole, so a missing permission is an error."""
+    state = LiveSource(client, policy=policy).read()
+    state.require_complete()
+    state.cluster.gate_off = gate_off
+    return state
 
 
 class Audit:
@@ -75,15 +73,15 @@ class Audit:
         meaning = f"Exceptions that are active, expiring within {EXPIRING_DAYS} days, expired, or void"
         self._exceptions = BoundedGauge("exceptions", meaning, ["status"], registry)
 
-    def judge(self, survey: Survey, now: datetime) -> Sequence[OwnerRow]:
-        judged = judge_workloads(survey.workloads.deployed, survey.cluster, survey.policy.policy, now)
+    def judge(self, state: ClusterState, now: datetime) -> Sequence[OwnerRow]:
+        judged = judge_workloads(state.workloads.deployed, state.cluster, state.policy, now)
         rows = [each.row for each in judged]
         self._workloads.count(
             ((row.verdict, _FLAG[row.state == "in-user-namespace"], _FLAG[row.would_be_refused]) for row in rows),
             always=product(get_args(Verdict), _FLAG, _FLAG),
         )
         self._exceptions.count(
-            ((_status(row),) for row in exception_rows(survey, now.date())),
+            ((_status(row),) for row in exception_rows(state, now.date())),
             always=product(("active", "expiring", "expired", "void")),
         )
         return rows
@@ -109,7 +107,7 @@ class StartFailures:
 
     def _failures(self, cluster: Cluster) -> Iterator[Labels]:
         warnings = None
-        for pod in self._client.items(PODS, shape=ObservedPod, query={"fieldSelector": "status.phase!=Succeeded"}):
+        for pod in self._client.items(PODS, shape=PodWithStatus, query={"fieldSelector": "status.phase!=Succeeded"}):
             if not pod.spec or pod.spec.host_users is not False:
                 continue
             if warnings is None and pod.status.phase == "Pending":  # only then do events tell more than the status

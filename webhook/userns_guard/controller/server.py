@@ -13,7 +13,7 @@ from msgspec import Struct
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from userns_guard import __version__
-from userns_guard.controller.audit import Audit, BoundedGauge, StartFailures, take_survey
+from userns_guard.controller.audit import Audit, BoundedGauge, StartFailures, read_whole_cluster
 from userns_guard.controller.certificates import Certificates, Trust
 from userns_guard.controller.issuer import Issuer
 from userns_guard.controller.nodes import NodeLabeller
@@ -29,7 +29,7 @@ from userns_guard.report.nodes import node_rows
 from userns_guard.serving.live import GateWatch, LivePolicy
 from userns_guard.serving.ops import export_cache_metrics, new_registry, serve_ops
 from userns_guard.serving.process import repeat, start_logging
-from userns_guard.sources.live import installed_policy
+from userns_guard.sources.live import LiveSource
 from userns_guard.sources.policies import ChosenPolicy, defaults
 from userns_guard.sources.watched import WatchedCluster
 
@@ -104,7 +104,7 @@ class Controller:
         self._policy = LivePolicy(options.policy_file, defaults(), self._registry)
         self._client = options.access.connect()
         if not options.policy_file:
-            self._policy.current, self._policy.origin = installed_policy(self._client)
+            self._policy.current, self._policy.origin, _ = LiveSource(self._client).policy()
         self._namespace = own_namespace() or self._client.default_namespace
         self._view = WatchedCluster(self._client, [NODES])
         self._gate = GateWatch(self._client, self._namespace, self._view.cluster, self._registry)
@@ -179,9 +179,9 @@ class Controller:
         def one_round() -> None:
             self._gate.asked.wait()
             policy = ChosenPolicy(self._policy.current, self._policy.origin)
-            survey = take_survey(self._client, policy, gate_off=self._view.cluster.gate_off)
-            rows = audit.judge(survey, datetime.now(UTC))
-            start_failures.count(survey.cluster)
+            state = read_whole_cluster(self._client, policy, gate_off=self._view.cluster.gate_off)
+            rows = audit.judge(state, datetime.now(UTC))
+            start_failures.count(state.cluster)
             if self._options.write_reports:
                 write_reports(self._client, rows)
 

@@ -2,8 +2,7 @@
 
 from userns_guard.diagnose.diagnosis import Diagnosis
 from userns_guard.diagnose.events import events_by_subject, events_of
-from userns_guard.diagnose.observed import Event, ObservedPod
 from userns_guard.diagnose.pods import explain_pod
 from userns_guard.diagnose.refusals import explain_refusal
 
-__all__ = ["Diagnosis", "Event", "ObservedPod", "events_by_subject", "events_of", "explain_pod", "explain_refusal"]
+__all__ = ["Diagnosis", "events_by_subject", "events_of", "explain_pod", "explain_refusal"]

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from userns_guard.diagnose.observed import Event
 from userns_guard.kube.client import Client
 from userns_guard.kube.resources import EVENTS
+from userns_guard.model.status import Event
 from userns_guard.model.wire import Meta
 
 EventKey = tuple[str, str, str]  # kind, namespace, name

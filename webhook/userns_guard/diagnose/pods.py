@@ -9,10 +9,10 @@ from userns_guard.catalog.node_errors import recognise
 from userns_guard.diagnose.diagnosis import Diagnosis, diagnosis_of
 from userns_guard.diagnose.events import warnings_about
 from userns_guard.diagnose.ids import blame_id
-from userns_guard.diagnose.observed import ContainerStatus, Event, ObservedPod
 from userns_guard.diagnose.steering import blame_steering
 from userns_guard.diagnose.volumes import blame_volume
 from userns_guard.model.cluster import Cluster
+from userns_guard.model.status import ContainerStatus, Event, PodWithStatus
 from userns_guard.model.text import shorten
 from userns_guard.model.workload import Workload, pod_workload
 
@@ -49,7 +49,7 @@ class Symptom(NamedTuple):
     container: str = ""
 
 
-def explain_pod(pod: ObservedPod, events: Iterable[Event] = (), cluster: Cluster | None = None) -> Diagnosis | None:
+def explain_pod(pod: PodWithStatus, events: Iterable[Event] = (), cluster: Cluster | None = None) -> Diagnosis | None:
     """None for a pod that runs, has finished, is being deleted, or is starting with no complaint so far.
 
     Events about other objects are ignored. With a cluster, a fault is followed through claims to a volume's driver.
@@ -85,7 +85,7 @@ def _blame(symptom: Symptom, workload: Workload, cluster: Cluster) -> Diagnosis 
     return diagnosis_of(error)
 
 
-def _in_status(pod: ObservedPod) -> Iterator[Symptom]:
+def _in_status(pod: PodWithStatus) -> Iterator[Symptom]:
     status = pod.status
     scheduled = status.condition("PodScheduled")
     if scheduled.status == "False" and scheduled.reason == "Unschedulable":
@@ -117,7 +117,7 @@ def _in_container(container: ContainerStatus) -> Iterator[Symptom]:
         yield Symptom("crashed", f'container "{name}" exited with {ended.exit_code} ({ended.reason or "Error"})', name)
 
 
-def _in_events(pod: ObservedPod, events: Iterable[Event]) -> Iterator[Symptom]:
+def _in_events(pod: PodWithStatus, events: Iterable[Event]) -> Iterator[Symptom]:
     """Events outlive the trouble that they tell of, so only those count that the pod has not got past."""
     status = pod.status
     if status.phase not in ("", "Pending"):

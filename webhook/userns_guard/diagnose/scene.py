@@ -8,16 +8,16 @@ from msgspec.structs import replace
 
 from userns_guard.diagnose.controllers import ObservedController
 from userns_guard.diagnose.events import EventKey, by_subject, events_by_subject
-from userns_guard.diagnose.observed import Event, ObservedPod
 from userns_guard.kube.client import Client
 from userns_guard.kube.errors import ForbiddenError
 from userns_guard.kube.resources import CONTROLLERS, PODS
 from userns_guard.model.cluster import Cluster
 from userns_guard.model.errors import GuardError
+from userns_guard.model.status import Event, PodWithStatus
 from userns_guard.model.wire import Object
-from userns_guard.sources.files import find_files
-from userns_guard.sources.live import read_cluster
-from userns_guard.sources.manifests import decode_document, read_cluster_files
+from userns_guard.sources.live import LiveSource
+from userns_guard.sources.manifests import decode_document
+from userns_guard.sources.offline import FileSource
 
 T = TypeVar("T", bound=Object)
 
@@ -26,14 +26,14 @@ _KINDS = frozenset(resource.kind for resource in CONTROLLERS)
 
 class Scene(Struct):
     cluster: Cluster
-    pods: Iterable[ObservedPod]  # may be read only once
+    pods: Iterable[PodWithStatus]  # may be read only once
     controllers: dict[EventKey, ObservedController] = {}
     events: dict[EventKey, list[Event]] = {}
     notes: list[str] = []
 
 
 def live_scene(client: Client, namespace: str) -> Scene:
-    scene = Scene(read_cluster(client, namespace), client.items(PODS, namespace, shape=ObservedPod))
+    scene = Scene(LiveSource(client, namespace).cluster(), client.items(PODS, namespace, shape=PodWithStatus))
     try:
         scene.events = events_by_subject(client, namespace)
     except ForbiddenError:
@@ -52,7 +52,7 @@ def live_scene(client: Client, namespace: str) -> Scene:
 
 def saved_scene(paths: Sequence[str], namespace: str) -> Scene:
     default = namespace or "default"
-    inventory = read_cluster_files(find_files(paths), default, keep_kinds=["Event"])
+    inventory = FileSource(paths, namespace).inventory
 
     def objects(kind: str, shape: type[T]) -> Iterator[T]:
         for workload, document in inventory.manifests:
@@ -62,7 +62,7 @@ def saved_scene(paths: Sequence[str], namespace: str) -> Scene:
 
     if not inventory.manifests:
         raise GuardError("these files hold no pod and no controller; save them with `kubectl get pods,events -o yaml`")
-    scene = Scene(inventory.cluster, objects("Pod", ObservedPod))
+    scene = Scene(inventory.cluster, objects("Pod", PodWithStatus))
     for kind in sorted(_KINDS):
         for controller in objects(kind, ObservedController):
             scene.controllers[kind, controller.metadata.namespace, controller.metadata.name] = controller

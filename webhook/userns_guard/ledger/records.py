@@ -81,6 +81,10 @@ class Ledger(Struct, rename="camel", frozen=True):
     dropped: int = 0
     damaged: list[str] = []  # for each ConfigMap that was set aside, its name and why
 
+    def within(self, namespace: str) -> "Ledger":
+        """Only this namespace's rows, or all of them if it is empty."""
+        return replace(self, rows=[row for row in self.rows if namespace in ("", row.namespace)])
+
 
 def summed(rows: Iterable[Row]) -> list[Row]:
     by_key: dict[Key, Row] = {}

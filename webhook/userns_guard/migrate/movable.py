@@ -8,15 +8,15 @@ from typing import Literal
 
 import msgspec
 
-from userns_guard.diagnose.observed import Condition
 from userns_guard.kube.client import Client, Json
 from userns_guard.kube.errors import ForbiddenError
 from userns_guard.migrate.record import FORWARD, Record, State, read_record
 from userns_guard.migrate.target import RESOURCES, Target
 from userns_guard.model import keys, wire
 from userns_guard.model.selectors import Requirement
+from userns_guard.model.status import Condition
 from userns_guard.model.workload import POD_SPEC_PATHS, ControllerObject, Workload, template_workload
-from userns_guard.sources.annotation import read_namespace
+from userns_guard.sources.live import read_namespace
 
 # undone: someone else took our change out. superseded: someone else set the field after our rollback.
 Standing = State | Literal["untouched", "undone", "superseded"]

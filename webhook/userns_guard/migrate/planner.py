@@ -1,4 +1,4 @@
-"""From a survey of the cluster to a plan, and to all that a person should know before running it."""
+"""From a cluster's state to a plan, and to all that a person should know before running it."""
 
 from collections.abc import Iterator, Sequence
 from datetime import date, datetime
@@ -19,11 +19,10 @@ from userns_guard.migrate.session import View
 from userns_guard.migrate.target import NAME, Target, choose
 from userns_guard.migrate.waves import Candidate, in_waves
 from userns_guard.model.errors import GuardError
-from userns_guard.report.gaps import survey_gaps
 from userns_guard.report.nodes import node_rows
 from userns_guard.report.rows import SCHEMA, NodeRow, Row
 from userns_guard.sources.owners import Deployed
-from userns_guard.sources.survey import Survey
+from userns_guard.sources.source import ClusterState
 
 FROM_FILES_NOTE = "This plan was made from files, so it names no cluster, and cannot tell what has changed since."
 
@@ -63,8 +62,8 @@ class Proposal(Row, kw_only=True):
         return Plan("userns-guard.io/v1", "MigrationPlan", self.cluster, tuple(waves))
 
 
-def _movables_in_files(survey: Survey) -> Iterator[Movable]:
-    for deployed in filter(is_movable, survey.workloads.deployed):
+def _movables_in_files(state: ClusterState) -> Iterator[Movable]:
+    for deployed in filter(is_movable, state.workloads.deployed):
         if document := deployed.templates[0].document:
             try:
                 movable = Movable(deployed.kind, document.data, deployed.namespace)
@@ -76,14 +75,14 @@ def _movables_in_files(survey: Survey) -> Iterator[Movable]:
             yield movable
 
 
-def propose(survey: Survey, client: Client | None, included: Sequence[str], now: datetime) -> Proposal:
-    """`client` is None where the survey is of files."""
-    found = fetch_all(client, survey.namespace) if client else _movables_in_files(survey)
+def propose(state: ClusterState, client: Client | None, included: Sequence[str], now: datetime) -> Proposal:
+    """`client` is None where the state is of files."""
+    found = fetch_all(client, state.namespace) if client else _movables_in_files(state)
     movables = {movable.target: movable for movable in found}
-    view = View(survey.cluster, survey.policy, now)
-    named = choose(included, survey.namespace, movables, "the workloads that migrate can change")
+    view = View(state.cluster, state.chosen_policy, now)
+    named = choose(included, state.namespace, movables, "the workloads that migrate can change")
     candidates, left, asking = [], [], 0
-    for deployed in survey.workloads.deployed:
+    for deployed in state.workloads.deployed:
         target = Target(deployed.namespace, deployed.kind, deployed.name)
         movable, fitness = movables.get(target), fitness_of(deployed, view)
         try:
@@ -107,11 +106,11 @@ def propose(survey: Survey, client: Client | None, included: Sequence[str], now:
     )
     return Proposal(
         as_of=now.date(),
-        source=survey.source,
+        source=state.source,
         cluster=cluster_identity(client) if client else FROM_FILES,
-        policy=survey.policy.origin,
-        notes=(*survey_gaps(survey), *(() if live else (FROM_FILES_NOTE,))),
-        nodes=tuple(node for node in node_rows(survey.cluster, view.policy) if node.status != "compatible"),
+        policy=state.chosen_policy.origin,
+        notes=(*state.gaps(), *(() if live else (FROM_FILES_NOTE,))),
+        nodes=tuple(node for node in node_rows(state.cluster, view.policy) if node.status != "compatible"),
         waves=tuple(waves),
         asking_already=asking,
         remaining=tuple(left),

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
-from userns_guard.diagnose import Diagnosis, ObservedPod, events_by_subject, events_of, explain_pod, explain_refusal
-from userns_guard.diagnose.observed import Condition
+from userns_guard.diagnose import Diagnosis, events_by_subject, events_of, explain_pod, explain_refusal
 from userns_guard.kube.client import Client
 from userns_guard.kube.resources import JOBS, PODS
 from userns_guard.migrate.movable import Movable, Selector
 from userns_guard.migrate.rollout import outstanding
 from userns_guard.model import keys
 from userns_guard.model.cluster import Cluster
+from userns_guard.model.status import Condition, PodWithStatus
 from userns_guard.model.wire import Meta, Object, Wire
 from userns_guard.model.workload import Template, pod_workload
 from userns_guard.sources.owners import FINISHED
@@ -43,15 +43,15 @@ def is_changed(pod: Template) -> bool:
     return pod.spec is not None and pod.spec.host_users is False and keys.INJECTED not in pod.metadata.annotations
 
 
-def is_ready(pod: ObservedPod) -> bool:
+def is_ready(pod: PodWithStatus) -> bool:
     return pod.status.condition("Ready").status == "True"
 
 
-def has_ended(pod: ObservedPod) -> bool:
+def has_ended(pod: PodWithStatus) -> bool:
     return pod.status.phase in FINISHED
 
 
-def pods_of(client: Client, movable: Movable) -> list[ObservedPod]:
+def pods_of(client: Client, movable: Movable) -> list[PodWithStatus]:
     """Leaves out those that are being deleted, and those of others whose selectors overlap with its own."""
     target = movable.target
     return [
@@ -61,7 +61,7 @@ def pods_of(client: Client, movable: Movable) -> list[ObservedPod]:
     ]
 
 
-def pods_of_job(client: Client, job: Job) -> list[ObservedPod]:
+def pods_of_job(client: Client, job: Job) -> list[PodWithStatus]:
     return list(_selected(client, job.metadata.namespace, job.spec.selector))
 
 
@@ -85,7 +85,7 @@ def why_unhealthy(client: Client, movable: Movable) -> str:
     return outstanding(movable)
 
 
-def diagnoses(client: Client, pods: Sequence[ObservedPod], cluster: Cluster) -> list[tuple[str, Diagnosis]]:
+def diagnoses(client: Client, pods: Sequence[PodWithStatus], cluster: Cluster) -> list[tuple[str, Diagnosis]]:
     """Each with the name of its pod."""
     unready = [pod for pod in pods if not is_ready(pod)]
     if not unready:
@@ -117,6 +117,6 @@ def told(subject: str, diagnosis: Diagnosis) -> str:
     return f"{subject}: {diagnosis}" + (f" Kubernetes said: {diagnosis.evidence}" if diagnosis.evidence else "")
 
 
-def _selected(client: Client, namespace: str, selector: Selector) -> Iterator[ObservedPod]:
-    pods = client.items(PODS, namespace, shape=ObservedPod, query={"labelSelector": str(selector)})
+def _selected(client: Client, namespace: str, selector: Selector) -> Iterator[PodWithStatus]:
+    pods = client.items(PODS, namespace, shape=PodWithStatus, query={"labelSelector": str(selector)})
     return (pod for pod in pods if not pod.metadata.deletion_timestamp)

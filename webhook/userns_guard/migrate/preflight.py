@@ -21,7 +21,6 @@ from userns_guard.model.cluster import NAMESPACES, NODES
 from userns_guard.model.decision import Finding
 from userns_guard.model.wire import Object, timestamp
 from userns_guard.model.workload import pod_workload
-from userns_guard.sources.live import UNKNOWN_POLICY
 from userns_guard.sources.owners import Deployed, Owners
 
 _ACCESS_REVIEWS = Resource("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews", False)
@@ -55,7 +54,7 @@ def why_not_change(session: Session, step: Step, movable: Movable, view: View) -
     """Empty where nothing speaks against it."""
     if unseen := sorted(view.cluster.unlisted & {NODES.plural, NAMESPACES.plural}):
         return f"it cannot be judged, as you may not list {' or '.join(unseen)}"
-    if view.chosen is UNKNOWN_POLICY:
+    if not view.chosen.known:
         return "it cannot be judged, as you may not read the installed policy; name it with --policy"
     if owner := movable.meta.controller:
         return f"{owner.kind} {owner.name} owns it, and would undo the change"

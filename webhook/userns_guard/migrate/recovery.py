@@ -3,7 +3,6 @@
 import time
 from collections import Counter
 
-from userns_guard.diagnose import ObservedPod
 from userns_guard.kube.errors import ApiError
 from userns_guard.kube.resources import JOBS, PODS
 from userns_guard.migrate import pods as observed
@@ -17,6 +16,7 @@ from userns_guard.migrate.session import Session
 from userns_guard.migrate.watching import Outcome, may_pass
 from userns_guard.migrate.writes import Writer
 from userns_guard.model import keys
+from userns_guard.model.status import PodWithStatus
 from userns_guard.model.text import counted
 
 # A StatefulSet can make a pod from the failed revision once more. Beyond that, deleting is not the cure.
@@ -89,7 +89,7 @@ class Recovery:
         self._session.say(f"{movable.target}: rolling back; {how}")
         return None
 
-    def _free(self, movable: Movable, stuck: list[ObservedPod]) -> None:
+    def _free(self, movable: Movable, stuck: list[PodWithStatus]) -> None:
         """A StatefulSet waits for ever for a pod to become ready before it replaces it, even with a mended one."""
         for pod in stuck:
             if self._deletions[pod.metadata.name] < _DELETIONS_OF_A_POD:
@@ -107,7 +107,7 @@ class Recovery:
                 self._writer.delete(JOBS, job.metadata)
                 self._session.say(f"{movable.target}: deleted Job {job.metadata.name}, in which nothing was running")
 
-    def _describe(self, movable: Movable, pods: list[ObservedPod], changed: int) -> str:
+    def _describe(self, movable: Movable, pods: list[PodWithStatus], changed: int) -> str:
         same = movable.template_hash == self._record.template_hash
         template = "its old template" if same else "a template that keeps what others have changed since"
         if movable.target.kind == "CronJob":

@@ -1,23 +1,20 @@
 """What a command works with, and a fresh view of the cluster whenever it is about to act."""
 
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from userns_guard.engine.decide import namespace_settings
 from userns_guard.kube.client import Client
-from userns_guard.kube.errors import ClusterError, ForbiddenError
 from userns_guard.migrate.checks import Check
 from userns_guard.migrate.limits import Limits
 from userns_guard.migrate.target import Target
 from userns_guard.migrate.watching import Say
-from userns_guard.model.cluster import NAMESPACES, Cluster, namespace_record
-from userns_guard.model.errors import GuardError
+from userns_guard.model.cluster import NAMESPACES, Cluster
 from userns_guard.policy.policy import Policy
 from userns_guard.policy.settings import Settings
-from userns_guard.sources.live import installed_policy, objects_of, read_cluster
-from userns_guard.sources.policies import ChosenPolicy, defaults
+from userns_guard.sources.live import LiveSource
+from userns_guard.sources.policies import ChosenPolicy
 
 
 class View(NamedTuple):
@@ -46,21 +43,14 @@ class Session(NamedTuple):
 
     def cluster(self, targets: Collection[Target]) -> Cluster:
         namespaces = {target.namespace for target in targets}
-        return read_cluster(self.client, namespaces.pop() if len(namespaces) == 1 else "")
+        return LiveSource(self.client, namespaces.pop() if len(namespaces) == 1 else "").cluster()
 
     def view(self, targets: Collection[Target]) -> View:
-        return View(self.cluster(targets), self.policy or installed_policy(self.client), datetime.now(UTC))
+        return View(self.cluster(targets), LiveSource(self.client, policy=self.policy).policy(), datetime.now(UTC))
 
     def injects(self, namespace: str) -> bool:
         """A rollback waits for this, so it reads as little as it can, and does without what it cannot read."""
-        cluster, policy = Cluster(), self.policy
-        with suppress(ForbiddenError):
-            for item in objects_of(self.client, NAMESPACES, namespace):
-                cluster.namespaces[namespace] = namespace_record(item)
-        try:
-            policy = policy or installed_policy(self.client)
-        except ClusterError:
-            raise
-        except GuardError as error:
-            self.say(f"Going on without the installed policy: {error}")
-        return View(cluster, policy or defaults(), datetime.now(UTC)).injects(namespace)
+        source = LiveSource(self.client, namespace, self.policy)
+        if not (policy := source.policy(required=False)).known:
+            self.say(f"Going on without the installed policy. Using {policy.origin}.")
+        return View(source.cluster([NAMESPACES]), policy, datetime.now(UTC)).injects(namespace)

@@ -2,7 +2,7 @@
 
 import time
 
-from userns_guard.diagnose import Diagnosis, ObservedPod
+from userns_guard.diagnose import Diagnosis
 from userns_guard.migrate import pods as observed
 from userns_guard.migrate.checks import first_complaint
 from userns_guard.migrate.limits import spell_duration
@@ -12,6 +12,7 @@ from userns_guard.migrate.rollout import outstanding, restraint
 from userns_guard.migrate.session import Session
 from userns_guard.migrate.watching import Outcome
 from userns_guard.model.cluster import Cluster
+from userns_guard.model.status import PodWithStatus
 from userns_guard.model.text import counted
 from userns_guard.model.wire import timestamp
 
@@ -59,7 +60,7 @@ class Trial:
             return self._wait(waiting_for, jobs, found)
         return self._at_rest(movable, [pod for pod in pods if not has_ended(pod)], jobs)
 
-    def _symptom(self, movable: Movable, pods: list[ObservedPod], jobs: list[Job]) -> str:
+    def _symptom(self, movable: Movable, pods: list[PodWithStatus], jobs: list[Job]) -> str:
         ended = [job for job in jobs if job.ending]
         if ended and ended[-1].failed:
             return f"Job {ended[-1].metadata.name} failed"
@@ -86,7 +87,7 @@ class Trial:
             return Outcome("unverified", waiting_for)
         return _failure(f"after {spell_duration(allowed)}, {waiting_for}", found)
 
-    def _at_rest(self, movable: Movable, running: list[ObservedPod], jobs: list[Job]) -> Outcome | None:
+    def _at_rest(self, movable: Movable, running: list[PodWithStatus], jobs: list[Job]) -> Outcome | None:
         old = [pod for pod in running if not is_changed(pod)]
         reason = restraint(movable)
         if not jobs and len(old) == len(running) and reason:

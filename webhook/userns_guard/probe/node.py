@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from userns_guard.catalog.node_errors import node_errors
-from userns_guard.diagnose.observed import Condition
 from userns_guard.kube.client import Client
 from userns_guard.kube.resources import resource_of
 from userns_guard.model.cluster import NODES
 from userns_guard.model.errors import GuardError
 from userns_guard.model.node import NodeObject, NodeStatus, node_record
+from userns_guard.model.status import Condition
 from userns_guard.probe.pods import ROOT, Json, Options, pin, probe_pod, script_command
 from userns_guard.probe.record import record
 from userns_guard.probe.result import InconclusiveError, Result

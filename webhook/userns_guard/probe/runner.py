@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from userns_guard.diagnose import Diagnosis, Event, ObservedPod, events_of, explain_pod, explain_refusal
+from userns_guard.diagnose import Diagnosis, events_of, explain_pod, explain_refusal
 from userns_guard.kube.client import Client
 from userns_guard.kube.errors import ApiError, ClusterError, ForbiddenError, NotFoundError
 from userns_guard.kube.resources import PODS, Resource
 from userns_guard.model import keys
 from userns_guard.model.errors import GuardError
+from userns_guard.model.status import Event, PodWithStatus
 from userns_guard.probe.pods import CONTAINER, Json, Options
 from userns_guard.probe.report import Report
 from userns_guard.probe.result import InconclusiveError, StoppedError
@@ -119,7 +120,7 @@ class Runner:
 
     def _look(self, name: str) -> Run | str:
         """The outcome, or what it waits for."""
-        pod = self.client.get(PODS, name, self.options.namespace, shape=ObservedPod)
+        pod = self.client.get(PODS, name, self.options.namespace, shape=PodWithStatus)
         if pod is None or pod.spec is None or pod.metadata.deletion_timestamp:
             raise InconclusiveError("something else deleted the probe's pod.")
         for container in pod.status.container_statuses:  # not the phase, which an injected sidecar would hold back

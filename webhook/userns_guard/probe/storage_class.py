@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from userns_guard.diagnose.observed import ObservedStatus
 from userns_guard.engine.resolve.candidates import allowed_by_spec, selected_by
 from userns_guard.engine.resolve.node_support import support_of
 from userns_guard.kube.resources import resource_of
@@ -15,6 +14,7 @@ from userns_guard.model.node import node_record
 from userns_guard.model.node_index import NodeIndex
 from userns_guard.model.pod import PodSpec
 from userns_guard.model.probe import USUAL_ACCESS
+from userns_guard.model.status import PodStatus
 from userns_guard.model.storage import ClaimObject, PersistentVolumeObject, PersistentVolumeSpec, volume_record
 from userns_guard.model.text import listed
 from userns_guard.model.wire import Object
@@ -42,7 +42,7 @@ class _VolumeSpec(PersistentVolumeSpec):
 
 class _Volume(PersistentVolumeObject):
     spec: _VolumeSpec = _VolumeSpec()
-    status: ObservedStatus = ObservedStatus()
+    status: PodStatus = PodStatus()
 
 
 class _FailedError(Exception):

@@ -1,6 +1,5 @@
 """Would enforce mode refuse these manifests?"""
 
-from collections.abc import Sequence
 from datetime import date, datetime
 from typing import Literal
 
@@ -8,13 +7,11 @@ from userns_guard.engine.decide import decide
 from userns_guard.model.cluster import Cluster
 from userns_guard.model.decision import Occasion
 from userns_guard.policy.policy import Policy
-from userns_guard.report.gaps import gaps_in, skipped, snapshot_limits
 from userns_guard.report.nodes import node_rows
 from userns_guard.report.rows import SCHEMA, FindingRow, NodeRow, Row, WorkloadRow
 from userns_guard.sources.manifests import Inventory, Manifest
-from userns_guard.sources.overlay import seen_from_each_file
-from userns_guard.sources.policies import ChosenPolicy
-from userns_guard.sources.snapshot_header import Header
+from userns_guard.sources.overlay import lay_over, seen_from_each_file
+from userns_guard.sources.source import ClusterState, skipped_in
 
 FailOn = Literal["denied", "uncertain"]
 
@@ -50,17 +47,12 @@ class Check(Row, kw_only=True):
         return spoken.refuses or self.fail_on == "uncertain"
 
 
-def check_manifests(
-    inventory: Inventory,
-    cluster: Cluster,
-    policy: ChosenPolicy,
-    now: datetime,
-    fail_on: FailOn = "denied",
-    snapshots: Sequence[Header] = (),
-) -> Check:
-    """`snapshots` are those that the cluster was read from."""
-    notes = [*skipped("file", inventory.skipped_files), *skipped("object", inventory.skipped_workloads)]
-    notes += snapshot_limits(snapshots, {each.workload.namespace for each in inventory.manifests})
+def check_manifests(inventory: Inventory, state: ClusterState, now: datetime, fail_on: FailOn = "denied") -> Check:
+    """Judges the manifests in `inventory` as if they were applied to the cluster in `state`."""
+    cluster, policy = state.cluster, state.chosen_policy
+    if cluster is not inventory.cluster:
+        lay_over(cluster, inventory.cluster)
+    notes = [*skipped_in(inventory), *state.snapshot_gaps({each.workload.namespace for each in inventory.manifests})]
     seen_from = seen_from_each_file(cluster, inventory)
     return Check(
         as_of=now.date(),
@@ -70,7 +62,7 @@ def check_manifests(
         skipped_files=dict(inventory.skipped_files),
         skipped_workloads=dict(inventory.skipped_workloads),
         unreadable=tuple(Unreadable(file=e.source, line=e.line, cause=e.cause) for e in inventory.unreadable),
-        notes=(*notes, *gaps_in(cluster)) if inventory.manifests else (*notes, NO_WORKLOAD),
+        notes=(*notes, *state.cluster_gaps()) if inventory.manifests else (*notes, NO_WORKLOAD),
         workloads=tuple(
             _row(each, seen_from(each.document.source), policy.policy, now) for each in inventory.manifests
         ),

@@ -8,7 +8,7 @@ from userns_guard.engine.rules import RULES_BY_NAME, userns_required, windows
 from userns_guard.model.text import printable
 from userns_guard.policy.exceptions import ExceptionEntry
 from userns_guard.report.workloads import OwnerRow, judge_workloads
-from userns_guard.sources.survey import Survey
+from userns_guard.sources.source import ClusterState
 
 USUAL_DAYS = 90
 
@@ -18,12 +18,12 @@ _HEADER = """\
 """
 
 
-def draft_exceptions(survey: Survey, now: datetime) -> str:
+def draft_exceptions(state: ClusterState, now: datetime) -> str:
     """YAML, or "" where nothing needs one."""
-    policy = survey.policy.policy
+    policy = state.policy
     expires = now.date() + timedelta(days=min(USUAL_DAYS, policy.namespace_exceptions.max_days))
     drafts = []
-    for judged in judge_workloads(survey.workloads.deployed, survey.cluster, policy, now):
+    for judged in judge_workloads(state.workloads.deployed, state.cluster, policy, now):
         if _needs_one(judged.row):
             names = tuple(sorted({member.workload.goes_by for member in judged.deployed.members}))
             entry = ExceptionEntry(

@@ -12,7 +12,7 @@ from userns_guard.policy.settings import Settings
 from userns_guard.report.rows import Row
 from userns_guard.report.seen import is_excepted_now
 from userns_guard.report.workloads import Judged, OwnerRow
-from userns_guard.sources.survey import Survey
+from userns_guard.sources.source import ClusterState
 
 Safety = Literal["safe", "unsafe", "unknown", "exempt"]
 
@@ -72,11 +72,16 @@ def counts_of(rows: Sequence[OwnerRow]) -> Counts:
 
 
 def namespace_row(
-    settings: Settings, judged: Sequence[Judged], seen: Sequence[records.Row], unread: str, survey: Survey, today: date
+    settings: Settings,
+    judged: Sequence[Judged],
+    seen: Sequence[records.Row],
+    unread: str,
+    state: ClusterState,
+    today: date,
 ) -> NamespaceRow:
     """`seen` holds the ledger's recent refusals in this namespace, and `unread` says why there may be more."""
     rows = [each.row for each in judged]
-    refusals, doubts = list(_refusals(rows)), list(_doubts(settings, rows, survey))
+    refusals, doubts = list(_refusals(rows)), list(_doubts(settings, rows, state))
     if unread:
         doubts.append(unread)
     present = _by_ledger_name(judged) if seen else {}
@@ -117,20 +122,20 @@ def _refusals(rows: Sequence[OwnerRow]) -> Iterator[Refusal]:
             yield Refusal(kind=row.kind, name=row.name, occasion="change", rules=row.refused_by)
 
 
-def _doubts(settings: Settings, rows: Sequence[OwnerRow], survey: Survey) -> Iterator[str]:
-    cluster = survey.cluster
+def _doubts(settings: Settings, rows: Sequence[OwnerRow], state: ClusterState) -> Iterator[str]:
+    cluster = state.cluster
     # Nodes and storage bear only on a pod that is in a user namespace, or is to be given one.
     matters = settings.inject or any(row.asks or row.running_in_user_namespace for row in rows)
-    unlisted = survey.workloads.unlisted | (cluster.unlisted if matters else cluster.unlisted & {NAMESPACES.plural})
+    unlisted = state.workloads.unlisted | (cluster.unlisted if matters else cluster.unlisted & {NAMESPACES.plural})
     if unlisted:
         yield f"not allowed to list {', '.join(sorted(unlisted))}"
     elif matters and not cluster.nodes:
         yield "no node is known"
-    if not survey.policy_known:
+    if not state.chosen_policy.known:
         yield "the installed policy could not be read; give it with --policy"
-    if skipped := sum(survey.inventory.skipped_workloads.values()):
+    if skipped := sum(state.inventory.skipped_workloads.values()):
         yield f"{counted(skipped, 'object')} in the files could not be judged"
-    if rewritten := sum(namespace == settings.namespace.name for namespace, _, _ in survey.workloads.rewritten):
+    if rewritten := sum(namespace == settings.namespace.name for namespace, _, _ in state.workloads.rewritten):
         yield f"the files hold several versions of {counted(rewritten, 'workload')}"
 
 

@@ -13,9 +13,8 @@ from userns_guard.model.errors import GuardError, InputError
 from userns_guard.model.patterns import matches
 from userns_guard.policy.exceptions import ExceptionEntry, PodSelector, read_annotation
 from userns_guard.policy.settings import Settings
-from userns_guard.report.gaps import snapshot_limits
 from userns_guard.report.rows import Row
-from userns_guard.sources.survey import Survey
+from userns_guard.sources.source import ClusterState
 
 
 class ExceptionRow(Row, kw_only=True):
@@ -34,15 +33,15 @@ class ExceptionRow(Row, kw_only=True):
     covers: tuple[str, ...]
 
 
-def exception_rows(survey: Survey, today: date) -> tuple[ExceptionRow, ...]:
+def exception_rows(state: ClusterState, today: date) -> tuple[ExceptionRow, ...]:
     """Soonest to expire first."""
-    policy = survey.policy.policy
-    settings = {name: namespace_settings(name, survey.cluster, policy, today) for name in survey.namespaces}
-    covered = _covered(survey, settings)
+    policy = state.policy
+    settings = {name: namespace_settings(name, state.cluster, policy, today) for name in state.namespaces}
+    covered = _covered(state, settings)
     rows = [
         _row(entry, entry.namespace, "policy", number, covered[id(entry)], today)
         for number, entry in enumerate(policy.exceptions, 1)
-        if not survey.namespace or matches(survey.namespace, entry.namespace)
+        if not state.namespace or matches(state.namespace, entry.namespace)
     ]
     for name, known in settings.items():
         for number, (entry, granted) in enumerate(_annotated(known), 1):
@@ -50,28 +49,28 @@ def exception_rows(survey: Survey, today: date) -> tuple[ExceptionRow, ...]:
     return tuple(sorted(rows, key=lambda row: (row.expires, row.namespace, row.origin, row.entry)))
 
 
-def whole_register(survey: Survey, today: date) -> tuple[ExceptionRow, ...]:
+def whole_register(state: ClusterState, today: date) -> tuple[ExceptionRow, ...]:
     """For a list that stands alone, and would pass for complete."""
-    if NAMESPACES.plural in survey.cluster.unlisted:
+    if NAMESPACES.plural in state.cluster.unlisted:
         raise GuardError("not allowed to read namespaces, whose annotations hold exceptions")
-    if not survey.policy_known:
+    if not state.chosen_policy.known:
         raise GuardError("the installed policy, which holds exceptions, could not be read; give it with --policy")
-    return exception_rows(survey, today)
+    return exception_rows(state, today)
 
 
-def register_warnings(survey: Survey, today: date) -> Iterator[str]:
-    if survey.workloads.unlisted:
-        yield f"not allowed to list {', '.join(sorted(survey.workloads.unlisted))}: they may cover more"
-    yield from snapshot_limits(survey.inventory.snapshots)
-    for name in survey.namespaces:
-        for mistake in namespace_settings(name, survey.cluster, survey.policy.policy, today).mistakes:
+def register_warnings(state: ClusterState, today: date) -> Iterator[str]:
+    if state.workloads.unlisted:
+        yield f"not allowed to list {', '.join(sorted(state.workloads.unlisted))}: they may cover more"
+    yield from state.snapshot_gaps()
+    for name in state.namespaces:
+        for mistake in namespace_settings(name, state.cluster, state.policy, today).mistakes:
             yield f"on namespace {name}, {mistake.message}"
 
 
-def _covered(survey: Survey, settings: Mapping[str, Settings]) -> defaultdict[int, list[str]]:
+def _covered(state: ClusterState, settings: Mapping[str, Settings]) -> defaultdict[int, list[str]]:
     """By the identity of the entry, as two may be equal."""
     covered = defaultdict(list)
-    for deployed in survey.workloads.deployed:
+    for deployed in state.workloads.deployed:
         if (known := settings[deployed.namespace]).grants:
             workloads = (member.workload for member in deployed.members)
             for entry in {id(g.entry) for w in workloads for g in known.grants_for(w)}:

@@ -1,4 +1,4 @@
-"""From a survey and the ledger to everything that a report says."""
+"""From a cluster's state and the ledger to everything that a report says."""
 
 from collections import defaultdict
 from datetime import date, datetime
@@ -6,15 +6,14 @@ from datetime import date, datetime
 from userns_guard.engine.decide import namespace_settings
 from userns_guard.ledger import records
 from userns_guard.report.fixes import Fix, best_fixes
-from userns_guard.report.gaps import survey_gaps
 from userns_guard.report.namespaces import Counts, NamespaceRow, counts_of, namespace_row
 from userns_guard.report.nodes import PoolRow, node_rows, pool_rows
 from userns_guard.report.register import ExceptionRow, exception_rows
 from userns_guard.report.rows import SCHEMA, NodeRow, Row
-from userns_guard.report.seen import Coverage, coverage_of, holes_in, recent_refusals, why_unread, within
+from userns_guard.report.seen import Coverage, coverage_of, holes_in, recent_refusals, why_unread
 from userns_guard.report.storage import ClassRow, class_rows
 from userns_guard.report.workloads import Judged, OwnerRow, judge_workloads
-from userns_guard.sources.survey import Survey
+from userns_guard.sources.source import ClusterState
 
 NO_WORKLOAD = "No workload was found."
 
@@ -38,42 +37,42 @@ class Report(Row, kw_only=True):
     seen: tuple[records.Row, ...]
 
 
-def build_report(survey: Survey, ledger: records.Ledger | None, now: datetime) -> Report:
+def build_report(state: ClusterState, ledger: records.Ledger | None, now: datetime) -> Report:
     """`ledger` is None where it could not be read, and empty where there is none."""
-    cluster, policy, today = survey.cluster, survey.policy.policy, now.date()
-    judged = judge_workloads(survey.workloads.deployed, cluster, policy, now)
+    cluster, policy, today = state.cluster, state.policy, now.date()
+    judged = judge_workloads(state.workloads.deployed, cluster, policy, now)
     rows, nodes, coverage = tuple(each.row for each in judged), node_rows(cluster, policy), coverage_of(ledger)
     return Report(
         as_of=today,
-        source=survey.source,
-        policy=survey.policy.origin,
+        source=state.source,
+        policy=state.chosen_policy.origin,
         summary=counts_of(rows),
-        unlisted=tuple(sorted(cluster.unlisted | survey.workloads.unlisted)),
-        notes=(*(() if rows else (NO_WORKLOAD,)), *survey_gaps(survey), *holes_in(coverage)),
-        namespaces=_namespaces(survey, judged, ledger, today),
+        unlisted=tuple(sorted(state.unlisted)),
+        notes=(*(() if rows else (NO_WORKLOAD,)), *state.gaps(), *holes_in(coverage)),
+        namespaces=_namespaces(state, judged, ledger, today),
         fixes=best_fixes(judged, nodes, cluster, policy),
         pools=pool_rows(nodes),
         nodes=nodes,
         storage_classes=class_rows(cluster, policy),
         workloads=rows,
-        exceptions=exception_rows(survey, today),
+        exceptions=exception_rows(state, today),
         ledger=coverage,
-        seen=tuple(within(ledger, survey.namespace).rows) if ledger else (),
+        seen=tuple(ledger.within(state.namespace).rows) if ledger else (),
     )
 
 
 def _namespaces(
-    survey: Survey, judged: list[Judged], ledger: records.Ledger | None, today: date
+    state: ClusterState, judged: list[Judged], ledger: records.Ledger | None, today: date
 ) -> tuple[NamespaceRow, ...]:
     workloads, seen = defaultdict(list), defaultdict(list)
     for each in judged:
         workloads[each.row.namespace].append(each)
     for row in recent_refusals(ledger) if ledger else ():
         seen[row.namespace].append(row)
-    cluster, policy, unread = survey.cluster, survey.policy.policy, why_unread(ledger)
+    cluster, policy, unread = state.cluster, state.policy, why_unread(ledger)
     return tuple(
         namespace_row(
-            namespace_settings(name, cluster, policy, today), workloads[name], seen[name], unread, survey, today
+            namespace_settings(name, cluster, policy, today), workloads[name], seen[name], unread, state, today
         )
-        for name in survey.namespaces
+        for name in state.namespaces
     )

@@ -3,17 +3,12 @@
 from collections.abc import Iterator
 from datetime import date, datetime
 
-import msgspec
-from msgspec.structs import replace
-
 from userns_guard.engine.rules import userns_required
 from userns_guard.ledger import records
-from userns_guard.model.errors import InputError
 from userns_guard.model.text import counted
 from userns_guard.policy.exceptions import EVERY_RULE
 from userns_guard.policy.settings import Settings
 from userns_guard.report.rows import Row
-from userns_guard.sources.survey import Survey
 
 
 class Coverage(Row, kw_only=True):
@@ -36,20 +31,6 @@ def coverage_of(ledger: records.Ledger | None) -> Coverage:
         dropped=known.dropped,
         damaged=tuple(known.damaged),
     )
-
-
-def ledger_in(survey: Survey) -> records.Ledger | None:
-    """The ledger that a snapshot among the files carries."""
-    if not survey.inventory.snapshots:
-        return records.Ledger()
-    try:
-        return msgspec.convert(survey.inventory.snapshots[-1].ledger, records.Ledger | None)
-    except msgspec.ValidationError as error:
-        raise InputError(survey.source, None, f"the snapshot's ledger is damaged: {error}") from None
-
-
-def within(ledger: records.Ledger, namespace: str) -> records.Ledger:
-    return replace(ledger, rows=[row for row in ledger.rows if namespace in ("", row.namespace)])
 
 
 def recent_refusals(ledger: records.Ledger) -> Iterator[records.Row]:

@@ -35,7 +35,7 @@ class LivePolicy:
     def __init__(self, path: Path | None, fallback: ChosenPolicy, registry: CollectorRegistry) -> None:
         self._path = path
         self._taken = self._glimpsed = _Reading(read_text(path, MAX_POLICY_BYTES) if path else "")
-        self.current, self.origin = policy_from_text(self._taken.text, str(path)) if path else fallback
+        self.current, self.origin, _ = policy_from_text(self._taken.text, str(path)) if path else fallback
         self._failures = Counter(
             "userns_guard_policy_reload_failures", "Bad policies that were not taken", registry=registry
         )

@@ -1,1 +1,1 @@
-"""Manifests, snapshots or the live API, turned into one Cluster view and a list of workloads."""
+"""Reads a cluster, from files, a snapshot or the API server, into one record: `source.ClusterState`."""

@@ -9,20 +9,12 @@ from userns_guard.kube.errors import ClusterError, ConflictError
 from userns_guard.kube.resources import resource_of
 from userns_guard.model import keys
 from userns_guard.model.cluster import NAMESPACES
-from userns_guard.model.errors import GuardError
-from userns_guard.model.wire import Meta, Object
+from userns_guard.sources.live import read_namespace
 
 if TYPE_CHECKING:
     from userns_guard.kube.client import Client
 
 _ATTEMPTS = 12
-
-
-def read_namespace(client: "Client", namespace: str) -> Meta:
-    found = client.get(resource_of(NAMESPACES), namespace, shape=Object)
-    if found is None:
-        raise GuardError(f'there is no namespace "{namespace}"')
-    return found.metadata
 
 
 def edit_annotation(client: "Client", namespace: str, edit: Callable[[str], str]) -> bool:

@@ -1,53 +1,131 @@
-"""One reading of the live cluster, for commands."""
+"""The API server as a source."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
-from userns_guard.kube.client import Client
-from userns_guard.kube.errors import ForbiddenError
-from userns_guard.kube.resources import CONFIG_MAPS, resource_of
+from userns_guard.kube.errors import ClusterError, ForbiddenError
+from userns_guard.kube.resources import CONFIG_MAPS, CONTROLLERS, PODS, Resource, resource_of
+from userns_guard.ledger.records import Ledger
+from userns_guard.ledger.store import read_ledger
 from userns_guard.model import keys
 from userns_guard.model.cluster import NAMESPACES, PARTS, Cluster, Part
 from userns_guard.model.errors import GuardError
-from userns_guard.model.wire import Object
+from userns_guard.model.wire import Meta, Object
+from userns_guard.model.workload import ControllerObject, PodObject, pod_workload, template_workload
+from userns_guard.sources.manifests import Inventory
+from userns_guard.sources.owners import FINISHED, Owners, Workloads
 from userns_guard.sources.policies import ChosenPolicy, defaults, policy_from_text
+from userns_guard.sources.source import Progress, Source, T, no_progress, no_such_namespace
+
+if TYPE_CHECKING:
+    from userns_guard.kube.client import Client
 
 POLICY_KEY = "policy.yaml"
-UNKNOWN_POLICY = defaults("not allowed to list ConfigMaps, where the installed policy would be")
+
+_UNFINISHED = ",".join(f"status.phase!={phase}" for phase in FINISHED)
+_PAGE_TIMEOUT = 60.0
 
 
-class ConfigMap(Object):
+class _PolicyConfigMap(Object):
     data: dict[str, str] = {}
 
 
-def read_cluster(client: Client, namespace: str = "") -> Cluster:
-    """What we may not list is named in `unlisted`. With a namespace, only that one and its claims are read."""
-    cluster = Cluster()
-    for part in PARTS:
-        try:
-            for item in objects_of(client, part, namespace):
+class LiveSource(Source):
+    """Once `timeout` seconds have passed, no further page is requested and ClusterError is raised."""
+
+    def __init__(
+        self,
+        client: "Client",
+        namespace: str = "",
+        policy: ChosenPolicy | None = None,
+        progress: Progress = no_progress,
+        *,
+        timeout: float | None = None,
+    ) -> None:
+        super().__init__(client.server, namespace, policy, Inventory())
+        self.client, self._progress = client, progress
+        self._deadline = None if timeout is None else time.monotonic() + timeout
+
+    def cluster(self, parts: Sequence[Part] = PARTS) -> Cluster:
+        cluster = Cluster()
+        for part in parts:
+            for item in self.objects(resource_of(part), part.shape):
                 cluster.store(part)[item.metadata.key] = part.record(item)
+        cluster.unlisted = frozenset(self.unlisted & {part.plural for part in parts})
+        return cluster
+
+    def workloads(self) -> Workloads:
+        owners = Owners()
+        for resource, controller in self.controllers():
+            if workload := template_workload(resource.group, resource.kind, controller, controller.metadata.namespace):
+                owners.add_controller(workload, controller.spec.replicas)
+        for pod in self.pods():
+            if workload := pod_workload(pod, pod.metadata.namespace):
+                owners.add_pod(workload, pod.status.phase)
+        return Workloads(owners.grouped(), frozenset(self.unlisted - {part.plural for part in PARTS}))
+
+    def controllers(self) -> Iterator[tuple[Resource, ControllerObject]]:
+        for resource in CONTROLLERS:
+            for controller in self.objects(resource, ControllerObject):
+                yield resource, controller
+
+    def pods(self) -> Iterator[PodObject]:
+        """The unfinished pods. Call it after `controllers`: it raises if no kind of workload could be listed."""
+        yield from self.objects(PODS, PodObject, _UNFINISHED)
+        if all(resource.plural in self.unlisted for resource in (*CONTROLLERS, PODS)):
+            where = f"in namespace {self.namespace}" if self.namespace else "across the cluster; try one with -n"
+            raise ForbiddenError(403, f"not allowed to list pods, or any other kind of workload, {where}")
+
+    def objects(self, resource: Resource, shape: type[T], field_selector: str = "") -> Iterator[T]:
+        try:
+            # A tenant is often allowed to get their own namespace, but not to list namespaces.
+            if resource.kind == NAMESPACES.kind and self.namespace:
+                yield from filter(None, [self.client.get(resource, self.namespace, shape=shape)])
+            else:
+                yield from self._list(resource, shape, {"fieldSelector": field_selector} if field_selector else {})
         except ForbiddenError:
-            cluster.unlisted |= {part.plural}
-    return cluster
+            self.unlisted.add(resource.plural)
+
+    def ledger(self) -> Ledger | None:
+        try:
+            return read_ledger(self.client)
+        except ForbiddenError:
+            return None
+
+    def _own_policy(self) -> ChosenPolicy:
+        query = {"labelSelector": f"{keys.POLICY}=true"}
+        try:
+            labelled = list(self.client.items(CONFIG_MAPS, shape=_PolicyConfigMap, query=query))
+        except ForbiddenError:
+            return defaults("not allowed to list ConfigMaps, where the installed policy would be", known=False)
+        found = [config_map for config_map in labelled if POLICY_KEY in config_map.data]
+        if len(found) > 1:  # anyone who can write a ConfigMap can add that label, so we never pick one
+            names = ", ".join(config_map.metadata.key for config_map in found)
+            raise GuardError(f"several ConfigMaps are labelled as the installed policy ({names}); choose with --policy")
+        if not found:
+            return defaults("none is installed")
+        return policy_from_text(found[0].data[POLICY_KEY], f"ConfigMap {found[0].metadata.key}")
+
+    def _list(self, resource: Resource, shape: type[T], query: dict[str, str]) -> Iterator[T]:
+        done, timeout = 0, self._time_left(resource)
+        for page in self.client.pages(resource, self.namespace, shape=shape, query=query, timeout=timeout):
+            yield from page.items
+            done += len(page.items)
+            self._progress(resource.plural, done)
+            if page.metadata.continue_token:
+                self._time_left(resource)
+
+    def _time_left(self, resource: Resource) -> float:
+        left = _PAGE_TIMEOUT if self._deadline is None else self._deadline - time.monotonic()
+        if left <= 0:
+            raise ClusterError(f"time ran out before all {resource.plural} were listed")
+        return left
 
 
-def objects_of(client: Client, part: Part, namespace: str = "") -> Iterator[Object]:
-    if part is NAMESPACES and namespace:  # a tenant may often get their own, but not list
-        if found := client.get(resource_of(part), namespace, shape=part.shape):
-            yield found
-    else:
-        yield from client.items(resource_of(part), namespace, shape=part.shape)
-
-
-def installed_policy(client: Client) -> ChosenPolicy:
-    try:
-        found = list(client.items(CONFIG_MAPS, shape=ConfigMap, query={"labelSelector": f"{keys.POLICY}=true"}))
-    except ForbiddenError:
-        return UNKNOWN_POLICY
-    found = [config_map for config_map in found if POLICY_KEY in config_map.data]
-    if len(found) > 1:  # anyone who can write a ConfigMap can add that label, so we never pick one
-        names = ", ".join(config_map.metadata.key for config_map in found)
-        raise GuardError(f"several ConfigMaps are labelled as the installed policy ({names}); choose with --policy")
-    if not found:
-        return defaults("none is installed")
-    return policy_from_text(found[0].data[POLICY_KEY], f"ConfigMap {found[0].metadata.key}")
+def read_namespace(client: "Client", namespace: str) -> Meta:
+    """A namespace's whole metadata, of which a Cluster keeps only what the engine reads."""
+    found = client.get(resource_of(NAMESPACES), namespace, shape=Object)
+    if found is None:
+        raise no_such_namespace(namespace)
+    return found.metadata

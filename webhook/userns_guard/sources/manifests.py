@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct, field
 
 from userns_guard.documents.reader import Document, parse
-from userns_guard.documents.strict import explain
+from userns_guard.documents.strict import explain, read_strictly
 from userns_guard.documents.yaml_stream import MAX_DEPTH, TOO_DEEP
 from userns_guard.model import keys, wire
 from userns_guard.model.cluster import CLAIMS, PARTS, Cluster, Part
@@ -22,7 +22,7 @@ from userns_guard.model.workload import (
     pod_workload,
     template_workload,
 )
-from userns_guard.sources import snapshot_header
+from userns_guard.sources import snapshot
 from userns_guard.sources.files import File
 from userns_guard.sources.misspellings import check_fields, check_kind, is_meant_as_policy
 from userns_guard.sources.policies import ChosenPolicy, policy_from_document
@@ -45,7 +45,7 @@ class Inventory(Struct):
     cluster: Cluster = field(default_factory=Cluster)
     manifests: list[Manifest] = []
     policies: list[Document] = []
-    snapshots: list[snapshot_header.Header] = []
+    snapshots: list[snapshot.SnapshotHeader] = []
     # Every file's own record of each object in `cluster`: a repository often holds several with one name.
     versions: dict[tuple[Part, str], dict[str, Any]] = {}
     # Objects of other kinds that a caller asked to keep
@@ -70,14 +70,6 @@ def read_manifests(files: Iterable[File], namespace: str = "default", keep_kinds
     for file in files:
         reader.read(file)
     return reader.inventory
-
-
-def read_cluster_files(files: Iterable[File], namespace: str = "default", keep_kinds: Iterable[str] = ()) -> Inventory:
-    """For --from: a view of the cluster with holes in it would give wrong answers, so nothing may be unreadable."""
-    inventory = read_manifests(files, namespace, keep_kinds)
-    if inventory.unreadable:
-        raise inventory.unreadable[0]
-    return inventory
 
 
 def add_record(cluster: Cluster, part: Part, key: str, record: Any) -> None:
@@ -147,8 +139,8 @@ class _Reader(Struct):
             if alone and not document.prefix:  # its repeated keys and merges must mean what they do with --policy
                 document = parse(document.text, document.source, unique_keys=True)[0]
             self.inventory.policies.append(document)
-        elif kind == snapshot_header.KIND and api_version.startswith(keys.PREFIX):
-            self.inventory.snapshots.append(header := snapshot_header.read_header(document))
+        elif kind == snapshot.KIND and api_version.startswith(keys.PREFIX):
+            self.inventory.snapshots.append(header := read_strictly(document, snapshot.SnapshotHeader))
             self.inventory.cluster.unlisted |= {part.plural for part in PARTS if part.plural in header.unlisted}
         elif kind in self.keep_kinds:
             self.inventory.others.append(document)

@@ -14,10 +14,11 @@ MAX_POLICY_BYTES = 8 * MIB
 class ChosenPolicy(NamedTuple):
     policy: Policy
     origin: str
+    known: bool = True  # False if the defaults stand in for a policy that could not be read
 
 
-def defaults(why: str = "") -> ChosenPolicy:
-    return ChosenPolicy(default_policy(), "the defaults" + (f" ({why})" if why else ""))
+def defaults(why: str = "", *, known: bool = True) -> ChosenPolicy:
+    return ChosenPolicy(default_policy(), "the defaults" + (f" ({why})" if why else ""), known)
 
 
 def policy_from_file(path: Path) -> ChosenPolicy:

@@ -4,67 +4,84 @@ Objects pass through the wire structs, which hold no command, environment or Sec
 mount options, where anything may stand, only those that are read are kept.
 """
 
+import re
 from collections.abc import Iterator
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec.structs import replace
 
+from userns_guard.catalog import Data
 from userns_guard.catalog.storage import Conditions, entries_for
-from userns_guard.kube.client import Client
-from userns_guard.kube.errors import ForbiddenError
 from userns_guard.kube.resources import CONFIG_MAPS, PODS, Resource, resource_of
 from userns_guard.model import keys
 from userns_guard.model.cluster import NAMESPACES, PARTS, STORAGE_CLASSES, namespace_record
-from userns_guard.model.errors import GuardError
+from userns_guard.model.errors import GuardError, InputError
 from userns_guard.model.patterns import matches
 from userns_guard.model.storage import Csi, PersistentVolumeSpec, StorageClassObject, backend_of
+from userns_guard.model.stored import why_too_new
 from userns_guard.model.wire import Meta, Object, Wire
-from userns_guard.policy.policy import Policy, default_policy
-from userns_guard.sources.live import objects_of
+from userns_guard.policy.policy import Policy
 from userns_guard.sources.owners import is_old_revision
-from userns_guard.sources.progress import Progress
-from userns_guard.sources.snapshot_header import KIND, Header
-from userns_guard.sources.workloads import Lister
 
+if TYPE_CHECKING:
+    from userns_guard.sources.live import LiveSource
+
+KIND = "Snapshot"
+
+_HEAD_BYTES = 4096
 _ANNOTATIONS = keys.FOREIGN_ANNOTATIONS | {keys.IDMAP, keys.INJECTED, keys.PROBE, keys.STEERED}
 _FILESYSTEM_PARAMETERS = ("csi.storage.k8s.io/fstype", "fstype")
 
 
+class SnapshotHeader(Data):
+    """A snapshot's first object: its version, and what ordinary Kubernetes objects cannot say."""
+
+    api_version: str
+    kind: str
+    namespace: str = ""  # set if only this namespace was saved
+    unlisted: tuple[str, ...] = ()  # the resources that RBAC did not allow us to list
+    ledger: dict[str, Any] | None = None
+
+
+def check_replaceable(path: Path) -> None:
+    """Raises if the file is a later version's snapshot. The header comes first, so the rest is not read."""
+    if path.is_file():
+        with path.open("rb") as stream:
+            head = stream.read(_HEAD_BYTES).decode(errors="replace")
+        found = re.search(rf'"apiVersion":\s*"({re.escape(keys.PREFIX)}v\w+)"', head)
+        if found and (why := why_too_new(found[1])):
+            raise InputError(str(path), None, why)
+
+
 class Snapshot:
-    """`policy` is None where the installed one could not be read."""
+    def __init__(self, source: "LiveSource") -> None:
+        chosen = source.policy()
+        self._trimmer = _Trimmer(chosen.policy)
+        self._lines = [msgspec.json.encode(chosen.policy)] if chosen.known else []
+        self._lines += (self._line(resource, item) for resource, item in self._objects(source))
+        unlisted = sorted(source.unlisted if chosen.known else {*source.unlisted, CONFIG_MAPS.plural})
+        ledger = source.ledger()
+        saved = msgspec.to_builtins(ledger.within(source.namespace)) if ledger else None
+        self.header = SnapshotHeader(keys.API_VERSION, KIND, source.namespace, tuple(unlisted), saved)
 
-    def __init__(self, client: Client, policy: Policy | None, namespace: str, progress: Progress) -> None:
-        self.unlisted = set() if policy else {CONFIG_MAPS.plural}
-        self._policy, self._namespace = policy, namespace
-        self._trimmer = _Trimmer(policy or default_policy())
-        self._objects = [*self._parts(client), *self._workloads(Lister(client, namespace, progress=progress))]
-
-    def chunks(self, ledger: object) -> Iterator[bytes]:
-        unlisted = tuple(sorted(self.unlisted))
-        header = Header(keys.API_VERSION, KIND, self._namespace, unlisted, msgspec.to_builtins(ledger))
-        yield b'{"apiVersion":"v1","kind":"List","items":[\n' + msgspec.json.encode(header)
-        for line in ([msgspec.json.encode(self._policy)] if self._policy else []) + self._objects:
+    def chunks(self) -> Iterator[bytes]:
+        yield b'{"apiVersion":"v1","kind":"List","items":[\n' + msgspec.json.encode(self.header)
+        for line in self._lines:
             yield b",\n" + line
         yield b"\n]}\n"
 
-    def _parts(self, client: Client) -> Iterator[bytes]:
+    def _objects(self, source: "LiveSource") -> Iterator[tuple[Resource, Object]]:
         for part in PARTS:
-            try:
-                lines = [self._line(resource_of(part), item) for item in objects_of(client, part, self._namespace)]
-            except ForbiddenError:
-                self.unlisted.add(part.plural)
-                continue
-            if part is NAMESPACES and self._namespace and not lines:
-                raise GuardError(f'there is no namespace "{self._namespace}"')
-            yield from lines
-
-    def _workloads(self, lister: Lister) -> Iterator[bytes]:
-        for resource, controller in lister.controllers():
+            items = list(source.objects(resource := resource_of(part), part.shape))
+            if part is NAMESPACES and source.namespace and not items and not source.unlisted:
+                raise GuardError(f'there is no namespace "{source.namespace}"')
+            yield from ((resource, item) for item in items)
+        for resource, controller in source.controllers():
             if not is_old_revision(resource.kind, controller.metadata, controller.spec.replicas):
-                yield self._line(resource, controller)
-        yield from (self._line(PODS, pod) for pod in lister.pods())
-        self.unlisted |= lister.unlisted
+                yield resource, controller
+        yield from ((PODS, pod) for pod in source.pods())
 
     def _line(self, resource: Resource, item: Object) -> bytes:
         trimmed = self._trimmer.trimmed(item)

@@ -1,31 +1,31 @@
-"""What the cluster says of a pod after admission: its status and its events."""
+"""What the cluster reports about a pod after admission: its status and its Events."""
 
 from userns_guard.model.wire import Object, Wire
 from userns_guard.model.workload import Template
 
 
-class Waiting(Wire):
+class WaitingState(Wire):
     reason: str = ""
     message: str = ""
 
 
-class Terminated(Waiting):
+class TerminatedState(WaitingState):
     exit_code: int = 0
 
     @property
     def never_ran(self) -> bool:
-        """Then the message is the runtime's. Otherwise it is whatever the container wrote."""
+        """True if the runtime could not start the container, so that `message` is the runtime's and not the app's."""
         return self.reason in ("StartError", "ContainerCannotRun")
 
 
-class Running(Wire):
+class RunningState(Wire):
     pass
 
 
 class ContainerState(Wire):
-    waiting: Waiting | None = None
-    running: Running | None = None
-    terminated: Terminated | None = None
+    waiting: WaitingState | None = None
+    running: RunningState | None = None
+    terminated: TerminatedState | None = None
 
 
 class ContainerStatus(Wire):
@@ -43,7 +43,7 @@ class Condition(Wire):
     message: str = ""
 
 
-class ObservedStatus(Wire):
+class PodStatus(Wire):
     phase: str = ""
     reason: str = ""
     message: str = ""
@@ -53,7 +53,7 @@ class ObservedStatus(Wire):
     ephemeral_container_statuses: tuple[ContainerStatus, ...] = ()
 
     def condition(self, kind: str) -> Condition:
-        """One with no status where there is none."""
+        """The condition of this type, or an empty one."""
         return next((condition for condition in self.conditions if condition.type == kind), Condition())
 
     @property
@@ -61,11 +61,11 @@ class ObservedStatus(Wire):
         return self.init_container_statuses + self.container_statuses + self.ephemeral_container_statuses
 
 
-class ObservedPod(Template):
-    status: ObservedStatus = ObservedStatus()
+class PodWithStatus(Template):
+    status: PodStatus = PodStatus()
 
 
-class Subject(Wire):
+class ObjectReference(Wire):
     kind: str = ""
     namespace: str = ""
     name: str = ""
@@ -73,25 +73,25 @@ class Subject(Wire):
     field_path: str = ""  # spec.containers{name}
 
 
-class Series(Wire):
+class EventSeries(Wire):
     last_observed_time: str | None = None
 
 
 class Event(Object):
-    """Of the core API group, or of events.k8s.io, which has other names for the same things."""
+    """An Event of the core API group or of events.k8s.io, which names the same fields differently."""
 
     type: str = ""
     reason: str = ""
     message: str = ""
     note: str = ""
-    involved_object: Subject | None = None
-    regarding: Subject = Subject()
+    involved_object: ObjectReference | None = None
+    regarding: ObjectReference = ObjectReference()
     last_timestamp: str | None = None
     event_time: str | None = None
-    series: Series = Series()
+    series: EventSeries = EventSeries()
 
     @property
-    def subject(self) -> Subject:
+    def subject(self) -> ObjectReference:
         return self.involved_object or self.regarding
 
     @property

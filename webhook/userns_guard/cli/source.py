@@ -1,0 +1,53 @@
+"""The options by which a command chooses its source: the live cluster, or files with --from."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import wraps
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+
+from userns_guard.cli import options
+from userns_guard.cli.output import progress
+from userns_guard.kube.kubeconfig import ClusterAccess
+from userns_guard.sources.live import LiveSource
+from userns_guard.sources.offline import FileSource
+from userns_guard.sources.policies import policy_from_file
+from userns_guard.sources.source import ClusterState, Source
+
+
+class SourceOptions(NamedTuple):
+    policy_file: Path | None
+    from_paths: tuple[str, ...]
+    access: ClusterAccess
+
+    @contextmanager
+    def open(self, namespace: str, *, or_current: bool = False) -> Iterator[Source]:
+        """Shows progress until the block ends. With `or_current`, the namespace defaults to the context's."""
+        if self.from_paths and self.access.flags:
+            raise click.UsageError(f"{self.access.flags} would have no effect with --from")
+        policy = policy_from_file(self.policy_file) if self.policy_file else None
+        with progress() as step:
+            if self.from_paths:
+                yield FileSource(self.from_paths, namespace, policy, step)
+            else:
+                client = self.access.connect()
+                yield LiveSource(client, namespace or (client.default_namespace if or_current else ""), policy, step)
+
+    def read(self, namespace: str) -> ClusterState:
+        with self.open(namespace) as source:
+            return source.read()
+
+
+def source_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds --policy, --from and the cluster options. The command receives them as `where`."""
+
+    @options.policy_option
+    @options.from_option
+    @options.cluster_options
+    @wraps(command)
+    def with_source(**values: Any) -> Any:
+        return command(where=SourceOptions(*map(values.pop, SourceOptions._fields)), **values)
+
+    return with_source

@@ -1,0 +1,84 @@
+"""Manifests, saved `kubectl get` output and snapshots as a source."""
+
+from collections.abc import Iterator, Sequence
+
+import msgspec
+from msgspec.structs import replace
+
+from userns_guard.kube.resources import CONFIG_MAPS, EVENTS, Resource
+from userns_guard.ledger.records import Ledger
+from userns_guard.model.cluster import Cluster
+from userns_guard.model.errors import InputError
+from userns_guard.sources.files import File, find_files
+from userns_guard.sources.manifests import decode_document, read_manifests
+from userns_guard.sources.owners import REVISIONS, Owners, Workloads
+from userns_guard.sources.policies import ChosenPolicy, defaults
+from userns_guard.sources.source import Progress, Source, T, no_progress
+
+
+class FileSource(Source):
+    """Reads the files at once. `default_namespace` is for objects that name none.
+
+    A cluster with objects missing gives wrong answers, so an unreadable manifest raises unless `partial` is set.
+    """
+
+    def __init__(
+        self,
+        paths: Sequence[str],
+        namespace: str = "",
+        policy: ChosenPolicy | None = None,
+        progress: Progress = no_progress,
+        *,
+        default_namespace: str = "default",
+        partial: bool = False,
+    ) -> None:
+        self._default_namespace = namespace or default_namespace
+        inventory = read_manifests(_counted(find_files(paths), progress), self._default_namespace, [EVENTS.kind])
+        if inventory.unreadable and not partial:
+            raise inventory.unreadable[0]
+        super().__init__(", ".join(paths), namespace, policy, inventory)
+        self.unlisted.update(plural for header in inventory.snapshots for plural in header.unlisted)
+
+    def cluster(self) -> Cluster:
+        return self.inventory.cluster
+
+    def workloads(self) -> Workloads:
+        owners = Owners()
+        manifests = [each for each in self.inventory.manifests if self.namespace in ("", each.workload.namespace)]
+        manifests.sort(key=lambda manifest: (manifest.workload.kind == "Pod", manifest.workload.kind in REVISIONS))
+        for workload, document in manifests:
+            if workload.kind == "Pod":
+                owners.add_pod(workload, (document.data.get("status") or {}).get("phase") or "", document)
+            else:
+                owners.add_controller(workload, document.data["spec"].get("replicas"), document)
+        unlisted = self.unlisted - self.cluster().unlisted - {CONFIG_MAPS.plural}
+        return Workloads(owners.grouped(), frozenset(unlisted), frozenset(owners.rewritten))
+
+    def objects(self, resource: Resource, shape: type[T], field_selector: str = "") -> Iterator[T]:
+        for document in (*(manifest.document for manifest in self.inventory.manifests), *self.inventory.others):
+            if document.data["kind"] == resource.kind:
+                found = decode_document(document, shape)
+                namespace = found.metadata.namespace or self._default_namespace
+                if self.namespace in ("", namespace):
+                    yield replace(found, metadata=replace(found.metadata, namespace=namespace))
+
+    def ledger(self) -> Ledger | None:
+        if not self.inventory.snapshots:
+            return Ledger()
+        try:
+            return msgspec.convert(self.inventory.snapshots[-1].ledger, Ledger | None)
+        except msgspec.ValidationError as error:
+            raise InputError(self.name, None, f"the snapshot's ledger is damaged: {error}") from None
+
+    def _own_policy(self) -> ChosenPolicy:
+        if found := self.inventory.policy():
+            return found
+        if CONFIG_MAPS.plural in self.unlisted:
+            return defaults("whoever took the snapshot could not read the installed one", known=False)
+        return defaults()
+
+
+def _counted(files: Sequence[File], progress: Progress) -> Iterator[File]:
+    for done, file in enumerate(files, 1):
+        progress("files", done)
+        yield file

@@ -1,0 +1,144 @@
+"""The one way to read a cluster: a Source gives a ClusterState, which also says what could not be read."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from typing import TypeVar
+
+from msgspec import Struct, field
+
+from userns_guard.kube.errors import ClusterError
+from userns_guard.kube.resources import Resource
+from userns_guard.ledger.records import Ledger
+from userns_guard.model.cluster import NAMESPACES, NODES, Cluster
+from userns_guard.model.errors import GuardError
+from userns_guard.model.text import closest, counted, listed
+from userns_guard.model.wire import Object
+from userns_guard.policy.policy import Policy
+from userns_guard.sources.manifests import Inventory
+from userns_guard.sources.owners import Workloads
+from userns_guard.sources.policies import ChosenPolicy, defaults
+
+T = TypeVar("T", bound=Object)
+
+Progress = Callable[[str, int], None]  # called with what is being read, and how many so far
+
+
+def no_progress(_what: str, _done: int) -> None:
+    pass
+
+
+class ClusterState(Struct, frozen=True):
+    cluster: Cluster
+    chosen_policy: ChosenPolicy
+    workloads: Workloads
+    source: str = ""  # the API server's URL, or the paths
+    namespace: str = ""  # set if only this namespace was read
+    inventory: Inventory = field(default_factory=Inventory)  # empty for a live cluster
+
+    @property
+    def policy(self) -> Policy:
+        return self.chosen_policy.policy
+
+    @property
+    def namespaces(self) -> list[str]:
+        if self.namespace:
+            return [self.namespace]
+        return sorted({*self.cluster.namespaces, *(owner.namespace for owner in self.workloads.deployed)})
+
+    @property
+    def unlisted(self) -> frozenset[str]:
+        """The resources, such as "nodes", that RBAC did not allow us to list."""
+        return self.cluster.unlisted | self.workloads.unlisted
+
+    def require_complete(self, advice: str = "") -> None:
+        """Raises if a permission was missing, for callers whose partial answer would be taken for the whole."""
+        if self.unlisted:
+            raise GuardError(not_allowed(self.unlisted) + (f"; {advice}" if advice else ""))
+        if not self.chosen_policy.known:
+            raise GuardError("not allowed to list ConfigMaps, which hold the installed policy; give it with --policy")
+
+    def gaps(self) -> Iterator[str]:
+        """A sentence for each thing that is missing, so that nobody takes it for "nothing there"."""
+        yield from self.cluster_gaps()
+        yield from skipped_in(self.inventory)
+        yield from self.snapshot_gaps()
+        if titles := [f"{kind} {namespace}/{name}" for namespace, kind, name in sorted(self.workloads.rewritten)]:
+            yield f"Written in more than one way, and judged only as last read: {listed(titles, limit=10)}."
+
+    def cluster_gaps(self) -> Iterator[str]:
+        if self.unlisted:
+            yield f"Not allowed to list {', '.join(sorted(self.unlisted))}: whatever is there was not judged."
+        if not self.cluster.nodes:
+            why = "Nodes could not be listed" if NODES.plural in self.unlisted else "The input holds no Node"
+            yield f"{why}, so node rules were skipped."
+
+    def snapshot_gaps(self, wanted: Collection[str] = ()) -> Iterator[str]:
+        """Says if the snapshots lack any of the `wanted` namespaces, which by default are all."""
+        held = {header.namespace for header in self.inventory.snapshots}
+        if held and "" not in held and not (wanted and held.issuperset(wanted)):
+            others = f", and knows nothing of {listed(sorted(set(wanted) - held))}" if wanted else ""
+            yield f"The snapshot holds only namespace {', '.join(sorted(held))}{others}."
+
+
+class Source(ABC):
+    """A resource that RBAC forbids listing is no error: it reads as empty, and is added to `unlisted`."""
+
+    def __init__(self, name: str, namespace: str, policy: ChosenPolicy | None, inventory: Inventory) -> None:
+        self.name, self.namespace, self.inventory = name, namespace, inventory
+        self.unlisted: set[str] = set()
+        self._policy = policy
+
+    def read(self, *, workloads: bool = True) -> ClusterState:
+        """Listing workloads takes by far the longest, so a caller that does not need them can leave them out."""
+        policy, cluster = self.policy(), self.cluster()
+        # A misspelt namespace holds nothing to refuse, and would be called safe.
+        if self.namespace and NAMESPACES.plural not in cluster.unlisted:
+            known = {*cluster.namespaces, *(manifest.workload.namespace for manifest in self.inventory.manifests)}
+            if self.namespace not in known:
+                raise no_such_namespace(self.namespace, known)
+        found = self.workloads() if workloads else Workloads([])
+        return ClusterState(cluster, policy, found, self.name, self.namespace, self.inventory)
+
+    def policy(self, *, required: bool = True) -> ChosenPolicy:
+        """The one that was given, else the cluster's. If that is invalid and not required, the defaults stand in."""
+        try:
+            self._policy = self._policy or self._own_policy()
+        except GuardError as error:
+            if required or isinstance(error, ClusterError):
+                raise
+            self._policy = defaults(str(error), known=False)
+        return self._policy
+
+    @abstractmethod
+    def cluster(self) -> Cluster: ...
+
+    @abstractmethod
+    def workloads(self) -> Workloads: ...
+
+    @abstractmethod
+    def objects(self, resource: Resource, shape: type[T], field_selector: str = "") -> Iterator[T]:
+        """Pods, controllers or Events, with the fields of `shape`. The selector only saves time: files ignore it."""
+
+    @abstractmethod
+    def ledger(self) -> Ledger | None:
+        """None if we are not allowed to read it, and empty if there is none."""
+
+    @abstractmethod
+    def _own_policy(self) -> ChosenPolicy: ...
+
+
+def not_allowed(plurals: Iterable[str]) -> str:
+    return f"not allowed to list {', '.join(sorted(plurals))}"
+
+
+def no_such_namespace(name: str, known: Iterable[str] = ()) -> GuardError:
+    meant = closest(name, set(known))
+    return GuardError(f'there is no namespace "{name}"' + (f'; did you mean "{meant}"?' if meant else ""))
+
+
+def skipped_in(inventory: Inventory) -> Iterator[str]:
+    counts: dict[str, Mapping[str, int]] = {"file": inventory.skipped_files, "object": inventory.skipped_workloads}
+    for noun, by_reason in counts.items():
+        if by_reason:
+            reasons = "; ".join(f"{reason}: {number:,}" for reason, number in sorted(by_reason.items()))
+            yield f"Skipped {counted(sum(by_reason.values()), noun)} ({reasons})."
