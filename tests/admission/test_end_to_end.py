@@ -67,7 +67,7 @@ def test_from_a_warning_to_a_refusal_to_a_waiver(plane):
     plane.api.create(volume("pvc-81c", **NFS))
     plane.api.create(claim("posters", volumeName="pvc-81c"), tenant.name)
     posters = workload("Deployment", "posters", **ASKS | mounting_claim("posters"))
-    trail = 'volume-no-idmap: volume "data" is NFS (claim posters -> volume pvc-81c -> nfs nas:/data)'
+    trail = 'volume-no-idmap: volume "data" is NFS (PVC posters -> PV pvc-81c -> nfs nas:/data)'
     admitted = tenant.apply(posters)
     assert admitted.returncode == 0
     assert f"Warning: {trail}" in admitted.stderr

@@ -18,7 +18,10 @@ def test_before_tells_its_story_on_the_first_screen():
     screen = first_screen("before")
     assert screen.startswith("11 workloads: 0 in a user namespace, 0 ready, 0 uncertain, 11 blocked.")
     assert "tickets audit safe Refuses nothing, as no workload asks yet." in screen
-    assert "1. Upgrade pool default 6 workloads; also needed by 5 more 2. Probe class local-path 3 workloads" in screen
+    assert (
+        "1. Upgrade pool default 6 workloads; also needed by 5 more 2. Probe StorageClass local-path 3 workloads"
+        in screen
+    )
     assert "Not observed" in screen
     assert "kernel 5.15 is older than 6.3; containerd 1.7.24 is older than 2.0" in screen
 

@@ -125,7 +125,7 @@ def test_a_claim_that_is_not_bound_yet(provisioner, parameters, mode, verdict):
 
 def test_the_message_gives_the_whole_trail():
     assert str(bound(csi("nfs.csi.k8s.io")).refusals[0]) == (
-        'volume-no-idmap: volume "data" is NFS (claim data -> volume pv -> nfs.csi.k8s.io), which cannot be mounted in '
+        'volume-no-idmap: volume "data" is NFS (PVC data -> PV pv -> nfs.csi.k8s.io), and it cannot be mounted in '
         "a user namespace. Move the data to a block volume, or remove hostUsers: false."
     )
 
@@ -177,9 +177,9 @@ def test_a_probe_speaks_for_access_modes_like_the_one_that_it_tried(driver, reco
 
 
 @pytest.mark.parametrize("driver", [LOCAL_PATH, EBS])
-def test_a_misspelt_word_is_reported(driver):
+def test_a_misspelt_annotation_is_reported(driver):
     (finding,) = bound(csi(driver), annotations=word("unsuported")).findings
-    assert 'unsuported on volume pv has no effect; did you mean "unsupported"?' in finding.message
+    assert 'unsuported on PV pv has no effect; did you mean "unsupported"?' in finding.message
 
 
 def test_the_policys_entries_come_first():
@@ -285,7 +285,9 @@ def test_one_replica_tied_to_an_old_node_blocks_the_set():
         ]
     assert rules_of(judge(stateful_set(1, "block"), *around)) == []
     (finding,) = judge(stateful_set(2, "block"), *around).refusals
-    assert finding.message.startswith("a replica's volume ties it to nodes that cannot run a user namespace (old: ")
+    assert finding.message.startswith(
+        "a replica's PersistentVolume holds it to nodes that cannot run a user namespace (old: "
+    )
 
 
 @pytest.mark.parametrize(("host", "rules"), [("new", []), ("old", ["node-incompatible"])])

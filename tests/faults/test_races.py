@@ -26,7 +26,7 @@ def test_a_pod_on_a_new_claim_and_its_new_volume_is_refused(rig):
         rig.api.create(claim("bound", volumeName="new-nfs", storageClassName=""), rig.namespace)
         verdict = rig.fate(asking(**mounting_claim("bound")))
     assert verdict.startswith("refused")
-    assert "claim bound -> volume new-nfs" in verdict
+    assert "PVC bound -> PV new-nfs" in verdict
 
 
 def test_a_pod_on_a_new_good_claim_gets_no_false_warning(rig):
@@ -45,7 +45,7 @@ def test_a_claim_template_of_a_new_class_is_refused(rig):
         for item in (stateful_set, asking(**mounting({"ephemeral": {"volumeClaimTemplate": template}}))):
             verdict = rig.fate(item)
             assert verdict.startswith("refused")
-            assert "class new-filer" in verdict
+            assert "StorageClass new-filer" in verdict
 
 
 def test_a_namespace_that_is_created_labelled_and_used_at_once_enforces(rig):

@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from userns_guard.engine.injection import why_not_inject, withheld_only_for_nodes
-from userns_guard.engine.resolve.idmap import obstacles_of
+from userns_guard.engine.resolve.idmap import volume_problems
 from userns_guard.engine.resolve.mounts import mounts_of
 from userns_guard.engine.resolve.placement import place
 from userns_guard.engine.rules import RULES, RULES_BY_NAME, node_incompatible, windows
@@ -50,7 +50,7 @@ def decide(workload: Workload, cluster: Cluster, policy: Policy, occasion: Occas
     refusals = () if untouchable else tuple(f for f in concerns if f.level == "blocker")
     if occasion is Occasion.REPLACEMENT:
         # A pod that steering holds Pending is let through, so that an autoscaler sees it.
-        spared = node_incompatible.RULE.name if steers and placement.held_pending else None
+        spared = node_incompatible.RULE.name if steers and placement.kept_pending else None
         refusals = tuple(f for f in refusals if f in judge.fatal and f.rule != spared)
     elif occasion is not Occasion.CHANGE:
         refusals = ()
@@ -67,6 +67,7 @@ def decide(workload: Workload, cluster: Cluster, policy: Policy, occasion: Occas
         withheld=subject.withheld,
         steering=placement.steering if steers and (workload.asks or subject.injected) else (),
         needs_steering=bool(placement.steered_off),
+        mounts_pvc=any(mount.is_claim for mount in subject.mounts),
     )
 
 
@@ -102,13 +103,13 @@ def _look_up(
     mounts = mounts_of(workload, containers, cluster, policy.storage)
     steer = policy.nodes.steer and not settings.exempt and not workload.is_mirror
     placement = place(workload, mounts, cluster, policy.nodes, steer)
-    obstacles = obstacles_of(mounts, placement) if mounts else []
+    problems = volume_problems(mounts, placement) if mounts else []
     subject = Subject(
         workload,
         workload.spec,
         containers,
         mounts,
-        obstacles,
+        problems,
         placement,
         policy,
         settings,
@@ -154,6 +155,7 @@ class _Judge(Struct, gc=False):
             problem.path,
             message,
             fix + ".",
+            problem.cause,
         )
         if rule.fatal and not problem.uncertain:
             self.fatal.add(finding)
@@ -177,7 +179,7 @@ def _verdict(fitness: list[Finding]) -> Verdict:
 
 def _steers(subject: Subject, waived: set[str], occasion: Occasion) -> bool:
     placement = subject.placement
-    if not placement.trapped_on:
+    if not placement.unavoidable:
         return True
     # Steering would leave it Pending. A new pod is refused instead, and one that was let off must get to its node.
     rule = node_incompatible.RULE.name

@@ -3,7 +3,6 @@
 from collections.abc import Collection
 from typing import Literal, NamedTuple
 
-from userns_guard.engine.resolve.mounts import mounts_of
 from userns_guard.engine.rules import RULES_BY_NAME, node_incompatible, volume_unproven
 from userns_guard.migrate.session import View
 from userns_guard.report.rows import FindingRow
@@ -57,14 +56,7 @@ def fitness_of(deployed: Deployed, view: View) -> Fitness:
         for finding in row.findings
         if RULES_BY_NAME[finding.rule].judges == "fitness" and (finding.counts or finding.level == "blocker")
     )
-    mounts = (
-        mount
-        for member in deployed.templates
-        for mount in mounts_of(
-            member.workload, member.workload.spec.all_containers(), view.cluster, view.policy.storage
-        )
-    )
-    stateful = deployed.kind == "StatefulSet" or any(mount.is_claim for mount in mounts)
+    stateful = deployed.kind == "StatefulSet" or row.stateful
     return Fitness(row, view.settings(deployed.namespace).mode == "enforce", stateful, doubts)
 
 

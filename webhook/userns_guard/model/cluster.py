@@ -39,7 +39,7 @@ def namespace_record(namespace: Object) -> Namespace:
 
 
 def _kept(written: dict[str, str], foreign: str) -> dict[str, str]:
-    """With our keys when they are misspelt, so that they can be reported."""
+    """Keeps our keys even when they are misspelt, so that they can be reported."""
     return {key: value for key, value in written.items() if "userns" in key or "guard" in key or key == foreign}
 
 
@@ -88,7 +88,7 @@ PARTS = (NAMESPACES, NODES, CLAIMS, VOLUMES, STORAGE_CLASSES, RUNTIME_CLASSES)
 
 
 class Cluster(Struct):
-    """Records by name; claims by "namespace/name"."""
+    """The objects that rules look up, by name; PVCs by "namespace/name"."""
 
     namespaces: MutableMapping[str, Namespace] = {}
     nodes: NodeIndex = field(default_factory=NodeIndex)

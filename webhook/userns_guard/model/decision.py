@@ -19,6 +19,24 @@ class Occasion(Enum):
     BACKING_OUT = "backing-out"  # an update that stops asking, or ends injection
 
 
+class Cause(Struct, frozen=True, gc=False, rename="camel", omit_defaults=True, kw_only=True):
+    """What a finding comes from, so that findings can be grouped without reading their messages."""
+
+    # The nodes at fault: their pools, their number, and the first few by name
+    pools: tuple[str, ...] = ()
+    node_count: int = 0
+    nodes: tuple[str, ...] = ()
+    # The storage at fault. `volume` is its name in the pod.
+    volume: str = ""
+    persistent_volume_claim: str = ""
+    persistent_volume: str = ""
+    storage_class: str = ""
+    filesystem: str = ""
+    host_path: str = ""
+    # The user or group ID at fault
+    id: int | None = None
+
+
 class Finding(Struct, frozen=True, gc=False):
     rule: str
     level: Level
@@ -26,6 +44,7 @@ class Finding(Struct, frozen=True, gc=False):
     path: str
     message: str
     fix: str
+    cause: Cause | None = None  # None where the field at `path` is the whole cause
 
     def __str__(self) -> str:
         return f"{self.rule}: {self.message} {self.fix}"
@@ -49,6 +68,7 @@ class Decision(Struct, frozen=True, gc=False):
     steering: tuple[Requirement, ...]
     # Whether the verdict counts on that, which audit mode does not do.
     needs_steering: bool
+    mounts_pvc: bool
 
     @property
     def denied(self) -> bool:

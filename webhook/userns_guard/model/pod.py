@@ -145,3 +145,6 @@ class PodSpec(Wire):
             ("ephemeralContainers", self.ephemeral_containers),
         )
         return [(f"{kind}[{index}]", container) for kind, group in kinds for index, container in enumerate(group)]
+
+    def mounted_volumes(self) -> set[str]:
+        return {mount.name for _, container in self.all_containers() for mount in container.volume_mounts}

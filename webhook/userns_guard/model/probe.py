@@ -1,4 +1,4 @@
-"""The record that a probe leaves on a node or a storage class, and the evidence that the engine takes from it."""
+"""The record that a probe leaves on a node or a StorageClass, and the result that the engine takes from it."""
 
 from typing import Literal
 
@@ -21,11 +21,11 @@ class ProbeRecord(Struct, rename="camel", frozen=True, omit_defaults=True):
     runtime: str = ""
     os_image: str = ""
     kubelet: str = ""  # a new one voids nothing, but is a reason to probe again
-    # On a class: what the scratch claim asked for. Some drivers give a disk for one mode, and a share for another.
+    # On a StorageClass: what the probe's PVC asked for. Some drivers give a disk for one mode, a share for another.
     access_mode: str = USUAL_ACCESS
 
 
-class Evidence(Struct, frozen=True, gc=False):
+class ProbeResult(Struct, frozen=True, gc=False):
     """A record without its time, so that nodes which were probed alike stay one kind of node."""
 
     passed: bool
@@ -35,25 +35,25 @@ class Evidence(Struct, frozen=True, gc=False):
 
 
 def read_record(annotation: str | None) -> ProbeRecord | None:
-    """None also for a damaged record or a later version's: what cannot be read proves nothing."""
+    """Returns None for a record that is missing, damaged or of a later version, as none of those proves anything."""
     try:
         return msgspec.json.decode(annotation, type=ProbeRecord) if annotation else None
     except (msgspec.DecodeError, RecursionError):
         return None
 
 
-def class_evidence(annotation: str | None) -> Evidence | None:
+def storage_class_result(annotation: str | None) -> ProbeResult | None:
     record = read_record(annotation)
-    return _evidence(record) if record else None
+    return _result(record) if record else None
 
 
-def node_evidence(annotation: str | None, kernel: str, runtime: str, os_image: str) -> Evidence | None:
+def node_result(annotation: str | None, kernel: str, runtime: str, os_image: str) -> ProbeResult | None:
     record = read_record(annotation)
     if record and (record.kernel, record.runtime, record.os_image) == (kernel, runtime, os_image):
-        return _evidence(record)
+        return _result(record)
     return None
 
 
-def _evidence(record: ProbeRecord) -> Evidence:
+def _result(record: ProbeRecord) -> ProbeResult:
     passed = record.result == "passed"
-    return Evidence(passed, "" if passed else record.detail, record.ids_per_pod, record.access_mode)
+    return ProbeResult(passed, "" if passed else record.detail, record.ids_per_pod, record.access_mode)

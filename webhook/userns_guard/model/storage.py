@@ -1,14 +1,14 @@
-"""Volumes, claims and classes: as the API sends them, and as the small records that a large cluster's cache holds."""
+"""PVs, PVCs and StorageClasses: as the API sends them, and as the small records that a large cluster's cache holds."""
 
 import sys
 from collections.abc import Hashable, Mapping
 from functools import lru_cache
-from typing import Literal, TypeVar, cast
+from typing import TypeVar, cast
 
 from msgspec import Struct, field
 
 from userns_guard.model import keys
-from userns_guard.model.probe import Evidence, class_evidence
+from userns_guard.model.probe import ProbeResult, storage_class_result
 from userns_guard.model.selectors import NodeSelector
 from userns_guard.model.wire import Object, Wire
 
@@ -58,7 +58,7 @@ class VolumeSources(Wire):
     vsphere_volume: InTree | None = None
 
 
-# Named as their provisioners are, so that one catalog entry serves a volume and its class.
+# Named as their provisioners are, so that one catalog entry serves a PV and its StorageClass.
 _PROVISIONER_NAMES = {"aws_elastic_block_store": "aws-ebs", "gce_persistent_disk": "gce-pd"}
 _IN_TREE_DRIVERS = {
     source: "kubernetes.io/" + _PROVISIONER_NAMES.get(source, source.replace("_", "-"))
@@ -105,7 +105,7 @@ class Backend(Struct, frozen=True, gc=False, cache_hash=True):
     fs_type: str = ""
     parameters: tuple[str, ...] = ()  # key, value, key, value: a third of the memory of pairs
     mount_options: tuple[str, ...] = ()
-    provisioned: bool = True  # False while only the class is known
+    provisioned: bool = True  # False while only the StorageClass is known
 
     def parameter(self, key: str) -> str:
         for index in range(0, len(self.parameters), 2):
@@ -116,11 +116,8 @@ class Backend(Struct, frozen=True, gc=False, cache_hash=True):
 
 class Claim(Struct, frozen=True, gc=False):
     volume: str
-    storage_class: str | None  # None takes the default class; "" takes none
+    storage_class: str | None  # None takes the default StorageClass; "" takes none
     access_modes: tuple[str, ...]
-
-
-Word = Literal["supported", "unsupported"]
 
 
 class PersistentVolume(Struct, frozen=True, gc=False):
@@ -129,7 +126,7 @@ class PersistentVolume(Struct, frozen=True, gc=False):
     storage_class: str
     access_modes: tuple[str, ...]
     affinity: NodeSelector | None
-    word: str  # the operator's annotation, as written
+    idmap_annotation: str
     gid: str
 
 
@@ -138,8 +135,8 @@ class StorageClass(Struct, frozen=True, gc=False):
     backend: Backend
     default: bool
     created: str
-    word: str
-    probe: Evidence | None
+    idmap_annotation: str
+    probe: ProbeResult | None
 
 
 def backend_of(sources: VolumeSources, mount_options: tuple[str, ...] = ()) -> tuple[Backend, str] | None:
@@ -182,7 +179,7 @@ def storage_class_record(storage_class: StorageClassObject) -> StorageClass:
         any(meta.annotations.get(key) == "true" for key in keys.DEFAULT_CLASS),
         meta.creation_timestamp or "",
         meta.annotations.get(keys.IDMAP, ""),
-        class_evidence(meta.annotations.get(keys.PROBE)),
+        storage_class_result(meta.annotations.get(keys.PROBE)),
     )
 
 

@@ -1,14 +1,10 @@
 """The few things to do that make the most workloads ready, in the order in which to do them."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from userns_guard.engine.resolve.idmap import Obstacle, obstacles_of
-from userns_guard.engine.resolve.mounts import mounts_of
-from userns_guard.engine.resolve.placement import place
 from userns_guard.engine.rules import (
-    NODE_RULES,
     RULES_BY_NAME,
     node_incompatible,
     node_mixed,
@@ -16,17 +12,19 @@ from userns_guard.engine.rules import (
     volume_no_idmap,
     volume_unproven,
 )
-from userns_guard.model.cluster import Cluster
-from userns_guard.model.node_index import NodeSet
+from userns_guard.model.decision import Cause
 from userns_guard.model.text import listed
-from userns_guard.model.workload import Workload
-from userns_guard.policy.policy import Policy
-from userns_guard.report.rows import NodeRow, Row
-from userns_guard.report.workloads import Judged
+from userns_guard.report.rows import FindingRow, Row
+from userns_guard.report.workloads import OwnerRow
 
 MAX_FIXES = 5
 
-_VOLUME_RULES = {"never": volume_no_idmap.RULE.name, "unproven": volume_unproven.RULE.name}
+_NODE_ACTIONS = {
+    node_incompatible.RULE.name: "Upgrade",
+    node_mixed.RULE.name: "Upgrade",
+    node_unproven.RULE.name: "Probe the nodes of",
+}
+_STORAGE_ACTIONS = {volume_no_idmap.RULE.name: "Move data off", volume_unproven.RULE.name: "Probe"}
 
 
 class Fix(Row, kw_only=True):
@@ -43,15 +41,12 @@ class _Step(NamedTuple):
 _Need = frozenset[_Step]  # one action, on each of some pools
 
 
-def best_fixes(judged: Sequence[Judged], nodes: Sequence[NodeRow], cluster: Cluster, policy: Policy) -> tuple[Fix, ...]:
+def best_fixes(workloads: Iterable[OwnerRow]) -> tuple[Fix, ...]:
     """Leaves out what is exempt, keeps host users by exception, or runs in a user namespace already."""
-    pools: dict[str, NodeSet] = {}
-    for node in nodes:
-        pools[node.pool] = pools.get(node.pool, 0) | cluster.nodes.named(node.name)
     stuck = Counter(
-        frozenset(_steps(each, pools, cluster, policy))
-        for each in judged
-        if each.row.state in ("uncertain", "blocked") and not each.row.excepted and not each.row.exempt
+        frozenset(step for finding in workload.findings for step in _steps(finding))
+        for workload in workloads
+        if workload.state in ("uncertain", "blocked") and not workload.excepted and not workload.exempt
     )
     fixes: list[Fix] = []
     while stuck and len(fixes) < MAX_FIXES:
@@ -78,39 +73,13 @@ def _options(stuck: Counter[frozenset[_Step]]) -> Iterator[tuple[_Need, Fix]]:
             yield need, Fix(action=title, frees=frees, helps=sum(stuck[steps] for steps in concerned if steps & need))
 
 
-def _steps(judged: Judged, pools: dict[str, NodeSet], cluster: Cluster, policy: Policy) -> Iterator[_Step]:
-    rules = {f.rule for f in judged.row.findings if f.counts and RULES_BY_NAME[f.rule].judges == "fitness"}
-    traced = set()
-    if rules.intersection((*NODE_RULES, *_VOLUME_RULES.values())):
-        for member in judged.deployed.members:
-            for rule, step in _causes(member.workload, pools, cluster, policy):
-                if rule in rules:
-                    traced.add(rule)
-                    yield step
-    for rule in rules - traced:
-        yield _Step(f"Resolve {rule}")
-
-
-def _causes(
-    workload: Workload, pools: dict[str, NodeSet], cluster: Cluster, policy: Policy
-) -> Iterator[tuple[str, _Step]]:
-    """Rules that have their cause outside the workload, each with what removes it."""
-    mounts = mounts_of(workload, workload.spec.all_containers(), cluster, policy.storage)
-    placement = place(workload, mounts, cluster, policy.nodes, policy.nodes.steer)
-    for rule, action, nodes in (
-        (node_incompatible.RULE.name, "Upgrade", placement.trapped_on),
-        (node_mixed.RULE.name, "Upgrade", placement.landing & placement.fleet.incompatible),
-        (node_unproven.RULE.name, "Probe the nodes of", placement.landing & placement.fleet.unproven),
-    ):
-        yield from ((rule, _Step(action, pool)) for pool, members in pools.items() if members & nodes)
-    for obstacle in obstacles_of(mounts, placement):
-        if action := _storage_action(obstacle):
-            yield _VOLUME_RULES[obstacle.certainty], _Step(action)
-
-
-def _storage_action(obstacle: Obstacle) -> str:
-    mount = obstacle.mount
-    if mount.filesystem is None or mount.host_path:
-        return ""
-    storage = f"class {mount.storage_class.name}" if mount.storage_class else f"{mount.filesystem.title} volumes"
-    return f"Move data off {storage}" if obstacle.certainty == "never" else f"Probe {storage}"
+def _steps(finding: FindingRow) -> list[_Step]:
+    if not finding.counts or RULES_BY_NAME[finding.rule].judges != "fitness":
+        return []
+    rule, cause = finding.rule, finding.cause or Cause()
+    if rule in _NODE_ACTIONS and cause.pools:
+        return [_Step(_NODE_ACTIONS[rule], pool) for pool in cause.pools]
+    if rule in _STORAGE_ACTIONS and cause.filesystem and not cause.host_path:
+        storage = f"StorageClass {cause.storage_class}" if cause.storage_class else f"{cause.filesystem} volumes"
+        return [_Step(f"{_STORAGE_ACTIONS[rule]} {storage}")]
+    return [_Step(f"Resolve {rule}")]

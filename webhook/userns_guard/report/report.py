@@ -50,7 +50,7 @@ def build_report(state: ClusterState, ledger: records.Ledger | None, now: dateti
         unlisted=tuple(sorted(state.unlisted)),
         notes=(*(() if rows else (NO_WORKLOAD,)), *state.gaps(), *holes_in(coverage)),
         namespaces=_namespaces(state, judged, ledger, today),
-        fixes=best_fixes(judged, nodes, cluster, policy),
+        fixes=best_fixes(rows),
         pools=pool_rows(nodes),
         nodes=nodes,
         storage_classes=class_rows(cluster, policy),

@@ -4,7 +4,7 @@ from typing import Self, dataclass_transform
 
 from msgspec import Struct, field
 
-from userns_guard.model.decision import Finding, Level, NodeVerdict, Verdict
+from userns_guard.model.decision import Cause, Finding, Level, NodeVerdict, Verdict
 
 SCHEMA = 1
 
@@ -24,6 +24,7 @@ class FindingRow(Row, kw_only=True):
     path: str
     message: str
     fix: str
+    cause: Cause | None = None
     file: str | None = None
     line: int | None = None
     # The live pod that has it, where the template does not. `path` is then within that pod.
@@ -49,6 +50,7 @@ class FindingRow(Row, kw_only=True):
             path=finding.path,
             message=finding.message,
             fix=finding.fix,
+            cause=finding.cause,
             file=file,
             line=line,
             pod=pod,

@@ -1,23 +1,23 @@
-"""What a new claim of each storage class would get."""
+"""Whether a new PVC of each StorageClass could be mounted in a user namespace."""
 
 from collections import Counter
 from typing import Literal
 
-from userns_guard.engine.resolve.idmap import obstacle_of
+from userns_guard.engine.resolve.idmap import volume_problem
 from userns_guard.engine.resolve.mounts import class_mount
 from userns_guard.model.cluster import Cluster
 from userns_guard.model.probe import USUAL_ACCESS
 from userns_guard.policy.policy import Policy
 from userns_guard.report.rows import Row
 
-Support = Literal["supported", "unproven", "unsupported"]
+StorageStatus = Literal["supported", "unproven", "unsupported"]
 
 
 class ClassRow(Row, kw_only=True):
     name: str
     provisioner: str
     filesystem: str
-    status: Support
+    status: StorageStatus
     reason: str
     default: bool
     claims: int
@@ -28,11 +28,13 @@ def class_rows(cluster: Cluster, policy: Policy) -> tuple[ClassRow, ...]:
     rows = []
     for name, storage_class in sorted(cluster.storage_classes.items()):
         mount = class_mount(storage_class, (USUAL_ACCESS,), policy.storage)
-        status: Support = "supported"
-        reason = "marked supported" if storage_class.word == "supported" else "a probe passed" * bool(mount.probe)
-        if obstacle := obstacle_of(mount):
-            status = "unsupported" if obstacle.certainty == "never" else "unproven"
-            reason = obstacle.reason.replace("which ", "it ", 1).removeprefix("and ")
+        status: StorageStatus = "supported"
+        reason = "a probe passed" if mount.probe else ""
+        if storage_class.idmap_annotation == "supported":
+            reason = "marked supported"
+        if problem := volume_problem(mount):
+            status = "unsupported" if problem.certainty == "never" else "unproven"
+            reason = problem.reason
         rows.append(
             ClassRow(
                 name=name,

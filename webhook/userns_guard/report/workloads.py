@@ -37,6 +37,7 @@ class OwnerRow(WorkloadRow, kw_only=True):
     # What enforce mode does to its new pods
     injected: bool
     steered: bool
+    stateful: bool  # its template mounts a PVC
     needs_steering: bool  # the verdict counts on that, and audit mode does not steer
     pods: int
     running: int
@@ -92,6 +93,7 @@ def judge_workload(deployed: Deployed, cluster: Cluster, policy: Policy, now: da
         replacements_refused_by=tuple(sorted(refused_by)),
         injected=any(decision.inject for decision in mutated),
         steered=any(decision.steering for decision in mutated),
+        stateful=any(decision.mounts_pvc for _, decision in changes[: len(deployed.templates)]),
         needs_steering=any(decision.needs_steering for _, decision in changes),
         pods=deployed.pod_count,
         running=deployed.running,

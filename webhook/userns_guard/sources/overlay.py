@@ -23,7 +23,7 @@ def lay_over(cluster: Cluster, applied: Cluster) -> None:
 
 
 def _applied(record: Any, known: Any) -> Any:
-    """Applying a manifest leaves the keys that it does not name, such as an operator's word or a probe's record."""
+    """Applying a manifest leaves the keys that it does not name, such as the idmap annotation or a probe's record."""
     if isinstance(record, Namespace):
         return replace(record, labels=known.labels | record.labels, annotations=known.annotations | record.annotations)
     if isinstance(record, Node):
@@ -31,9 +31,16 @@ def _applied(record: Any, known: Any) -> Any:
         return replace(record, labels=known.labels | record.labels, taints=record.taints or known.taints, traits=traits)
     # With another driver it would have to be made anew.
     if isinstance(record, StorageClass) and record.backend.driver == known.backend.driver:
-        return replace(record, created=known.created, word=record.word or known.word, probe=record.probe or known.probe)
+        return replace(
+            record,
+            created=known.created,
+            idmap_annotation=record.idmap_annotation or known.idmap_annotation,
+            probe=record.probe or known.probe,
+        )
     if isinstance(record, PersistentVolume) and record.backend.driver == known.backend.driver:
-        return replace(record, word=record.word or known.word, gid=record.gid or known.gid)
+        return replace(
+            record, idmap_annotation=record.idmap_annotation or known.idmap_annotation, gid=record.gid or known.gid
+        )
     return record
 
 

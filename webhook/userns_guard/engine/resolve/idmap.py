@@ -1,10 +1,11 @@
-"""Can this mount be idmapped where the pod will land? The operator's word, then a probe, then the catalog."""
+"""Whether a mount can be idmapped where the pod lands: by the administrator's annotation, a probe, then the catalog."""
 
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from userns_guard.catalog.platforms import platforms
 from userns_guard.catalog.storage import Filesystem
@@ -13,92 +14,104 @@ from userns_guard.engine.resolve.node_support import has_backports
 from userns_guard.engine.resolve.placement import Placement
 from userns_guard.model import keys
 from userns_guard.model.cluster import NODES
+from userns_guard.model.decision import Cause
 from userns_guard.model.node import NodeTraits
 from userns_guard.model.text import sentence, suggestion
 from userns_guard.model.versions import is_before, parse_runtime, parse_version
 
-_WORDS = ("supported", "unsupported")
+_ANNOTATION_VALUES = ("supported", "unsupported")
 
 
-class Obstacle(Struct, gc=False):
+class VolumeProblem(Struct, gc=False):
     certainty: Literal["never", "unproven"]
     mount: Mount
-    reason: str  # goes on from 'volume "x" is NFS (the trail), '
+    reason: str  # a clause that stands alone, such as "it cannot be mounted in a user namespace"
     fix: str
-    rests_on: tuple[str, ...] = ()
+    nodes: Cause | None = None  # those that lack what the filesystem needs
 
     @property
     def message(self) -> str:
         mount = self.mount
         if mount.filesystem is None:
             return f'volume "{mount.name}" cannot be followed to a filesystem: {mount.trail}.'
-        return sentence(f'volume "{mount.name}" is {mount.filesystem.title} ({mount.trail}), {self.reason}')
+        return sentence(f'volume "{mount.name}" is {mount.filesystem.title} ({mount.trail}), and {self.reason}')
+
+    @property
+    def cause(self) -> Cause:
+        storage, nodes = self.mount.cause, self.nodes
+        return replace(storage, pools=nodes.pools, node_count=nodes.node_count, nodes=nodes.nodes) if nodes else storage
+
+    @property
+    def rests_on(self) -> tuple[str, ...]:
+        return (NODES.plural, *self.mount.rests_on) if self.nodes else self.mount.rests_on
 
 
-def obstacles_of(mounts: Sequence[Mount], placement: Placement) -> list[Obstacle]:
-    """Replicas of a StatefulSet that share an obstacle give it once."""
-    found: dict[tuple[str, str], Obstacle] = {}
+def volume_problems(mounts: Sequence[Mount], placement: Placement) -> list[VolumeProblem]:
+    """A problem that several replicas of a StatefulSet share is given once."""
+    found: dict[tuple[str, str], VolumeProblem] = {}
     for mount in mounts:
-        if obstacle := obstacle_of(mount, placement):
-            obstacle.rests_on += mount.rests_on
-            found.setdefault((mount.path, obstacle.reason), obstacle)
+        if problem := volume_problem(mount, placement):
+            found.setdefault((mount.path, problem.reason), problem)
     return list(found.values())
 
 
-def obstacle_of(mount: Mount, placement: Placement | None = None) -> Obstacle | None:
-    """Without a placement, what the nodes would need is not weighed."""
+def volume_problem(mount: Mount, placement: Placement | None = None) -> VolumeProblem | None:
+    """Without a placement, what the filesystem needs of a node is not checked."""
     filesystem = mount.filesystem
     if filesystem is None:
-        fix = "Create the claim and its class first, or give them to the check with --from or --live"
-        return Obstacle("unproven", mount, "", fix)
+        fix = "Create the PVC and its StorageClass first, or give them to the check with --from or --live"
+        return VolumeProblem("unproven", mount, "", fix)
     if filesystem.idmap == "never":
         fix = "Do without this mount" if mount.host_path else "Move the data to a block volume"
-        return Obstacle("never", mount, "which cannot be mounted in a user namespace", fix)
+        return VolumeProblem("never", mount, "it cannot be mounted in a user namespace", fix)
 
-    word, bearer = _operators_word(mount)
-    if word == "supported":
+    annotation, annotated = _idmap_annotation(mount)
+    if annotation == "supported":
         return None
-    if word == "unsupported":
-        reason = f"and {bearer} is marked {keys.IDMAP}=unsupported"
-        return Obstacle("never", mount, reason, "Move the data to another class")
+    if annotation == "unsupported":
+        reason = f"{annotated} is marked {keys.IDMAP}=unsupported"
+        return VolumeProblem("never", mount, reason, "Move the data to another StorageClass")
     probe = mount.probe
     if mount.storage_class and probe and not probe.passed:
-        reason = f"and a probe of class {mount.storage_class.name} failed: {probe.detail}".rstrip(": .")
-        return Obstacle("never", mount, reason, "Move the data to another class, or mend this one and probe it again")
+        reason = f"a probe of StorageClass {mount.storage_class.name} failed: {probe.detail}".rstrip(": .")
+        fix = "Move the data to another StorageClass, or fix this one and probe it again"
+        return VolumeProblem("never", mount, reason, fix)
 
-    if placement and (obstacle := _obstacle_on_nodes(mount, filesystem, placement)):
-        return obstacle
-    if word:
-        reason = f"but {keys.IDMAP}={word} on {bearer} has no effect; {suggestion(word, _WORDS)}"
-        return Obstacle("unproven", mount, reason, "Correct the annotation")
-    if filesystem.idmap == "supported" or probe or mount.host_path:  # the host-path rule speaks for the last
+    if placement and (problem := _problem_on_nodes(mount, filesystem, placement)):
+        return problem
+    if annotation:
+        reason = f"{keys.IDMAP}={annotation} on {annotated} has no effect; {suggestion(annotation, _ANNOTATION_VALUES)}"
+        return VolumeProblem("unproven", mount, reason, "Correct the annotation")
+    if filesystem.idmap == "supported" or probe or mount.host_path:  # the host-path rule reports the last
         return None
-    reason = f"which may not work in a user namespace: {filesystem.doubt}"
-    return Obstacle("unproven", mount, reason, _how_to_settle(mount))
+    reason = f"it may not work in a user namespace: {filesystem.doubt}"
+    return VolumeProblem("unproven", mount, reason, _how_to_settle(mount))
 
 
-def _operators_word(mount: Mount) -> tuple[str, str]:
-    if mount.volume and mount.volume.word:
-        return mount.volume.word, f"volume {mount.volume_name}"
+def _idmap_annotation(mount: Mount) -> tuple[str, str]:
+    """Returns the annotation's value, and the object that has it."""
+    if mount.volume and mount.volume.idmap_annotation:
+        return mount.volume.idmap_annotation, f"PV {mount.volume_name}"
     if mount.storage_class:
-        return mount.storage_class.word, f"class {mount.storage_class.name}"
+        return mount.storage_class.idmap_annotation, f"StorageClass {mount.storage_class.name}"
     return "", ""
 
 
 def _how_to_settle(mount: Mount) -> str:
     mark = f"{keys.IDMAP}=supported"
     if mount.storage_class:
-        return f"Run `userns-guard probe class {mount.storage_class.name}`, or try it and annotate the class {mark}"
+        name = mount.storage_class.name
+        return f"Run `userns-guard probe class {name}`, or try it and annotate the StorageClass {mark}"
     if mount.volume:
         return f"Try it, then annotate PersistentVolume {mount.volume_name} {mark}"
     return "Try it, then name the driver's filesystem under `storage` in the policy"
 
 
-def _obstacle_on_nodes(mount: Mount, filesystem: Filesystem, placement: Placement) -> Obstacle | None:
+def _problem_on_nodes(mount: Mount, filesystem: Filesystem, placement: Placement) -> VolumeProblem | None:
     need = _need(filesystem)
     if not need:
         return None
-    nodes, landing = placement.fleet.nodes, placement.landing
+    nodes, candidates = placement.support.nodes, placement.after_steering
     able, unable = nodes.remember(
         ("idmap", filesystem),
         lambda: (
@@ -110,20 +123,20 @@ def _obstacle_on_nodes(mount: Mount, filesystem: Filesystem, placement: Placemen
         unable = 0 if unable == nodes.everything else unable
         able = ~unable
     fix = f"Run it only on nodes with {need}"
-    if landing and not landing & ~unable:
-        reason = f"which needs {need} in a user namespace, and no candidate node has that"
-        return Obstacle("never", mount, reason, fix, (NODES.plural,))
-    if doubtful := landing & ~able:
-        reason = f"which needs {need} in a user namespace; not known to have that: {placement.fleet.sample(doubtful)}"
-        return Obstacle("unproven", mount, reason, fix)
-    if not landing and filesystem.idmap == "supported" and not mount.probe:
-        return Obstacle("unproven", mount, f"which needs {need} in a user namespace, and no node is known", fix)
+    if candidates and not candidates & ~unable:
+        reason = f"it needs {need} in a user namespace, which no candidate node has"
+        return VolumeProblem("never", mount, reason, fix, placement.support.cause(candidates))
+    if doubtful := candidates & ~able:
+        reason = f"it needs {need} in a user namespace; not known to have that: {placement.support.sample(doubtful)}"
+        return VolumeProblem("unproven", mount, reason, fix, placement.support.cause(doubtful))
+    if not candidates and filesystem.idmap == "supported" and not mount.probe:
+        return VolumeProblem("unproven", mount, f"it needs {need} in a user namespace, but no node is known", fix)
     return None
 
 
 @lru_cache(maxsize=64)
 def _need(filesystem: Filesystem) -> str:
-    """What it asks of a node beyond what every user namespace does."""
+    """Says what the filesystem needs of a node beyond what every user namespace needs."""
     if filesystem.containerd:
         return f"containerd {', '.join(filesystem.containerd)} or later"
     baseline = parse_version(platforms().kernel)

@@ -1,4 +1,4 @@
-"""Follows each mounted volume through its claim, volume and class to a filesystem."""
+"""Follows each mounted volume through its PVC, PV and StorageClass to a filesystem."""
 
 import posixpath
 from collections.abc import Iterator, Sequence
@@ -7,8 +7,9 @@ from msgspec import Struct
 
 from userns_guard.catalog.storage import DriverEntry, Filesystem, filesystem_at, filesystem_of, filesystems
 from userns_guard.model.cluster import CLAIMS, STORAGE_CLASSES, VOLUMES, Cluster, Part
+from userns_guard.model.decision import Cause
 from userns_guard.model.pod import Container, Volume
-from userns_guard.model.probe import Evidence
+from userns_guard.model.probe import ProbeResult
 from userns_guard.model.selectors import NodeSelector
 from userns_guard.model.storage import (
     HOST_PATH_DRIVER,
@@ -29,13 +30,14 @@ _THROUGH_A_CLAIM = (CLAIMS.plural, VOLUMES.plural, STORAGE_CLASSES.plural)
 class Mount(Struct, kw_only=True, gc=False):
     name: str = ""
     path: str = ""
-    trail: str  # the evidence, or why it ends short of a filesystem
+    trail: str  # the objects that lead to the filesystem, or where that chain breaks
     filesystem: Filesystem | None = None
     host_path: str = ""
     is_claim: bool = False
+    claim_name: str = ""  # empty for a claim template
     ordinal: int | None = None  # of the one StatefulSet replica that mounts it
     storage_class: StorageClass | None = None
-    probe: Evidence | None = None  # of that class, where it speaks for this claim
+    probe: ProbeResult | None = None  # of that StorageClass, where it applies to this PVC
     volume_name: str = ""
     volume: PersistentVolume | None = None
 
@@ -44,23 +46,34 @@ class Mount(Struct, kw_only=True, gc=False):
         return self.volume.affinity if self.volume else None
 
     @property
+    def cause(self) -> Cause:
+        return Cause(
+            volume=self.name,
+            persistent_volume_claim=self.claim_name,
+            persistent_volume=self.volume_name,
+            storage_class=self.storage_class.name if self.storage_class else "",
+            filesystem=self.filesystem.title if self.filesystem else "",
+            host_path=self.host_path,
+        )
+
+    @property
     def rests_on(self) -> tuple[str, ...]:
         return _THROUGH_A_CLAIM if self.is_claim else ()
 
 
 def mounts_of(
-    workload: Workload, containers: Sequence[tuple[str, Container]], cluster: Cluster, own: tuple[DriverEntry, ...]
+    workload: Workload, containers: Sequence[tuple[str, Container]], cluster: Cluster, drivers: tuple[DriverEntry, ...]
 ) -> list[Mount]:
     """Leaves out what no container mounts, and the kubelet's own volumes, which work wherever the node does."""
     sub_paths: dict[str, list[str]] = {}
     for _, container in containers:
         for volume_mount in container.volume_mounts:
             sub_paths.setdefault(volume_mount.name, []).append(volume_mount.sub_path)
-    return _traced(workload, sub_paths, cluster, own)
+    return _traced(workload, sub_paths, cluster, drivers)
 
 
-def ties_of(workload: Workload, mounts: Sequence[Mount], cluster: Cluster) -> Sequence[Mount]:
-    """What may hold the pod to some nodes: its mounts, and the claims that no container mounts."""
+def scheduling_volumes(workload: Workload, mounts: Sequence[Mount], cluster: Cluster) -> Sequence[Mount]:
+    """Adds the PVCs that no container mounts, as they too can hold the pod to some nodes."""
     idle = {}
     for volume in workload.spec.volumes:
         if volume.persistent_volume_claim:
@@ -73,9 +86,9 @@ def ties_of(workload: Workload, mounts: Sequence[Mount], cluster: Cluster) -> Se
 
 
 def _traced(
-    workload: Workload, sub_paths: dict[str, list[str]], cluster: Cluster, own: tuple[DriverEntry, ...]
+    workload: Workload, sub_paths: dict[str, list[str]], cluster: Cluster, drivers: tuple[DriverEntry, ...]
 ) -> list[Mount]:
-    tracer, mounts = _Tracer(workload, cluster, own), []
+    tracer, mounts = _Tracer(workload, cluster, drivers), []
     for index, template in enumerate(workload.claim_templates):
         name = template.metadata.name
         if sub_paths.pop(name, None):  # a claim template hides the pod's volume of that name
@@ -89,29 +102,31 @@ def _traced(
     return mounts
 
 
-def class_mount(storage_class: StorageClass, access_modes: tuple[str, ...], own: tuple[DriverEntry, ...]) -> Mount:
-    """What a new claim of this class would get."""
+def class_mount(storage_class: StorageClass, access_modes: tuple[str, ...], drivers: tuple[DriverEntry, ...]) -> Mount:
+    """Returns the mount that a new PVC of this StorageClass would give."""
     return Mount(
-        trail=f"class {storage_class.name} -> {storage_class.backend.driver}",
-        filesystem=filesystem_of(storage_class.backend, access_modes, own),
+        trail=f"StorageClass {storage_class.name} -> {storage_class.backend.driver}",
+        filesystem=filesystem_of(storage_class.backend, access_modes, drivers),
         is_claim=True,
         storage_class=storage_class,
-        probe=_probe_for(storage_class, access_modes, own),
+        probe=_probe_for(storage_class, access_modes, drivers),
     )
 
 
-def _probe_for(known: StorageClass, access_modes: tuple[str, ...], own: tuple[DriverEntry, ...]) -> Evidence | None:
+def _probe_for(
+    known: StorageClass, access_modes: tuple[str, ...], drivers: tuple[DriverEntry, ...]
+) -> ProbeResult | None:
     """A probe that got a disk says nothing of the share that another access mode gets, nor the other way round."""
     if known.probe is None or (tried := (known.probe.access_mode,)) == access_modes:
         return known.probe
-    alike = filesystem_of(known.backend, tried, own) == filesystem_of(known.backend, access_modes, own)
+    alike = filesystem_of(known.backend, tried, drivers) == filesystem_of(known.backend, access_modes, drivers)
     return known.probe if alike else None
 
 
 class _Tracer(Struct, gc=False):
     workload: Workload
     cluster: Cluster
-    own: tuple[DriverEntry, ...]
+    drivers: tuple[DriverEntry, ...]
 
     def volume(self, volume: Volume, sub_paths: list[str]) -> Mount | None:
         if volume.projected or volume.config_map or volume.secret or volume.downward_api:
@@ -130,16 +145,16 @@ class _Tracer(Struct, gc=False):
             return _host_path(volume.host_path.path, sub_paths)
         if source := backend_of(volume):
             backend, location = source
-            return Mount(trail=_origin(backend.driver, location), filesystem=filesystem_of(backend, (), self.own))
+            return Mount(trail=_origin(backend.driver, location), filesystem=filesystem_of(backend, (), self.drivers))
         return None  # the API server makes it an emptyDir
 
     def replicas(self, name: str, template: Claim) -> Iterator[Mount]:
-        """Each replica's claim where it exists already, else the template."""
+        """Follows each replica's PVC where it exists already, and otherwise the claim template."""
         unclaimed = None
         for ordinal in self.workload.ordinals[:MAX_REPLICAS]:
             claim_name = self.workload.replica_claim(name, ordinal)
-            if claim := self.cluster.claims.get(f"{self.workload.namespace}/{claim_name}"):
-                mount = self._claim(f"claim {claim_name}", claim)
+            if f"{self.workload.namespace}/{claim_name}" in self.cluster.claims:
+                mount = self._named_claim(claim_name)
             elif unclaimed is None:
                 mount = unclaimed = self._claim("claim template", template)
             else:
@@ -149,43 +164,46 @@ class _Tracer(Struct, gc=False):
 
     def _named_claim(self, name: str) -> Mount:
         if claim := self.cluster.claims.get(f"{self.workload.namespace}/{name}"):
-            return self._claim(f"claim {name}", claim)
-        return Mount(trail=f"claim {name} {self._absence(CLAIMS)}", is_claim=True)
+            mount = self._claim(f"PVC {name}", claim)
+        else:
+            mount = Mount(trail=f"PVC {name} {self._absence(CLAIMS)}", is_claim=True)
+        mount.claim_name = name
+        return mount
 
     def _claim(self, trail: str, claim: Claim) -> Mount:
         if claim.volume and (volume := self.cluster.volumes.get(claim.volume)):
             return self._bound(trail, claim, volume)
         classes = self.cluster.storage_classes
-        if claim.volume and not claim.storage_class:  # a bound claim never takes the default class
-            return Mount(trail=f"{trail} -> volume {claim.volume} {self._absence(VOLUMES)}", is_claim=True)
+        if claim.volume and not claim.storage_class:  # a bound PVC never takes the default StorageClass
+            return Mount(trail=f"{trail} -> PV {claim.volume} {self._absence(VOLUMES)}", is_claim=True)
         if claim.storage_class is None:
             # Of several defaults Kubernetes takes the newest, then the first by name.
             defaults = sorted((known for known in classes.values() if known.default), key=lambda known: known.name)
             storage_class = max(defaults, key=lambda known: known.created, default=None)
-            dead_end = f"{trail} names no class, and a default {self._absence(STORAGE_CLASSES)}"
+            dead_end = f"{trail} names no StorageClass, and a default {self._absence(STORAGE_CLASSES)}"
         elif claim.storage_class:
             storage_class = classes.get(claim.storage_class)
-            dead_end = f"{trail} -> class {claim.storage_class} {self._absence(STORAGE_CLASSES)}"
+            dead_end = f"{trail} -> StorageClass {claim.storage_class} {self._absence(STORAGE_CLASSES)}"
         else:
-            storage_class, dead_end = None, f"{trail} has no class and is not bound"
+            storage_class, dead_end = None, f"{trail} has no StorageClass and is not bound"
         if storage_class is None:
             return Mount(trail=dead_end, is_claim=True)
-        mount = class_mount(storage_class, claim.access_modes, self.own)
+        mount = class_mount(storage_class, claim.access_modes, self.drivers)
         mount.trail = f"{trail} -> {mount.trail}"
         return mount
 
     def _bound(self, trail: str, claim: Claim, volume: PersistentVolume) -> Mount:
         backend, access_modes = volume.backend, volume.access_modes or claim.access_modes
         storage_class = self.cluster.storage_classes.get(volume.storage_class or claim.storage_class or "")
-        filesystem = filesystem_of(backend, access_modes, self.own)
+        filesystem = filesystem_of(backend, access_modes, self.drivers)
         if backend.driver == HOST_PATH_DRIVER and (known := filesystem_at(volume.location)).idmap == "never":
             filesystem = known
         return Mount(
-            trail=f"{trail} -> volume {claim.volume} -> {_origin(backend.driver, volume.location)}",
+            trail=f"{trail} -> PV {claim.volume} -> {_origin(backend.driver, volume.location)}",
             filesystem=filesystem,
             is_claim=True,
             storage_class=storage_class,
-            probe=_probe_for(storage_class, access_modes, self.own) if storage_class else None,
+            probe=_probe_for(storage_class, access_modes, self.drivers) if storage_class else None,
             volume_name=claim.volume,
             volume=volume,
         )

@@ -1,4 +1,4 @@
-"""Can this node run a pod in a user namespace? The operator's word, then a probe, then what the node reports."""
+"""Whether a node can run a user namespace: by the administrator's label, then a probe, then what the node reports."""
 
 import re
 from collections.abc import Iterator
@@ -6,9 +6,12 @@ from typing import Literal
 
 from msgspec import Struct
 
-from userns_guard.catalog.platforms import platforms
-from userns_guard.model.decision import NodeVerdict
+from userns_guard.catalog.platforms import platforms, pool_of
+from userns_guard.model import keys
+from userns_guard.model.decision import Cause, NodeVerdict
 from userns_guard.model.node import Node, NodeTraits
+from userns_guard.model.node_index import NodeIndex, NodeSet
+from userns_guard.model.text import counted, listed
 from userns_guard.model.versions import is_before, parse_runtime, parse_version
 from userns_guard.policy.policy import NodeSettings
 
@@ -16,6 +19,8 @@ DEFAULT_HANDLER = ""
 
 Basis = Literal["label", "handler", "probe", "versions"]
 
+_REASONS_SHOWN = 2
+_NAMES_IN_A_CAUSE = 3
 _ENTERPRISE_LINUX_9 = re.compile(r"\.el9(?:_(\d{1,3}))?")
 
 
@@ -26,24 +31,24 @@ class Support(Struct, frozen=True):
 
 
 def support_of(node: Node, settings: NodeSettings) -> Support:
-    """For the default runtime handler."""
+    """Judges the node for its default runtime handler."""
     return assess(node.traits, node.labels.get(settings.label), DEFAULT_HANDLER, settings)
 
 
-def assess(traits: NodeTraits, word: str | None, handler: str | None, settings: NodeSettings) -> Support:
-    """`word` is the value of the operator's label. `handler` is None for a RuntimeClass that we do not know."""
-    if word == "false":
+def assess(traits: NodeTraits, label: str | None, handler: str | None, settings: NodeSettings) -> Support:
+    """`label` is the value of the administrator's label. `handler` is None for a RuntimeClass that is not known."""
+    if label == "false":
         return Support("incompatible", "label", (f"labelled {settings.label}=false",))
-    if settings.strict and word != "true":
+    if settings.strict and label != "true":
         return Support("incompatible", "label", (f"not labelled {settings.label}=true, which the policy demands",))
     findings = list(_judge_versions(traits))
     against = tuple(reason for status, reason in findings if status == "incompatible")
-    if lack := _handler_lack(traits, handler):
-        return Support("incompatible", "versions" if against else "handler", (lack, *against))
-    if word == "true":
+    if problem := _handler_problem(traits, handler):
+        return Support("incompatible", "versions" if against else "handler", (problem, *against))
+    if label == "true":
         return Support("compatible", "label", (f"labelled {settings.label}=true",))
 
-    ignored = () if word is None else (f'label {settings.label}={word} has no effect; use "true" or "false"',)
+    ignored = () if label is None else (f'label {settings.label}={label} has no effect; use "true" or "false"',)
     if traits.probe and traits.probe.passed:
         return Support("compatible", "probe", ("a probe passed", *ignored))
     if traits.probe:
@@ -60,18 +65,18 @@ def has_backports(kernel_version: str) -> bool:
     return _ENTERPRISE_LINUX_9.search(kernel_version) is not None
 
 
-def _handler_lack(traits: NodeTraits, handler: str | None) -> str | None:
+def _handler_problem(traits: NodeTraits, handler: str | None) -> str | None:
     if not traits.handlers or handler is None:
         return None
     name = f'runtime handler "{handler}"' if handler else "default runtime handler"
-    listed = [known for known in traits.handlers if known.name == handler]
-    if not listed:
+    found = [known for known in traits.handlers if known.name == handler]
+    if not found:
         return f"it has no {name}"
-    return None if listed[0].features.user_namespaces else f"its {name} does not support user namespaces"
+    return None if found[0].features.user_namespaces else f"its {name} does not support user namespaces"
 
 
 def _judge_versions(traits: NodeTraits) -> Iterator[tuple[NodeVerdict, str]]:
-    """Everything that speaks against the node, or leaves a doubt."""
+    """Yields each reason why the node is incompatible or unproven."""
     if traits.windows:
         yield "incompatible", "it runs Windows"
         return
@@ -118,3 +123,63 @@ def _judge_kubelet(text: str) -> Iterator[tuple[NodeVerdict, str]]:
         yield "incompatible", f"kubelet {version[0]}.{version[1]} is older than {known.kubelet}"
     elif is_before(version, known.kubelet_by_default):
         yield "unproven", f"kubelet {version[0]}.{version[1]} has the UserNamespacesSupport gate off by default"
+
+
+class SupportIndex:
+    """The support of every node for one runtime handler, as sets of nodes."""
+
+    def __init__(self, nodes: NodeIndex, handler: str | None, settings: NodeSettings) -> None:
+        self.nodes = nodes
+        allowed, refused = nodes.labelled(settings.label, "true"), nodes.labelled(settings.label, "false")
+        by_label = {"true": allowed, "false": refused, None: nodes.everything & ~allowed & ~refused}
+
+        self._by_support: dict[Support, NodeSet] = {}
+        self._by_probed_range: dict[int, NodeSet] = {}
+        for traits, alike in nodes.by_traits.items():
+            for label, labelled in by_label.items():
+                if group := alike & labelled:
+                    support = assess(traits, label, handler, settings)
+                    self._by_support[support] = self._by_support.get(support, 0) | group
+            size = traits.probe.ids_per_pod if traits.probe else 0
+            self._by_probed_range[size] = self._by_probed_range.get(size, 0) | alike
+
+        # The groups do not overlap, so their sum is their union.
+        self.incompatible = sum(group for s, group in self._by_support.items() if s.status == "incompatible")
+        self.unproven = sum(group for s, group in self._by_support.items() if s.status == "unproven")
+        self.windows = nodes.with_traits(lambda traits: traits.windows)
+        self.rootless = nodes.with_traits(lambda traits: traits.info.running_in_user_namespace)
+        self.with_host_network = nodes.with_traits(lambda traits: traits.supports_host_network)
+        # What steering can keep a pod off
+        self.barred_by_label = nodes.everything & ~allowed if settings.strict else refused
+        self.barred_by_status = nodes.labelled(keys.STATUS, "incompatible")
+
+    def id_ranges(self, nodes: NodeSet, unprobed: int) -> list[int]:
+        """Returns the sizes that a pod's ID range has among these nodes."""
+        return [size or unprobed for size, group in self._by_probed_range.items() if group & nodes] or [unprobed]
+
+    def cause(self, nodes: NodeSet) -> Cause:
+        return self.nodes.remember(("cause", nodes), lambda: self._cause(self.nodes.names(nodes)))
+
+    def _cause(self, names: list[str]) -> Cause:
+        pools = {pool_of(self.nodes[name].labels) for name in names}
+        return Cause(pools=tuple(sorted(pools)), node_count=len(names), nodes=tuple(names[:_NAMES_IN_A_CAUSE]))
+
+    def sample(self, nodes: NodeSet) -> str:
+        cause = self.cause(nodes)
+        return listed(cause.nodes, cause.node_count)
+
+    def describe(self, nodes: NodeSet) -> str:
+        """Names some of the nodes with the reasons for their status, commonest first."""
+        return self.nodes.remember((self, nodes), lambda: self._describe(nodes))
+
+    def _describe(self, nodes: NodeSet) -> str:
+        groups = [(support.reasons, group & nodes) for support, group in self._by_support.items() if group & nodes]
+        groups.sort(key=lambda pair: (-pair[1].bit_count(), pair[0]))
+        parts = [f"{self.sample(group)}: {', '.join(reasons)}" for reasons, group in groups[:_REASONS_SHOWN]]
+        if others := sum(group.bit_count() for _, group in groups[_REASONS_SHOWN:]):
+            parts.append(f"{counted(others, 'node')} for other reasons")
+        return "; ".join(parts)
+
+
+def support_index(nodes: NodeIndex, handler: str | None, settings: NodeSettings) -> SupportIndex:
+    return nodes.remember(("support", handler, settings), lambda: SupportIndex(nodes, handler, settings))

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from userns_guard.engine.resolve.candidates import allowed_by_spec, selected_by
-from userns_guard.engine.resolve.fleet import Fleet, fleet_of
-from userns_guard.engine.resolve.mounts import Mount, ties_of
-from userns_guard.engine.resolve.node_support import DEFAULT_HANDLER
+from userns_guard.engine.resolve.mounts import Mount, scheduling_volumes
+from userns_guard.engine.resolve.node_support import DEFAULT_HANDLER, SupportIndex, support_index
 from userns_guard.engine.steering import STATUS_NOT_INCOMPATIBLE, label_requirement
 from userns_guard.model import keys
 from userns_guard.model.cluster import Cluster, Scheduling
@@ -21,27 +20,27 @@ _NO_SCHEDULING = Scheduling()
 
 
 class Placement(Struct, gc=False):
-    fleet: Fleet
+    support: SupportIndex
     scheduling: Scheduling  # of the pod's RuntimeClass
-    ties: Sequence[Mount]  # the volumes whose node affinity counts
+    volumes: Sequence[Mount]  # the volumes whose node affinity counts
     candidates: NodeSet
     # Incompatible nodes that it cannot avoid: all of its candidates, any for a DaemonSet, or all of one replica's.
-    trapped_on: NodeSet
+    unavoidable: NodeSet
     steering: tuple[Requirement, ...]
     steered_off: NodeSet
 
     @property
     def nodes_known(self) -> bool:
-        return self.fleet.nodes.everything != 0
+        return self.support.nodes.everything != 0
 
     @property
-    def landing(self) -> NodeSet:
+    def after_steering(self) -> NodeSet:
         """The candidates that steering leaves; all of them, if it leaves none."""
         return self.candidates & ~self.steered_off or self.candidates
 
     @property
-    def held_pending(self) -> bool:
-        return not self.trapped_on & ~self.steered_off
+    def kept_pending(self) -> bool:
+        return not self.unavoidable & ~self.steered_off
 
 
 def place(
@@ -53,24 +52,26 @@ def place(
     if spec.runtime_class_name:
         runtime_class = cluster.runtime_classes.get(spec.runtime_class_name)
         handler, scheduling = (runtime_class.handler, runtime_class.scheduling) if runtime_class else (None, scheduling)
-    fleet = fleet_of(nodes, handler, settings)
+    support = support_index(nodes, handler, settings)
 
     everywhere = workload.kind == "DaemonSet"
-    ties = ties_of(workload, mounts, cluster)
-    candidates = trapped_on = 0
-    for replica in _replica_candidates(allowed_by_spec(spec, scheduling, nodes), ties, cluster):
+    volumes = scheduling_volumes(workload, mounts, cluster)
+    candidates = unavoidable = 0
+    for replica in _replica_candidates(allowed_by_spec(spec, scheduling, nodes), volumes, cluster):
         candidates |= replica
-        if everywhere or not replica & ~fleet.incompatible:
-            trapped_on |= replica & fleet.incompatible
+        if everywhere or not replica & ~support.incompatible:
+            unavoidable |= replica & support.incompatible
 
     if not steer or everywhere or is_pinned(spec):
-        return Placement(fleet, scheduling, ties, candidates, trapped_on, (), 0)
-    steering, barred = (label_requirement(settings.label, strict=settings.strict),), fleet.barred_by_operator
+        return Placement(support, scheduling, volumes, candidates, unavoidable, (), 0)
+    steering, barred = (label_requirement(settings.label, strict=settings.strict),), support.barred_by_label
     # The status label speaks of the default handler, and must not bar a node that suits this pod's own.
-    if handler and candidates & fleet.barred_by_status & ~fleet.incompatible:
-        return Placement(fleet, scheduling, ties, candidates, trapped_on, steering, candidates & barred)
-    steered_off = candidates & fleet.incompatible & (barred | fleet.barred_by_status)
-    return Placement(fleet, scheduling, ties, candidates, trapped_on, (*steering, STATUS_NOT_INCOMPATIBLE), steered_off)
+    if handler and candidates & support.barred_by_status & ~support.incompatible:
+        return Placement(support, scheduling, volumes, candidates, unavoidable, steering, candidates & barred)
+    steered_off = candidates & support.incompatible & (barred | support.barred_by_status)
+    return Placement(
+        support, scheduling, volumes, candidates, unavoidable, (*steering, STATUS_NOT_INCOMPATIBLE), steered_off
+    )
 
 
 def is_pinned(spec: PodSpec) -> bool:
@@ -90,10 +91,10 @@ def _pinned_to(term: NodeSelectorTerm) -> str | None:
     return None
 
 
-def _replica_candidates(allowed: NodeSet, ties: Sequence[Mount], cluster: Cluster) -> list[NodeSet]:
+def _replica_candidates(allowed: NodeSet, volumes: Sequence[Mount], cluster: Cluster) -> list[NodeSet]:
     """A StatefulSet's replicas have volumes of their own, so each may be tied to other nodes."""
     by_ordinal: dict[int, NodeSet] = {}
-    for mount in ties:
+    for mount in volumes:
         reach = selected_by(mount.affinity, cluster.nodes) if mount.affinity else -1
         if mount.ordinal is None:
             allowed &= reach

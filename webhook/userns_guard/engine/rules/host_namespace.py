@@ -6,7 +6,9 @@ from userns_guard.model.cluster import NODES
 
 def check(subject: Subject) -> Iterator[Problem]:
     spec, placement = subject.spec, subject.placement
-    if spec.host_network and not (placement.landing and not placement.landing & ~placement.fleet.with_host_network):
+    if spec.host_network and not (
+        placement.after_steering and not placement.after_steering & ~placement.support.with_host_network
+    ):
         yield _problem(subject, "hostNetwork", "network", (NODES.plural,))
     if spec.host_pid:
         yield _problem(subject, "hostPID", "processes")

@@ -10,7 +10,8 @@ def check(subject: Subject) -> Iterator[Problem]:
                 mount.path,
                 f'volume "{mount.name}" mounts {mount.host_path} from the node. Its filesystem is unknown, '
                 "and the container's root is the real root on those files.",
-                "Use a claim or an emptyDir, or try it on each kind of node",
+                "Use a PersistentVolumeClaim or an emptyDir, or try it on each kind of node",
+                cause=mount.cause,
             )
 
 

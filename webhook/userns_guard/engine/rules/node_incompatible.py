@@ -5,21 +5,22 @@ from userns_guard.engine.rules.rule import Problem, Rule, Subject
 
 def check(subject: Subject) -> Iterator[Problem]:
     placement = subject.placement
-    if not placement.trapped_on:
+    if not placement.unavoidable:
         return
-    if placement.trapped_on == placement.candidates:
+    if placement.unavoidable == placement.candidates:
         what, fix = "no node that the pod can land on can run", "let the pod onto others"
         if subject.spec.runtime_class_name:
             fix += ", choose another RuntimeClass"
     elif subject.workload.kind == "DaemonSet":
         what, fix = "the DaemonSet covers nodes that cannot run", "keep the DaemonSet off them"
     else:
-        what, fix = "a replica's volume ties it to nodes that cannot run", "move the volume"
+        what, fix = "a replica's PersistentVolume holds it to nodes that cannot run", "move the volume"
     yield Problem(
         subject.placement_path,
-        f"{what} a user namespace ({placement.fleet.describe(placement.trapped_on)}).",
+        f"{what} a user namespace ({placement.support.describe(placement.unavoidable)}).",
         f"Upgrade those nodes, {fix}",
         rests_on=subject.placement_rests_on,
+        cause=placement.support.cause(placement.unavoidable),
     )
 
 

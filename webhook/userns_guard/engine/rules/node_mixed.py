@@ -6,15 +6,16 @@ from userns_guard.model import keys
 
 def check(subject: Subject) -> Iterator[Problem]:
     placement = subject.placement
-    exposed = placement.landing & placement.fleet.incompatible
-    if exposed and not placement.trapped_on:
+    exposed = placement.after_steering & placement.support.incompatible
+    if exposed and not placement.unavoidable:
         fix = "Upgrade them, or keep the pod off them"
         if placement.steering:
             fix = f"Upgrade them, or have them labelled {keys.STATUS}=incompatible, as the controller does"
         yield Problem(
             subject.placement_path,
-            f"the pod may land on nodes that cannot run a user namespace ({placement.fleet.describe(exposed)}).",
+            f"the pod may land on nodes that cannot run a user namespace ({placement.support.describe(exposed)}).",
             fix,
+            cause=placement.support.cause(exposed),
         )
 
 
@@ -23,7 +24,7 @@ RULE = Rule(
     level="risk",
     summary="Some candidate nodes are incompatible, and nothing steers the pod off them.",
     explanation="""
-The pod starts or hangs depending on where it lands. Enforce mode steers pods off nodes that the operator or the
+The pod starts or hangs depending on where it lands. Enforce mode steers pods off nodes that an administrator or the
 controller has labelled incompatible, so this remains only where such a node bears neither label, or steering is off.
 """,
     check=check,

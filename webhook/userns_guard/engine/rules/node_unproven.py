@@ -5,11 +5,12 @@ from userns_guard.engine.rules.rule import Problem, Rule, Subject
 
 def check(subject: Subject) -> Iterator[Problem]:
     placement = subject.placement
-    if unproven := placement.landing & placement.fleet.unproven:
+    if unproven := placement.after_steering & placement.support.unproven:
         yield Problem(
             subject.placement_path,
-            f"the pod may land on nodes not proven to run a user namespace ({placement.fleet.describe(unproven)}).",
+            f"the pod may land on nodes not proven to run a user namespace ({placement.support.describe(unproven)}).",
             f"Run `userns-guard probe node`, or try them and label them {subject.policy.nodes.label}=true",
+            cause=placement.support.cause(unproven),
         )
     elif placement.nodes_known and not placement.candidates:
         yield Problem(
@@ -25,7 +26,7 @@ RULE = Rule(
     summary="A candidate node is unproven, or no node matches today.",
     explanation="""
 Some nodes pass the version checks and still cannot run a user namespace: Talos and Bottlerocket ship with them switched
-off, and kubelets 1.30 to 1.32 have the feature gate off. A probe or the operator's label settles it. Where no node
+off, and kubelets 1.30 to 1.32 have the feature gate off. A probe or an administrator's label settles it. Where no node
 matches, an autoscaler may bring one, so the pod is not refused.
 """,
     check=check,

@@ -7,14 +7,15 @@ from userns_guard.model import keys
 
 def check(subject: Subject) -> Iterator[Problem]:
     placement = subject.placement
-    rootless = placement.candidates & placement.fleet.rootless
+    rootless = placement.candidates & placement.support.rootless
     if rootless and not subject.workload.asks and (need := next(_needs_of_real_root(subject), None)):
         path, what = need
         yield Problem(
             path,
-            f"{what}, and the pod may land on a rootless node ({placement.fleet.sample(rootless)}), "
+            f"{what}, and the pod may land on a rootless node ({placement.support.sample(rootless)}), "
             "where root has no power over the machine.",
             f"Keep it off nodes labelled {keys.ROOTLESS}=true",
+            cause=placement.support.cause(rootless),
         )
 
 

@@ -5,11 +5,11 @@ from typing import Literal
 
 from msgspec import Struct
 
-from userns_guard.engine.resolve.idmap import Obstacle
+from userns_guard.engine.resolve.idmap import VolumeProblem
 from userns_guard.engine.resolve.mounts import Mount
 from userns_guard.engine.resolve.placement import Placement
 from userns_guard.model.cluster import NODES, RUNTIME_CLASSES
-from userns_guard.model.decision import Level
+from userns_guard.model.decision import Cause, Level
 from userns_guard.model.pod import Container, PodSpec
 from userns_guard.model.workload import Workload
 from userns_guard.policy.exceptions import Grant
@@ -24,7 +24,7 @@ class Subject(Struct, gc=False):
     spec: PodSpec
     containers: list[tuple[str, Container]]
     mounts: list[Mount]
-    obstacles: list[Obstacle]
+    volume_problems: list[VolumeProblem]
     placement: Placement
     policy: Policy
     settings: Settings
@@ -40,7 +40,7 @@ class Subject(Struct, gc=False):
 
     @property
     def placement_path(self) -> str:
-        """The field that has most to do with where the pod lands."""
+        """The path of the field that has most to do with where the pod lands."""
         spec = self.spec
         for field, value in (
             ("nodeName", spec.node_name),
@@ -50,12 +50,12 @@ class Subject(Struct, gc=False):
         ):
             if value:
                 return self.at(field)
-        return next((mount.path for mount in self.placement.ties if mount.affinity), self.at("hostUsers"))
+        return next((mount.path for mount in self.placement.volumes if mount.affinity), self.at("hostUsers"))
 
     @property
     def placement_rests_on(self) -> tuple[str, ...]:
         classes = (RUNTIME_CLASSES.plural,) if self.spec.runtime_class_name else ()
-        storage = {part for mount in self.placement.ties if mount.affinity for part in mount.rests_on}
+        storage = {part for mount in self.placement.volumes if mount.affinity for part in mount.rests_on}
         return (NODES.plural, *classes, *storage)
 
 
@@ -65,6 +65,7 @@ class Problem(Struct, gc=False):
     fix: str  # an instruction with no full stop: the engine may add the way back to host users
     uncertain: bool = False  # a risk, where the rule is otherwise a blocker
     rests_on: tuple[str, ...] = ()  # the parts of the cluster that it was read from
+    cause: Cause | None = None
 
 
 class Rule(Struct, frozen=True, kw_only=True):

@@ -4,9 +4,11 @@ from userns_guard.engine.rules.rule import Problem, Rule, Subject
 
 
 def check(subject: Subject) -> Iterator[Problem]:
-    for obstacle in subject.obstacles:
-        if obstacle.certainty == "never":
-            yield Problem(obstacle.mount.path, obstacle.message, obstacle.fix, rests_on=obstacle.rests_on)
+    for problem in subject.volume_problems:
+        if problem.certainty == "never":
+            yield Problem(
+                problem.mount.path, problem.message, problem.fix, rests_on=problem.rests_on, cause=problem.cause
+            )
 
 
 RULE = Rule(
@@ -17,8 +19,9 @@ RULE = Rule(
     explanation="""
 The runtime idmaps every volume that a container mounts, read-only and `subPath` mounts too, and the container does not
 start if the filesystem refuses. NFS, SMB and Lustre never allow it, nor do `/proc`, `/sys` and `/dev`. Others need a
-newer kernel or runtime than any candidate node has. A claim is followed to its bound volume, else to its class, else to
-the default class. A class or volume that is marked `unsupported`, or whose probe failed, counts too.
+newer kernel or runtime than any candidate node has. A PersistentVolumeClaim (PVC) is followed to its
+PersistentVolume (PV), else to its StorageClass, else to the default StorageClass. A StorageClass or PV that is marked
+`unsupported`, or whose probe failed, counts too.
 """,
     bad="""
 containers:

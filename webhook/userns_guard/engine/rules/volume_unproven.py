@@ -4,9 +4,9 @@ from userns_guard.engine.rules.rule import Problem, Rule, Subject
 
 
 def check(subject: Subject) -> Iterator[Problem]:
-    for obstacle in subject.obstacles:
-        if obstacle.certainty == "unproven":
-            yield Problem(obstacle.mount.path, obstacle.message, obstacle.fix)
+    for problem in subject.volume_problems:
+        if problem.certainty == "unproven":
+            yield Problem(problem.mount.path, problem.message, problem.fix, cause=problem.cause)
 
 
 RULE = Rule(
@@ -14,9 +14,9 @@ RULE = Rule(
     level="risk",
     summary="Whether a mounted volume can be idmapped cannot be told from the API.",
     explanation="""
-The driver is unknown, the claim is missing, the volume is a directory on the node, it is CephFS, FUSE or ZFS, or only
+The driver is unknown, the PVC is missing, the volume is a directory on the node, it is CephFS, FUSE or ZFS, or only
 some candidate nodes can idmap it. Settle it with `userns-guard probe class`, with the annotation
-`userns-guard.io/idmap` on the class or volume, or with a `storage` entry in the policy.
+`userns-guard.io/idmap` on the StorageClass or PersistentVolume, or with a `storage` entry in the policy.
 """,
     bad="""
 containers:

@@ -19,7 +19,7 @@ def check(subject: Subject) -> Iterator[Problem]:
         terms and not any(_ONLY_WINDOWS.isdisjoint(term.match_expressions) for term in terms)
     ):
         yield _problem(subject.placement_path, "the pod selects Windows nodes")
-    elif placement.candidates and not placement.candidates & ~placement.fleet.windows:
+    elif placement.candidates and not placement.candidates & ~placement.support.windows:
         yield _problem(subject.placement_path, "every candidate node runs Windows", subject.placement_rests_on)
 
 

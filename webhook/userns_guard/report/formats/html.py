@@ -46,7 +46,7 @@ def _workload(workload: OwnerRow) -> dict[str, object]:
         "kind": printable(workload.kind),
         "name": printable(workload.name),
         "state": workload.state,
-        "standing": printable(wording.standing(workload).partition("; ")[2]),
+        "standing": printable("; ".join(wording.remarks(workload))),
         "refused": workload.would_be_refused,
         "pods": pods,
         "findings": [

@@ -128,7 +128,11 @@ def caveats(report: Report) -> list[str]:
 
 def standing(workload: OwnerRow) -> str:
     """All that is to be said of a workload beside its findings."""
-    said = [workload.state.replace("in-user-namespace", "in a user namespace")]
+    return "; ".join([workload.state.replace("in-user-namespace", "in a user namespace"), *remarks(workload)])
+
+
+def remarks(workload: OwnerRow) -> list[str]:
+    said = []
     for holds, words in (
         (workload.denied, "enforce refuses its next change"),
         (workload.replacements_refused_by, "enforce refuses its replacement pods"),
@@ -139,4 +143,4 @@ def standing(workload: OwnerRow) -> str:
     ):
         if holds:
             said.append(words)
-    return "; ".join(said)
+    return said
