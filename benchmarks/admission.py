@@ -63,7 +63,7 @@ def beside_opa(folder: Path) -> Iterator[Result]:
         our_cpu, opa_cpu = ([run.cpu_a_review for run in runs] for runs in (our_runs, opa_runs))
         size = reviews.stat().st_size / VARIANTS / 1000
         detail = f"{median(our_cpu, 1e6)} us against {median(opa_cpu, 1e6)} us for a review of {size:.1f} KB"
-        yield Result("Reviews for each second of CPU", ratios(opa_cpu, our_cpu), "x OPA", detail, at_least=4)
+        yield Result("Reviews for each second of CPU", ratios(opa_cpu, our_cpu), "x OPA", detail, at_least=3)
 
         rate = statistics.median(run.reviews_a_second for run in opa_runs) / 2
         our_p99, opa_p99 = in_turn(

@@ -24,7 +24,7 @@ from tests.support.judging import asking, review
 from tests.support.processes import answers
 from tests.support.waiting import wait_for
 from userns_guard.admission.app import MAX_BODY_BYTES, MAX_BYTES_IN_FLIGHT
-from userns_guard.admission.connections import MAX_CONNECTIONS
+from userns_guard.admission.server import LIMITS
 
 pytestmark = [needs_proc, pytest.mark.usefixtures("stream")]
 
@@ -99,7 +99,7 @@ def test_many_large_bodies_at_once_take_turns(rig, webhook, spoilt):
 
 @pytest.mark.soak
 def test_a_large_body_on_nearly_every_connection_stays_within_memory(rig, webhook):
-    assert 200 in post_all_at_once(webhook, review_of_size(rig, MIB), MAX_CONNECTIONS - 32)
+    assert 200 in post_all_at_once(webhook, review_of_size(rig, MIB), LIMITS.connections - 32)
     print(f"peak: {peak_memory(webhook) // MIB} MiB")
 
 
@@ -128,11 +128,11 @@ def test_requests_that_never_wait_for_a_reply_are_cut_off(webhook, keep):
 
 
 def test_more_idle_and_slow_clients_than_there_is_room_for_do_not_keep_a_new_caller_out(rig, webhook, keep):
-    lingering = [keep(plain(webhook.port)) for _ in range(MAX_CONNECTIONS)]
+    lingering = [keep(plain(webhook.port)) for _ in range(LIMITS.connections)]
     for start in (b"", b"POST /validate HTT", head(100) + b"{") * 10:
         keep(secure(webhook)).sendall(start)
     assert post_all_at_once(webhook, review_of_size(rig, 2048), 1) == [200]
-    assert 30 < hung_up(lingering) < MAX_CONNECTIONS
+    assert 30 < hung_up(lingering) < LIMITS.connections
 
 
 def test_idle_clients_do_not_keep_the_kubelets_probe_out(webhook, keep):

@@ -115,7 +115,7 @@ def test_the_schema_finds_the_same_mistakes(text):
         ("mode: audit", "apiVersion and kind must be given"),
         (
             HEAD.replace("v1", "v2") + "aNewKey: 1",
-            "1: apiVersion: it has version .*/v2, .* reads version .*/v1; upgrade",
+            "1: apiVersion: .*/v2, and this release reads .*/v1; upgrade",
         ),
     ],
 )

@@ -8,14 +8,11 @@ import threading
 import time
 from pathlib import Path
 
-import uvicorn
-from fastapi import FastAPI
 from msgspec import Struct
 from prometheus_client import CollectorRegistry
 
 from userns_guard import __version__
 from userns_guard.admission.app import create_app
-from userns_guard.admission.connections import KEEP_ALIVE_SECONDS, Server
 from userns_guard.admission.metrics import LedgerMetrics, Metrics
 from userns_guard.admission.recorder import ReviewRecorder
 from userns_guard.admission.reviewer import Reviewer
@@ -27,15 +24,22 @@ from userns_guard.kube.kubeconfig import ClusterAccess
 from userns_guard.ledger.recorder import WRITE_EVERY_SECONDS, Recorder
 from userns_guard.ledger.store import Store
 from userns_guard.model.errors import InputError
+from userns_guard.serving.http import ConnectionLimits, HttpServer, listen
 from userns_guard.serving.live import GateWatch, LivePolicy
-from userns_guard.serving.ops import export_cache_metrics, listen, new_registry, serve_ops
+from userns_guard.serving.ops import create_ops_app, export_cache_metrics, new_registry, serve_ops
 from userns_guard.serving.process import repeat, start_logging
 from userns_guard.sources.live import LiveSource
 from userns_guard.sources.offline import FileSource
 from userns_guard.sources.policies import ChosenPolicy, defaults
 from userns_guard.sources.watched import WatchedCluster
 
-_FINISH_REVIEWS_SECONDS = 10
+LIMITS = ConnectionLimits(
+    connections=384,  # a busy one holds up to half a MiB
+    header_bytes=64 * 1024,
+    request_seconds=15,  # the API server waits 10 s by default
+    idle_seconds=120,  # the API server keeps one for 90 s and never repeats a POST, so it must be the one to hang up
+    grace_seconds=1,
+)
 _STALLED_SECONDS = 30
 
 log = logging.getLogger(__name__)
@@ -70,20 +74,23 @@ def serve(options: Options) -> None:
     view, found = _view_and_policy(options, client)
     if found:
         policy.current, policy.origin, _ = found
-    certificate = _certificate(options, client, registry, stop)
+    certificate = _certificate(options, client, registry)
     ledger_namespace = options.ledger_namespace or (own_namespace() if view.watched else None)
     recorder = Recorder(Store(client, ledger_namespace)) if client and ledger_namespace else None
     registry.register(LedgerMetrics(recorder))
+    # The Secret's watch counts too: a replica that misses a rotation fails every call once the old CA is dropped.
+    if reflectors := [*(view.watched.reflectors if view.watched else ()), *certificate.reflectors]:
+        export_cache_metrics(reflectors, registry)
     gate = None
     if view.watched:
-        export_cache_metrics(view.watched.reflectors, registry)
         client = view.watched.client
         gate = GateWatch(
             client, own_namespace() or ledger_namespace or client.default_namespace, view.cluster, registry
         )
 
     reviewer = Reviewer(view, policy, ReviewRecorder(Metrics(registry), recorder))
-    server = Server(_config(create_app(reviewer), options), reviewer, listen(options.host, options.port), certificate)
+    listener = listen(options.host, options.port)
+    server = HttpServer(create_app(reviewer), listener, LIMITS, lambda: certificate.context, options.shutdown_delay)
 
     def not_ready() -> str:
         """A view that has gone stale does not count: every replica would leave the Service at once."""
@@ -98,7 +105,7 @@ def serve(options: Options) -> None:
     def not_healthy() -> str:
         return "the event loop is stalled" if time.monotonic() - server.last_tick > _STALLED_SECONDS else ""
 
-    serve_ops(options.host, options.ops_port, registry, not_ready, not_healthy)
+    serve_ops(create_ops_app(registry, not_ready, not_healthy), options.host, options.ops_port)
     for part in (view.watched, gate, policy, certificate):
         if part:
             part.start(stop)
@@ -127,35 +134,17 @@ def _view_and_policy(options: Options, client: Client | None) -> tuple[ClusterVi
     return ClusterView(source.cluster(), source.workloads()), None if options.policy_file else source.policy()
 
 
-def _certificate(
-    options: Options, client: Client | None, registry: CollectorRegistry, stop: threading.Event
-) -> ServingCertificate:
+def _certificate(options: Options, client: Client | None, registry: CollectorRegistry) -> ServingCertificate:
     certificate = ServingCertificate(options.client_ca, registry)
     if options.tls_cert and options.tls_key:
         certificate.from_files(options.tls_cert, options.tls_key)
     elif options.tls_secret and client:
-        certificate.from_secret(client, own_namespace() or client.default_namespace, options.tls_secret, stop)
+        certificate.from_secret(client, own_namespace() or client.default_namespace, options.tls_secret)
     else:
-        authority = certificate.of_its_own(options.host)
+        ca = certificate.self_signed(options.host)
         try:
             if options.ca_out:
-                options.ca_out.write_bytes(authority)
+                options.ca_out.write_bytes(ca)
         except OSError as error:
             raise InputError(str(options.ca_out), None, f"cannot be written: {error.strerror}") from None
     return certificate
-
-
-def _config(app: FastAPI, options: Options) -> uvicorn.Config:
-    return uvicorn.Config(
-        app,
-        ws="none",
-        lifespan="off",
-        log_config=None,
-        access_log=False,
-        proxy_headers=False,
-        server_header=False,
-        date_header=False,
-        timeout_keep_alive=KEEP_ALIVE_SECONDS,
-        timeout_lame_duck=options.shutdown_delay,
-        timeout_graceful_shutdown=_FINISH_REVIEWS_SECONDS,
-    )

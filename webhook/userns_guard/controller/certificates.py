@@ -18,6 +18,7 @@ from userns_guard.model import keys
 from userns_guard.model.errors import GuardError
 from userns_guard.model.stored import VERSION, why_too_new
 from userns_guard.model.wire import Meta, Object, Wire
+from userns_guard.serving.pki import TlsSecret
 
 _RESOURCES = [
     Resource("admissionregistration.k8s.io/v1", kind, f"{kind.lower()}s", namespaced=False)
@@ -108,15 +109,10 @@ class Trust:
 _LASTING_LABELS = ("app.kubernetes.io/managed-by", "app.kubernetes.io/instance", "app.kubernetes.io/name")
 
 
-class _Secret(Object):
-    type: str = ""
-    data: dict[str, bytes] = {}
-
-
 class Certificates:
     def __init__(self, client: Client, namespace: str, secret: str, trust: Trust, issuer: Issuer | None) -> None:
         self._client, self._trust, self._issuer = client, trust, issuer
-        self._secret = WatchedObject(client, SECRETS, _Secret, secret, namespace)
+        self._secret = WatchedObject(client, SECRETS, TlsSecret, secret, namespace)
         self._last_seen = Meta()
         self.reflectors: list[Reflector[Any]] = [self._secret.reflector]
         self.reflectors += [watched.reflector for watched in trust.configurations]
@@ -134,7 +130,7 @@ class Certificates:
             if self._issuer:
                 self._issue(self._issuer, secret, now)
 
-    def _issue(self, issuer: Issuer, secret: _Secret | None, now: datetime) -> None:
+    def _issue(self, issuer: Issuer, secret: TlsSecret | None, now: datetime) -> None:
         if secret:
             self._last_seen = secret.metadata
         elif not self._trust.is_installed:
@@ -153,7 +149,7 @@ class Certificates:
             self._write(step, secret)
             log.info("certificate %s", step.what, extra={"secret": self._secret.name})
 
-    def _write(self, step: Step, secret: _Secret | None) -> None:
+    def _write(self, step: Step, secret: TlsSecret | None) -> None:
         """A Secret that was deleted comes back with the labels and annotations by which Helm owns it."""
         annotations = {key: value for key, value in self._last_seen.annotations.items() if key != keys.ROTATE}
         labels = {key: value for key, value in self._last_seen.labels.items() if secret or key in _LASTING_LABELS}
@@ -164,14 +160,14 @@ class Certificates:
             labels=labels,
             annotations=annotations | {keys.FORMAT: str(VERSION)},
         )
-        body = to_builtins(_Secret(metadata, secret.type if secret else "", dict(step.data)))
+        body = to_builtins(TlsSecret(metadata, secret.type if secret else "", dict(step.data)))
         if secret:
             self._client.replace(SECRETS, body)
         else:
             self._client.create(SECRETS, body, self._secret.namespace)
 
 
-def _authorities_in(secret: _Secret) -> set[bytes]:
+def _authorities_in(secret: TlsSecret) -> set[bytes]:
     """`kubectl create secret tls` writes no ca.crt; the end of the served chain then stands for the authority."""
 
     def under(key: str) -> list[bytes]:

@@ -27,7 +27,7 @@ from userns_guard.probe import pods
 from userns_guard.probe.runner import Runner
 from userns_guard.report.nodes import node_rows
 from userns_guard.serving.live import GateWatch, LivePolicy
-from userns_guard.serving.ops import export_cache_metrics, new_registry, serve_ops
+from userns_guard.serving.ops import create_ops_app, export_cache_metrics, new_registry, serve_ops
 from userns_guard.serving.process import repeat, start_logging
 from userns_guard.sources.live import LiveSource
 from userns_guard.sources.policies import ChosenPolicy, defaults
@@ -120,7 +120,7 @@ class Controller:
         self._add_node_probes()
         self._add_audit()
         export_cache_metrics(self._reflectors, self._registry)
-        serve_ops(self._options.host, self._options.ops_port, self._registry, self._not_ready)
+        serve_ops(create_ops_app(self._registry, self._not_ready), self._options.host, self._options.ops_port)
         for reflector in self._reflectors:
             reflector.start(self._stop)
         for part in (self._gate, self._policy, self._tasks):

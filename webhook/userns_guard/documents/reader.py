@@ -121,9 +121,7 @@ def _json_values(text: str, source: str, unique_keys: bool) -> Iterator[tuple[An
         try:
             msgspec.json.encode(value)
         except UnicodeEncodeError:
-            raise InputError(
-                source, line, "a \\u escape in this document is half of a surrogate pair; remove it"
-            ) from None
+            raise InputError(source, line, "this document holds half of a surrogate pair; remove it") from None
         yield value, line
 
 

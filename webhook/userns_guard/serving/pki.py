@@ -1,4 +1,4 @@
-"""Makes the certificate authority and serving certificates by which the API server trusts the webhook."""
+"""Makes the CA and the serving certificates by which the API server trusts the webhook."""
 
 import ipaddress
 from collections.abc import Sequence
@@ -10,7 +10,14 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from userns_guard.model.wire import Object
+
 CLOCK_SKEW = timedelta(minutes=5)
+
+
+class TlsSecret(Object):
+    type: str = ""
+    data: dict[str, bytes] = {}
 
 
 class KeyPair(NamedTuple):
@@ -22,21 +29,21 @@ class KeyPair(NamedTuple):
 
 def new_ca(now: datetime, lifetime: timedelta) -> KeyPair:
     key = ec.generate_private_key(ec.SECP256R1())
-    # A name of its own for each authority keeps old and new apart in a bundle.
+    # A name of its own for each CA keeps old and new apart in a bundle.
     name = _name(f"userns-guard CA {x509.random_serial_number():x}"[:28])
-    builder = _builder(name, name, key, key, now, lifetime, authority=True)
+    builder = _builder(name, name, key, key, now, lifetime, is_ca=True)
     return _pair(builder.sign(key, hashes.SHA256()), key)
 
 
-def issue(authority: KeyPair, hosts: Sequence[str], now: datetime, lifetime: timedelta) -> KeyPair:
+def issue(ca: KeyPair, hosts: Sequence[str], now: datetime, lifetime: timedelta) -> KeyPair:
     """A serving certificate for these DNS names and IP addresses."""
-    signer = serialization.load_pem_private_key(authority.key, None)
+    signer = serialization.load_pem_private_key(ca.key, None)
     if not isinstance(signer, ec.EllipticCurvePrivateKey):
-        raise ValueError("the authority's key is not an elliptic-curve key")
+        raise ValueError("the CA's key is not an elliptic-curve key")
     key = ec.generate_private_key(ec.SECP256R1())
-    issuer = x509.load_pem_x509_certificate(authority.certificate).subject
+    issuer = x509.load_pem_x509_certificate(ca.certificate).subject
     builder = (
-        _builder(_name("userns-guard"), issuer, key, signer, now, lifetime, authority=False)
+        _builder(_name("userns-guard"), issuer, key, signer, now, lifetime, is_ca=False)
         .add_extension(x509.SubjectAlternativeName([_alternative_name(host) for host in hosts]), critical=False)
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
     )
@@ -55,12 +62,12 @@ def _builder(
     now: datetime,
     lifetime: timedelta,
     *,
-    authority: bool,
+    is_ca: bool,
 ) -> x509.CertificateBuilder:
     usage = x509.KeyUsage(
         digital_signature=True,
-        key_cert_sign=authority,
-        crl_sign=authority,
+        key_cert_sign=is_ca,
+        crl_sign=is_ca,
         content_commitment=False,
         key_encipherment=False,
         data_encipherment=False,
@@ -72,7 +79,7 @@ def _builder(
         x509.CertificateBuilder(issuer, subject, key.public_key(), x509.random_serial_number())
         .not_valid_before(now - CLOCK_SKEW)
         .not_valid_after(now + lifetime)
-        .add_extension(x509.BasicConstraints(ca=authority, path_length=0 if authority else None), critical=True)
+        .add_extension(x509.BasicConstraints(ca=is_ca, path_length=0 if is_ca else None), critical=True)
         .add_extension(usage, critical=True)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
         .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), critical=False)

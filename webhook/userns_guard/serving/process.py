@@ -34,9 +34,6 @@ class _JsonFormatter(logging.Formatter):
 
 
 def start_logging() -> None:
-    # Finding the caller, thread and process is a third of a line's cost, and we print none of them.
-    logging._srcfile = None
-    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(_JsonFormatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)

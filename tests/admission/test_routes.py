@@ -1,24 +1,32 @@
-"""However a review is framed, and whichever way it then takes through the server, its reply is the same."""
+"""Every request takes one path, through FastAPI, and a review gets the same reply however it is framed."""
 
+import asyncio
 import json
 import signal
+import threading
+from contextlib import contextmanager
 
+import httpx
 import pytest
 
 from tests.faults.clients import head, plain, secure
-from tests.support.judging import asking, review
+from tests.support.judging import Admission, asking, review
 from tests.support.objects import HIGH_UID
 from tests.support.programs import ROOT
 from tests.support.waiting import wait_for
 from tests.support.webhook import Webhook
-from userns_guard.admission.app import SMALL_BODY_BYTES
+from userns_guard.admission.app import SMALL_BODY_BYTES, create_app
+from userns_guard.admission.server import LIMITS
+from userns_guard.admission.view import WouldBlockError
+from userns_guard.serving.http import HttpServer, listen
+from userns_guard.serving.ops import create_ops_app
 
 CLUSTER = "--from", ROOT / "examples/cinema/after"
 
 
 @pytest.fixture(scope="module")
 def webhook(tmp_path_factory):
-    with Webhook(tmp_path_factory.mktemp("shortcut"), *CLUSTER) as running:
+    with Webhook(tmp_path_factory.mktemp("routes"), *CLUSTER) as running:
         yield running
 
 
@@ -62,6 +70,61 @@ def test_each_framing_gets_the_same_reply_and_counts_once(webhook, path, text, s
     for pieces in [chunked(text, path)], [large(text, path)], [whole[at : at + 7] for at in range(0, len(whole), 7)]:
         assert responses(webhook, pieces) == [expected]
     assert webhook.metric("reviews_total") == before + 4
+
+
+@contextmanager
+def served(app):
+    """A client of the app, behind the server that `serve` and `controller` use."""
+    listener = listen("127.0.0.1", 0)
+    server, url = HttpServer(app, listener, LIMITS), f"http://127.0.0.1:{listener.getsockname()[1]}"
+    thread = threading.Thread(target=server.run)
+    thread.start()
+    try:
+        with httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
+            yield client
+    finally:
+        server.should_exit = True
+        thread.join()
+
+
+def test_a_middleware_sees_every_request_to_all_five_endpoints():
+    admission, seen = Admission(), []
+    webhook, ops = create_app(admission.reviewer), create_ops_app(admission.registry, ready=lambda: "not yet")
+
+    async def note(request, call_next):
+        response = await call_next(request)
+        seen.append((request.scope["route"].path, response.status_code))
+        return response
+
+    for app in (webhook, ops):
+        app.middleware("http")(note)
+    with served(webhook) as client:
+        for path in ("/validate", "/mutate"):
+            for content in (body(), body() + b" " * SMALL_BODY_BYTES, b"{"):
+                client.post(path, content=content)
+    with served(ops) as client:
+        for path in ("/healthz", "/readyz", "/metrics"):
+            client.get(path)
+    reviews = [(path, status) for path in ("/validate", "/mutate") for status in (200, 200, 400)]
+    assert seen == [*reviews, ("/healthz", 200), ("/readyz", 503), ("/metrics", 200)]
+
+
+def test_only_a_review_that_is_large_or_must_wait_leaves_the_event_loop(monkeypatch):
+    reviewer, threads = Admission().reviewer, []
+    reply = reviewer.reply
+
+    def noting_the_thread(endpoint, text, arrived, deadline):
+        if b"uncached" in text and deadline is None:
+            raise WouldBlockError
+        threads.append(threading.current_thread().name.partition("_")[0] if deadline else asyncio.current_task())
+        return reply(endpoint, text, arrived, deadline)
+
+    monkeypatch.setattr(reviewer, "reply", noting_the_thread)
+    with served(create_app(reviewer)) as client:
+        for content in (body(), body("uncached"), body() + b" " * SMALL_BODY_BYTES):
+            assert client.post("/validate", content=content).status_code == 200
+    assert isinstance(threads[0], asyncio.Task)
+    assert threads[1:] == ["fetch", "large"]
 
 
 def test_replies_keep_the_order_of_their_requests(webhook):
