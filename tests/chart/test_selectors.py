@@ -7,10 +7,23 @@ import pytest
 
 from tests.support.api import ApiError
 from tests.support.helm import NAMESPACE, RELEASE
-from tests.support.objects import ASKS, TEMPLATE_KINDS, grant, namespace_labels, pod, template_patch, workload
+from tests.support.objects import (
+    ASKS,
+    OPERATOR,
+    TEMPLATE_KINDS,
+    grant,
+    namespace_labels,
+    operators_pod,
+    pod,
+    template_patch,
+    workload,
+)
 from tests.support.waiting import wait_for
-from userns_guard.engine.occasion import CONTROLLER_USERS, occasion_of_update
+from userns_guard.engine.occasion import CONTROLLER_USERS, occasion_of_creation, occasion_of_update
+from userns_guard.model import wire
 from userns_guard.model.decision import Occasion
+from userns_guard.model.wire import Meta
+from userns_guard.policy.policy import default_policy
 
 REFUSED = "refused"
 ENFORCE = {"mode": "enforce"}
@@ -97,6 +110,10 @@ def test_a_new_workload_is_sent_only_if_it_asks_or_must(api, sent, namespace, ki
         (ENFORCE, ASKS, {"hostname": "new"}, {"asking.enforce", REFUSED}),
         (ENFORCE, {}, ASKS, {"asking.enforce", REFUSED}),
         (ENFORCE, ASKS, UNSET, set()),
+        (ENFORCE | {"inject": "true"}, ASKS, UNSET, {"backing-out.enforce"}),
+        (ENFORCE | {"inject": "true"}, ASKS, KEEPS, set()),
+        (ENFORCE | {"inject": "true"}, {}, {"hostname": "new"}, set()),
+        (INJECT, ASKS, UNSET, {"required-injecting-open.enforce"}),
         (REQUIRE, ASKS, UNSET, {"required-open.enforce"}),
         (REQUIRE, ASKS, KEEPS, {"required-open.enforce"}),
         (REQUIRE, {}, KEEPS, {"required.enforce", REFUSED}),
@@ -169,6 +186,20 @@ def test_an_owner_reference_does_not_make_a_replacement(api, sent, namespace):
     owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "app", "uid": "1", "controller": True}
     owned["metadata"]["ownerReferences"] = [owner]
     assert REFUSED in sent(api.create, owned, namespace(REQUIRE))
+
+
+@pytest.mark.parametrize("spec", [{}, ASKS], ids=str)
+def test_a_pod_fails_open_just_where_the_webhook_calls_it_an_operators(api, sent, namespace, spec):
+    name = namespace(REQUIRE)
+    for user, controller in itertools.product((OPERATOR, "alice"), (True, False, None)):
+        item = operators_pod(controller=controller, **spec)
+        occasion = occasion_of_creation(user, wire.convert(item["metadata"], Meta), default_policy())
+        assert (occasion is Occasion.OPERATOR_POD) == (user == OPERATOR and controller is True)
+        outcome = sent(api.as_user(user, ["system:masters"]).create, item, name, dry_run=True)
+        assert (REFUSED in outcome) == (occasion is Occasion.CHANGE)
+    template = workload("StatefulSet", **spec)
+    template["metadata"]["ownerReferences"] = operators_pod()["metadata"]["ownerReferences"]
+    assert REFUSED in sent(api.as_user(OPERATOR, ["system:masters"]).create, template, name)
 
 
 def test_a_probe_pod_needs_both_the_label_and_the_verb(api, sent, namespace):

@@ -62,3 +62,19 @@ def grant(api, user, role, namespace=None):
         "subjects": [{"kind": "User", "name": user}],
     }
     api.create(binding, namespace)
+
+
+OPERATOR = "system:serviceaccount:databases:operator"
+
+
+def operators_pod(owner="db", controller=True, **spec):
+    item = pod(f"{owner}-1", **spec)
+    reference = {
+        "apiVersion": "example.org/v1",
+        "kind": "Database",
+        "name": owner,
+        "uid": "1",
+        "controller": controller,
+    }
+    item["metadata"]["ownerReferences"] = [reference]
+    return item

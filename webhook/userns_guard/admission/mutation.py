@@ -58,9 +58,9 @@ def mutate_pod(
         pod = replace(pod, spec=replace(without_steering(pod, policy.nodes.label), host_users=None))
         mutation.withdraw(after, pod.spec.affinity.node_affinity.required)
 
-    cluster, held = view.around(pod, deadline)
-    with held:
-        decision = decide(pod, cluster, policy, occasion_of_creation(request.user_info.username, policy), now)
+    occasion = occasion_of_creation(request.user_info.username, pod.meta, policy)
+    with view.around(pod, policy, now, deadline) as (pod, cluster):
+        decision = decide(pod, cluster, policy, occasion, now)
     # The namespace may have been labelled audit since we last heard of it.
     if decision.mode == "audit" or decision.exempt or NAMESPACES.plural in cluster.stale:
         return Answer(mode=decision.mode)

@@ -7,13 +7,16 @@ from msgspec.structs import replace
 
 from userns_guard.admission.recorder import ReviewRecorder
 from userns_guard.admission.reply import Answer
-from userns_guard.admission.review import Request, changes_pod_spec, host_users_before_and_after, workload_in
+from userns_guard.admission.review import Request, changes_pod_spec, host_users_before_and_after, object_in, workload_in
+from userns_guard.admission.revisions import returns_to_earlier_revision
 from userns_guard.admission.view import ClusterView, Deadline
-from userns_guard.engine.decide import decide, decide_addition, namespace_settings
+from userns_guard.engine.decide import decide, decide_addition, namespace_settings, without_refusals_shared_with
 from userns_guard.engine.occasion import occasion_of_creation, occasion_of_update
+from userns_guard.kube.errors import ClusterError
 from userns_guard.model.cluster import Cluster
 from userns_guard.model.decision import Decision, Finding, Occasion
 from userns_guard.model.errors import GuardError
+from userns_guard.model.wire import Meta, Object
 from userns_guard.model.workload import Workload
 from userns_guard.policy.policy import Policy
 
@@ -29,16 +32,25 @@ def validate_workload(
     if not _is_judged(request) or (workload := workload_in(request, request.object)) is None:
         return Answer()
     debugged = workload_in(request, request.old_object) if request.sub_resource else None
-    cluster, held = view.around(workload, deadline)
-    with held:
-        occasion = _occasion(request, cluster, policy, now)
+    with view.around(workload, policy, now, deadline) as (workload, cluster):
+        occasion = _occasion(request, workload.meta, cluster, policy, now)
         if debugged:
             decision = decide_addition(debugged, workload, cluster, policy, now)
         else:
             decision = _decide_after_mutation(workload, cluster, policy, occasion, now)
-    if not decision.concerns or decision.exempt:
+    notes: list[str] = []
+    if request.operation == "UPDATE" and not debugged:
+        if decision.denied and policy.allow_rollback:
+            as_rollback = _decide_as_earlier_revision(request, workload, view, policy, now, deadline)
+            if len(as_rollback.refusals) < len(decision.refusals):
+                is_rollback, notes = _may_be_a_rollback(request, view, deadline)
+                if is_rollback:
+                    occasion, decision = Occasion.EARLIER_REVISION, as_rollback
+        if decision.inject and decision.mode == "enforce" and host_users_before_and_after(request)[0] is False:
+            notes.append(_injected_again(workload, cluster, policy, now))
+    if decision.exempt or not (decision.concerns or notes):
         return Answer(mode=decision.mode)
-    answer = _answer(decision, occasion)
+    answer = _answer(decision, occasion, notes)
     recorder.findings(request, workload, occasion, decision, answer, now)
     return answer
 
@@ -48,9 +60,18 @@ def may_be_a_change(request: Request, cluster: Cluster, policy: Policy, now: dat
     if request.sub_resource:
         return False
     try:
-        return _is_judged(request) and _occasion(request, cluster, policy, now) is Occasion.CHANGE
+        if not _is_judged(request):
+            return False
+        return _occasion(request, _readable_metadata(request), cluster, policy, now) is Occasion.CHANGE
     except (msgspec.DecodeError, GuardError, RecursionError):
         return True
+
+
+def _readable_metadata(request: Request) -> Meta:
+    try:
+        return (object_in(request.object, Object) or Object()).metadata
+    except (msgspec.DecodeError, GuardError, RecursionError):
+        return Meta()
 
 
 def _decide_after_mutation(
@@ -64,9 +85,40 @@ def _decide_after_mutation(
     return decision
 
 
-def _occasion(request: Request, cluster: Cluster, policy: Policy, now: datetime) -> Occasion:
+def _decide_as_earlier_revision(
+    request: Request, workload: Workload, view: ClusterView, policy: Policy, now: datetime, deadline: Deadline | None
+) -> Decision:
+    def judge(template: Workload) -> Decision:
+        with view.around(template, policy, now, deadline) as (template, cluster):
+            return decide(template, cluster, policy, Occasion.EARLIER_REVISION, now)
+
+    earlier = judge(workload)
+    if earlier.denied and (present := workload_in(request, request.old_object)):
+        return without_refusals_shared_with(judge(present), earlier)
+    return earlier
+
+
+def _may_be_a_rollback(request: Request, view: ClusterView, deadline: Deadline | None) -> tuple[bool, list[str]]:
+    """The answer, and a warning if it is a guess: an outage of ours must not block the way back."""
+    try:
+        return returns_to_earlier_revision(request, view, deadline), []
+    except ClusterError as error:
+        return True, [f"this update is treated as a rollback, because earlier revisions could not be listed: {error}"]
+
+
+def _injected_again(workload: Workload, cluster: Cluster, policy: Policy, now: datetime) -> str:
+    way_out = f'get an exception for "{workload.goes_by}" (userns-guard exceptions add)'
+    if policy.allow_rollback or not namespace_settings(workload.namespace, cluster, policy, now.date()).require:
+        way_out = f"set hostUsers: true in the pod template, or {way_out}"
+    return (
+        f"hostUsers: false is removed, but namespace {workload.namespace} injects it, so new pods of this "
+        f"{workload.kind} will still run in a user namespace. To run them with host users, {way_out}."
+    )
+
+
+def _occasion(request: Request, meta: Meta, cluster: Cluster, policy: Policy, now: datetime) -> Occasion:
     if request.operation == "CREATE":
-        return occasion_of_creation(request.user_info.username, policy)
+        return occasion_of_creation(request.user_info.username, meta if request.kind.kind == "Pod" else None, policy)
     injects = namespace_settings(request.namespace, cluster, policy, now.date()).inject
     old, new = host_users_before_and_after(request)
     return occasion_of_update(old, new, injects=injects, allow_rollback=policy.allow_rollback)
@@ -83,14 +135,14 @@ def _is_judged(request: Request) -> bool:
     return not request.sub_resource and changes_pod_spec(request)
 
 
-def _answer(decision: Decision, occasion: Occasion) -> Answer:
+def _answer(decision: Decision, occasion: Occasion, notes: list[str]) -> Answer:
     refusing = set(decision.refusals)
     enforced = decision.mode == "enforce"
 
     def warning(finding: Finding) -> str:
         if finding in refusing:
             return f"{finding} Enforce mode would refuse this."
-        if finding.level == "blocker" and occasion is Occasion.BACKING_OUT:
+        if finding.level == "blocker" and occasion in (Occasion.BACKING_OUT, Occasion.EARLIER_REVISION):
             return f"{finding} Backing out is allowed; the next change is judged in full."
         return str(finding)
 
@@ -104,6 +156,6 @@ def _answer(decision: Decision, occasion: Occasion) -> Answer:
     return Answer(
         mode=decision.mode,
         refusals=[str(finding) for finding in ordered if enforced and finding in refusing],
-        warnings=[warning(finding) for finding in ordered if not (enforced and finding in refusing)],
+        warnings=notes + [warning(finding) for finding in ordered if not (enforced and finding in refusing)],
         rules=list(turns),
     )

@@ -4,21 +4,28 @@ import threading
 import time
 from collections import ChainMap
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Any, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from userns_guard.engine.decide import namespace_settings
 from userns_guard.engine.resolve.mounts import MAX_REPLICAS
 from userns_guard.kube.errors import ClusterError
-from userns_guard.kube.resources import resource_of
+from userns_guard.kube.resources import JOBS, Resource, resource_of
 from userns_guard.model.cluster import CLAIMS, NAMESPACES, STORAGE_CLASSES, VOLUMES, Cluster, Part
 from userns_guard.model.storage import ClaimObject, claim_record
-from userns_guard.model.workload import Workload
+from userns_guard.model.wire import Object, OwnerReference
+from userns_guard.model.workload import Workload, cron_job_of
+from userns_guard.policy.policy import Policy
 from userns_guard.sources.owners import Workloads
 from userns_guard.sources.watched import WatchedCluster
 
+T = TypeVar("T")
+
+_MAX_JOBS_REMEMBERED = 10_000
 # A StatefulSet's claims are usually missing because they are yet to be made, so only the first few are asked for.
 _REPLICAS_ASKED_FOR = 8
 # Once every record that a review reads has been fetched, it no longer matters how old the cache of these is.
@@ -35,9 +42,11 @@ class Deadline(Struct, frozen=True):
     at: float  # by time.monotonic()
     lengthy: bool = False  # judging may take so long that it must not hold the cache's lock
 
-    @property
-    def seconds_left(self) -> float:
-        return self.at - time.monotonic()
+    def request_timeout(self) -> float:
+        """Half of the time that is left, because the client retries once. Raises ClusterError if none is left."""
+        if (left := self.at - time.monotonic()) <= 0:
+            raise ClusterError("the time for this review ran out")
+        return left / 2
 
 
 class ClusterView:
@@ -48,16 +57,51 @@ class ClusterView:
         self.watched = source if isinstance(source, WatchedCluster) else None
         self.cluster = source.cluster if isinstance(source, WatchedCluster) else source
         self.lock = self.watched.lock if self.watched else threading.Lock()
+        self._cron_jobs: dict[str, str] = {}  # by the Job's UID
 
-    def around(self, workload: Workload, deadline: Deadline | None) -> tuple[Cluster, AbstractContextManager[Any]]:
-        """The cluster, and what to hold while judging by it."""
+    @contextmanager
+    def around(
+        self, workload: Workload, policy: Policy, now: datetime, deadline: Deadline | None
+    ) -> Iterator[tuple[Workload, Cluster]]:
+        """The workload and the cluster to judge it by. The cache does not change until the block ends."""
         cluster = self.cluster
         if self.watched:
             reader = _FreshReader(self.watched, self.watched.stale, deadline)
             reader.read_around(workload)
+            if job := _job_that_may_be_excepted(workload, cluster, policy, now):
+                try:
+                    workload = replace(workload, cron_job=self._cron_job_of(job, workload.namespace, deadline))
+                except ClusterError:
+                    reader.failed.add(JOBS.plural)
             if reader.stale or reader.fetched or reader.failed:
                 cluster = reader.overlay()
-        return (self.detached(cluster), nullcontext()) if deadline and deadline.lengthy else (cluster, self.lock)
+        if deadline and deadline.lengthy:
+            yield workload, self.detached(cluster)
+        else:
+            with self.lock:
+                yield workload, cluster
+
+    def list_now(
+        self, resource: Resource, namespace: str, shape: type[T], query: dict[str, str], deadline: Deadline | None
+    ) -> Iterator[T]:
+        """Lists a kind that is not cached. Raises ClusterError when the deadline passes."""
+        if deadline is None:
+            raise WouldBlockError
+        if self.watched:
+            timeout = deadline.request_timeout()
+            for page in self.watched.client.pages(resource, namespace, shape=shape, query=query, timeout=timeout):
+                yield from page.items
+                if page.metadata.continue_token:
+                    deadline.request_timeout()
+
+    def _cron_job_of(self, job: OwnerReference, namespace: str, deadline: Deadline | None) -> str:
+        if (name := self._cron_jobs.get(job.uid)) is None:
+            found = self.list_now(JOBS, namespace, Object, {"fieldSelector": f"metadata.name={job.name}"}, deadline)
+            name = next((cron_job_of(each.metadata) for each in found if each.metadata.uid == job.uid), "")
+            if len(self._cron_jobs) >= _MAX_JOBS_REMEMBERED:
+                self._cron_jobs.clear()
+            self._cron_jobs[job.uid] = name
+        return name
 
     def detached(self, cluster: Cluster) -> Cluster:
         """Safe to judge by without the lock: the parts that are not copied are only ever read by key."""
@@ -100,7 +144,7 @@ class _FreshReader(Struct, gc=False):
         if self.deadline is None:
             raise WouldBlockError
         try:
-            record = self._fetch(part, key, self.deadline.seconds_left)
+            record = self._fetch(part, key, self.deadline.request_timeout())
         except ClusterError:
             if unknown:
                 self.failed.add(part.plural)
@@ -109,13 +153,19 @@ class _FreshReader(Struct, gc=False):
             self.fetched.setdefault(part, {})[key] = record
         return record
 
-    def _fetch(self, part: Part, key: str, seconds: float) -> object:
-        if seconds <= 0:
-            raise ClusterError("out of time")
+    def _fetch(self, part: Part, key: str, timeout: float) -> object:
         namespace, _, name = key.partition("/") if part.namespaced else ("", "", key)
-        # Half, because the client tries a second time.
-        item = self.watched.client.get(resource_of(part), name, namespace, shape=part.shape, timeout=seconds / 2)
+        item = self.watched.client.get(resource_of(part), name, namespace, shape=part.shape, timeout=timeout)
         return part.record(item) if item else None
+
+
+def _job_that_may_be_excepted(pod: Workload, cluster: Cluster, policy: Policy, now: datetime) -> OwnerReference | None:
+    """The pod's Job, if only that can say whether a CronJob's exception covers the pod. A scheduled Job's name does."""
+    owner = pod.meta.controller if pod.kind == "Pod" else None
+    if owner is None or owner.kind != "Job" or pod.top_owner.kind == "CronJob":
+        return None
+    settings = namespace_settings(pod.namespace, cluster, policy, now.date())
+    return owner if any(grant.entry.workloads for grant in settings.grants) else None
 
 
 def _claim_templates(workload: Workload) -> list[ClaimObject]:

@@ -5,13 +5,13 @@ from datetime import date, datetime
 from msgspec import Struct
 from msgspec.structs import replace
 
-from userns_guard.engine.injection import why_not_inject, withheld_only_for_nodes
+from userns_guard.engine.injection import EXCEPTIONS_REST_ON, why_not_inject, withheld_only_for_nodes
 from userns_guard.engine.resolve.idmap import volume_problems
 from userns_guard.engine.resolve.mounts import mounts_of
 from userns_guard.engine.resolve.placement import place
 from userns_guard.engine.rules import RULES, RULES_BY_NAME, node_incompatible, windows
 from userns_guard.engine.rules.rule import Problem, Rule, Subject
-from userns_guard.model.cluster import NAMESPACES, Cluster, Namespace
+from userns_guard.model.cluster import Cluster, Namespace
 from userns_guard.model.decision import Decision, Finding, Occasion, Verdict
 from userns_guard.model.workload import Workload
 from userns_guard.policy.exceptions import EVERY_RULE
@@ -20,6 +20,7 @@ from userns_guard.policy.settings import Settings, settings_of
 
 _FITNESS = tuple(rule for rule in RULES if rule.judges == "fitness")
 _AS_WRITTEN = tuple(rule for rule in RULES if rule.judges == "as-written")
+_COVERED_AFTER_EXPIRY = (Occasion.REPLACEMENT, Occasion.OPERATOR_POD, Occasion.EARLIER_REVISION)
 
 
 def namespace_settings(name: str, cluster: Cluster, policy: Policy, today: date) -> Settings:
@@ -48,12 +49,13 @@ def decide(workload: Workload, cluster: Cluster, policy: Policy, occasion: Occas
     concerns = tuple(f for f in (findings if workload.asks else as_written) if not f.waived and f.level != "note")
     steers = _steers(subject, waived, occasion)
     refusals = () if untouchable else tuple(f for f in concerns if f.level == "blocker")
-    if occasion is Occasion.REPLACEMENT:
-        # A pod that steering holds Pending is let through, so that an autoscaler sees it.
-        spared = node_incompatible.RULE.name if steers and placement.kept_pending else None
-        refusals = tuple(f for f in refusals if f in judge.fatal and f.rule != spared)
-    elif occasion is not Occasion.CHANGE:
+    if occasion is Occasion.BACKING_OUT:
         refusals = ()
+    elif occasion in (Occasion.REPLACEMENT, Occasion.EARLIER_REVISION):
+        # A pod that steering holds Pending is let through, so that an autoscaler sees it.
+        waits = occasion is Occasion.REPLACEMENT and steers and placement.kept_pending
+        spared = node_incompatible.RULE.name if waits else None
+        refusals = tuple(f for f in refusals if f in judge.fatal and f.rule != spared)
 
     return Decision(
         mode=settings.mode,
@@ -82,6 +84,12 @@ def decide_addition(before: Workload, after: Workload, cluster: Cluster, policy:
     return replace(decision, concerns=added(decision.concerns), refusals=added(decision.refusals))
 
 
+def without_refusals_shared_with(present: Decision, earlier: Decision) -> Decision:
+    """Returning to an earlier revision is not refused for a problem that the present template has too."""
+    known = {(finding.rule, finding.message) for finding in present.concerns}
+    return replace(earlier, refusals=tuple(f for f in earlier.refusals if (f.rule, f.message) not in known))
+
+
 def _look_up(
     workload: Workload, cluster: Cluster, policy: Policy, occasion: Occasion, today: date
 ) -> tuple[Subject, set[str]]:
@@ -91,7 +99,8 @@ def _look_up(
     for grant in settings.grants_for(workload):
         if grant.entry.expires < today:
             expired.append(grant)
-            if occasion is not Occasion.REPLACEMENT:
+            # An expired exception only ever helps: it no longer forbids a user namespace.
+            if occasion not in _COVERED_AFTER_EXPIRY or (grant.entry.keeps_host_users and workload.asks):
                 continue
         waived.update(grant.entry.waived)
         if grant.entry.keeps_host_users:
@@ -141,8 +150,7 @@ class _Judge(Struct, gc=False):
         message, fix = problem.message, problem.fix
         if level == "blocker" and problem.uncertain:
             level = "risk"
-        # Every refusal rests on the namespace, which holds the mode and the exceptions.
-        elif level == "blocker" and (stale := self.stale.intersection((*problem.rests_on, NAMESPACES.plural))):
+        elif level == "blocker" and (stale := self.stale.intersection((*problem.rests_on, *EXCEPTIONS_REST_ON))):
             level = "risk"
             message += f" Not refused, as the webhook's view of {' and '.join(sorted(stale))} is out of date."
         if level == "blocker" and rule.judges == "fitness":

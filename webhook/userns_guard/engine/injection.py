@@ -8,6 +8,10 @@ from userns_guard.model import keys
 from userns_guard.model.cluster import NAMESPACES, NODES
 from userns_guard.model.decision import Finding
 
+# Every refusal and injection depends on these: the namespace holds the mode and the exceptions, and a pod's Job says
+# whether a CronJob's exception covers it.
+EXCEPTIONS_REST_ON = (NAMESPACES.plural, "jobs")
+
 
 def why_not_inject(
     subject: Subject, fitness: Sequence[Finding], fatal: Collection[Finding], stale: Collection[str]
@@ -23,7 +27,7 @@ def why_not_inject(
         return "it mounts a claim, and stateful workloads move by a change to their template"
     if _would_slip_past_pod_security(subject):
         return "that would relax Pod Security's checks on it"
-    if NODES.plural in stale or NAMESPACES.plural in stale:
+    if any(part in stale for part in (NODES.plural, *EXCEPTIONS_REST_ON)):
         return "the webhook's view of the cluster is out of date"
     return ""
 

@@ -1,11 +1,15 @@
-"""Tells what kind of write a review is about."""
+"""Tells what kind of write a review is about. The chart's CEL tells the same kinds apart, in _conditions.tpl."""
 
 from userns_guard.model.decision import Occasion
+from userns_guard.model.wire import Meta
+from userns_guard.model.workload import Workload
 from userns_guard.policy.policy import Policy
 
 _CONTROLLERS = ("cronjob", "daemon-set", "deployment", "job", "replicaset", "replication", "statefulset")
+_BUILT_IN_GROUPS = ("", "apps", "batch", "extensions")
+_BUILT_IN_POD_OWNERS = ("DaemonSet", "Job", "ReplicaSet", "ReplicationController", "StatefulSet")
 
-# Told by who makes the request, since anyone can write an owner reference.
+# A replacement is recognised by who makes the request, since anyone can write an owner reference.
 CONTROLLER_USERS = frozenset(
     {
         "system:kube-controller-manager",
@@ -14,8 +18,13 @@ CONTROLLER_USERS = frozenset(
 )
 
 
-def occasion_of_creation(user: str, policy: Policy) -> Occasion:
-    return Occasion.REPLACEMENT if user in CONTROLLER_USERS or user in policy.controller_users else Occasion.CHANGE
+def occasion_of_creation(user: str, pod: Meta | None, policy: Policy) -> Occasion:
+    """`pod` is the new object's metadata if it is a pod, and None for any other kind."""
+    if user in CONTROLLER_USERS or user in policy.controller_users:
+        return Occasion.REPLACEMENT
+    if policy.allow_rollback and pod and user.startswith("system:serviceaccount:") and pod.controller:
+        return Occasion.OPERATOR_POD
+    return Occasion.CHANGE
 
 
 def occasion_of_update(old: bool | None, new: bool | None, *, injects: bool, allow_rollback: bool) -> Occasion:
@@ -23,3 +32,14 @@ def occasion_of_update(old: bool | None, new: bool | None, *, injects: bool, all
     stops_asking = old is False and new is not False
     ends_injection = injects and old is None and new is True
     return Occasion.BACKING_OUT if allow_rollback and (stops_asking or ends_injection) else Occasion.CHANGE
+
+
+def occasion_of_next_pod(workload: Workload, policy: Policy) -> Occasion:
+    """How the webhook will see this workload's next pod. There is no request yet, so it goes by the owner's kind."""
+    if workload.kind != "Pod":
+        return Occasion.REPLACEMENT
+    if (owner := workload.meta.controller) is None:
+        return Occasion.CHANGE
+    if owner.kind in _BUILT_IN_POD_OWNERS and owner.api_version.rpartition("/")[0] in _BUILT_IN_GROUPS:
+        return Occasion.REPLACEMENT
+    return Occasion.OPERATOR_POD if policy.allow_rollback else Occasion.CHANGE

@@ -34,6 +34,7 @@ PODS = Resource("v1", "Pod", "pods")
 POD_TEMPLATES = Resource("v1", "PodTemplate", "podtemplates")
 SECRETS = Resource("v1", "Secret", "secrets")
 
+CONTROLLER_REVISIONS = Resource("apps/v1", "ControllerRevision", "controllerrevisions")
 CRON_JOBS = Resource("batch/v1", "CronJob", "cronjobs")
 DAEMON_SETS = Resource("apps/v1", "DaemonSet", "daemonsets")
 DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments")

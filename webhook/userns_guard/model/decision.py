@@ -15,8 +15,10 @@ NodeVerdict = Literal["compatible", "unproven", "incompatible"]
 
 class Occasion(Enum):
     CHANGE = "change"  # a new pod or workload, or an update to a template's pod spec
+    OPERATOR_POD = "operator-pod"  # a pod with a controller owner reference, made by a service account: still a change
     REPLACEMENT = "replacement"  # made by one of Kubernetes' own workload controllers
     BACKING_OUT = "backing-out"  # an update that stops asking, or ends injection
+    EARLIER_REVISION = "earlier-revision"  # an update to the pod spec of a revision that the workload owns
 
 
 class Cause(Struct, frozen=True, gc=False, rename="camel", omit_defaults=True, kw_only=True):

@@ -70,20 +70,20 @@ def decode(raw: bytes | msgspec.Raw, shape: type[T]) -> T:
     try:
         return msgspec.json.decode(raw, type=shape)
     except msgspec.ValidationError:
-        return msgspec.convert(_without_nulls(msgspec.json.decode(raw)), shape)
+        return msgspec.convert(without_nulls(msgspec.json.decode(raw)), shape)
 
 
 def convert(data: object, shape: type[T]) -> T:
     try:
         return msgspec.convert(data, shape)
     except msgspec.ValidationError:
-        return msgspec.convert(_without_nulls(data), shape)
+        return msgspec.convert(without_nulls(data), shape)
 
 
-def _without_nulls(data: Any) -> Any:
+def without_nulls(data: Any) -> Any:
     """Kubernetes reads null as "not set". That is rare, so it is a second attempt and not a union on every field."""
     if isinstance(data, dict):
-        return {key: _without_nulls(value) for key, value in data.items() if value is not None}
+        return {key: without_nulls(value) for key, value in data.items() if value is not None}
     if isinstance(data, list):
-        return [_without_nulls(item) for item in data]
+        return [without_nulls(item) for item in data]
     return data

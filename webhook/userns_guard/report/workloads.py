@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from userns_guard.documents.reader import MIB
 from userns_guard.engine.decide import decide
+from userns_guard.engine.occasion import occasion_of_next_pod
 from userns_guard.engine.rules import RULES_BY_NAME
 from userns_guard.model.cluster import Cluster
 from userns_guard.model.decision import Decision, Finding, Occasion, Verdict
@@ -21,8 +22,6 @@ from userns_guard.sources.owners import Deployed, Member
 State = Literal["in-user-namespace", "ready", "uncertain", "blocked"]
 
 _WORST_LAST: tuple[Verdict, ...] = ("ready", "uncertain", "blocked")
-_BUILT_IN_GROUPS = ("", "apps", "batch", "extensions")
-_BUILT_IN_MAKERS = ("DaemonSet", "Job", "ReplicaSet", "ReplicationController", "StatefulSet")
 _ITEM = re.compile(r"(\w+)\[(\d+)\]")
 # A larger file is a dump that nobody edits, and finding a line in it costs far more than the report.
 _MAX_LOCATED = MIB
@@ -65,7 +64,7 @@ def judge_workloads(deployed: Iterable[Deployed], cluster: Cluster, policy: Poli
 
 
 def judge_workload(deployed: Deployed, cluster: Cluster, policy: Policy, now: datetime) -> OwnerRow:
-    changes = [(member, decide(member.workload, cluster, policy, Occasion.CHANGE, now)) for member in deployed.members]
+    changes = [(member, _as_written(member, cluster, policy, now)) for member in deployed.members]
     # A change is made to a template, or to a pod that has none.
     written = [(member, decision) for member, decision in changes if not member.has_template]
     new_pods = [_next_pod(member, decision, cluster, policy, now) for member, decision in changes]
@@ -105,17 +104,16 @@ def _is_replaced(member: Member) -> bool:
     return member.workload.kind != "Pod" or member.workload.meta.controller is not None
 
 
-def _next_pod(member: Member, change: Decision, cluster: Cluster, policy: Policy, now: datetime) -> Decision:
-    """Only Kubernetes' own controllers make replacements. To the webhook, each pod of an operator's is a change."""
-    workload = member.workload
-    if not change.findings or (workload.kind == "Pod" and not _has_built_in_maker(workload)):
-        return change
-    return decide(workload, cluster, policy, Occasion.REPLACEMENT, now)
+def _as_written(member: Member, cluster: Cluster, policy: Policy, now: datetime) -> Decision:
+    """No person applies an operator's pod, so it is judged as the webhook judges it when the operator makes it."""
+    by_operator = occasion_of_next_pod(member.workload, policy) is Occasion.OPERATOR_POD
+    return decide(member.workload, cluster, policy, Occasion.OPERATOR_POD if by_operator else Occasion.CHANGE, now)
 
 
-def _has_built_in_maker(pod: Workload) -> bool:
-    maker = pod.meta.controller
-    return bool(maker and maker.kind in _BUILT_IN_MAKERS and maker.api_version.rpartition("/")[0] in _BUILT_IN_GROUPS)
+def _next_pod(member: Member, as_written: Decision, cluster: Cluster, policy: Policy, now: datetime) -> Decision:
+    if as_written.findings and occasion_of_next_pod(member.workload, policy) is Occasion.REPLACEMENT:
+        return decide(member.workload, cluster, policy, Occasion.REPLACEMENT, now)
+    return as_written
 
 
 def _findings(changes: list[tuple[Member, Decision]]) -> tuple[FindingRow, ...]:

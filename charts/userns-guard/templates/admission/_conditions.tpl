@@ -20,7 +20,7 @@ request.operation == 'CREATE' ||
 {{- end -}}
 
 {{/*
-What must go on while the webhook is down: a replacement, a debug container, and backing out.
+What must go on while the webhook is down: a replacement, an operator's pod, a debug container, and backing out.
 Takes (list $ INJECTS), where INJECTS says whether the namespace injects.
 */}}
 {{- define "userns-guard.cel.failsOpen" -}}
@@ -28,9 +28,16 @@ Takes (list $ INJECTS), where INJECTS says whether the namespace injects.
 {{- range list "cronjob" "daemon-set" "deployment" "job" "replicaset" "replication" "statefulset" -}}
   {{- $users = append $users (printf "system:serviceaccount:kube-system:%s-controller" .) -}}
 {{- end -}}
-request.operation == 'CREATE' ? request.userInfo.username in {{ toJson $users }} : (
+{{- $allowRollback := ne (toString (first .).Values.policy.allowRollback) "false" -}}
+request.operation == 'CREATE' ? (
+  request.userInfo.username in {{ toJson $users }}
+  {{- if $allowRollback }} ||
+  request.kind.kind == 'Pod' && request.userInfo.username.startsWith('system:serviceaccount:') &&
+  object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false) == true)
+  {{- end }}
+) : (
   request.kind.kind == 'Pod'
-  {{- if ne (toString (first .).Values.policy.allowRollback) "false" }} ||
+  {{- if $allowRollback }} ||
   {{ include "userns-guard.cel.asks" "oldObject" }} &&
   !{{ include "userns-guard.cel.asks" "object" }}
   {{- if last . }} ||

@@ -1,7 +1,8 @@
 {{- /*
 A request matches at most one entry, and an ordinary pod outside a requiring namespace matches none.
 `changes` is true for the entries that fail closed, false for their twins that take the rest, and unset in audit mode.
-The names do not depend on the values, so an upgrade never adds an entry that has no caBundle yet.
+The names do not depend on the values, so changing them never adds an entry that has no caBundle yet.
+For the same reason, an entry that a new release adds must fail open.
 */ -}}
 {{- $enforce := dict "mode" "enforce" -}}
 {{- $requiring := dict "mode" "enforce" "require" "true" "inject" "false" -}}
@@ -44,6 +45,18 @@ webhooks:
       {{- include "userns-guard.condition" (ternary (list "is-a-change" (printf "!(%s)" $open)) (list "is-no-change" $open) .changes) | nindent 6 }}
       {{- end }}
   {{- end }}
+  # Only warns that injection puts back what the update takes out. Under `require` the entries above get these.
+  - name: backing-out.enforce.userns-guard.io
+    failurePolicy: Ignore
+    timeoutSeconds: {{ .Values.webhook.timeoutSeconds }}
+    {{- include "userns-guard.webhook" (list . "/validate" (dict "mode" "enforce" "require" "false" "inject" "true")) | nindent 4 }}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [replicationcontrollers], scope: Namespaced}
+      - {apiGroups: [apps], apiVersions: [v1], operations: [UPDATE], resources: [daemonsets, deployments, replicasets, statefulsets], scope: Namespaced}
+      - {apiGroups: [batch], apiVersions: [v1], operations: [UPDATE], resources: [cronjobs], scope: Namespaced}
+    matchConditions:
+      {{- $removed := printf "%s &&\n!has(%s.hostUsers)" (include "userns-guard.cel.asks" "oldObject") (include "userns-guard.cel.podSpec" "object") }}
+      {{- include "userns-guard.condition" (list "host-users-false-removed" $removed) | nindent 6 }}
   # Labelling a namespace `audit` is the way out of an outage, so this entry fails open, and quickly.
   - name: namespaces.userns-guard.io
     failurePolicy: Ignore

@@ -6,8 +6,12 @@ metadata:
   {{- include "userns-guard.clusterMetadata" (list . "-webhook" "webhook") | nindent 2 }}
 rules:
   {{- include "userns-guard.rules.cluster" (list "get" "list" "watch") | nindent 2 }}
-  # To warn of what would be refused when a namespace is labelled.
+  # To warn of what would be refused when a namespace is labelled, and to find the CronJob behind a Job's pod.
   {{- include "userns-guard.rules.workloads" . | nindent 2 }}
+  # To recognise `kubectl rollout undo`.
+  - apiGroups: [apps]
+    resources: [controllerrevisions, replicasets]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -21,7 +21,8 @@ RULE = Rule(
     summary="An exception that matches the workload has expired.",
     explanation="""
 An expired exception no longer covers a change, so the next deploy is judged without it. It still covers the pods that
-controllers make for what is already running: the calendar never takes a service down.
+controllers and operators make for what is already running, and a return to an earlier revision: the calendar never
+takes a service down. With `allowRollback: false` it covers only the pods of Kubernetes' own controllers.
 """,
     check=check,
 )
