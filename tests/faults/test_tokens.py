@@ -4,7 +4,7 @@ import pytest
 
 from tests.faults.rig import ACCOUNT
 from tests.support.helm import NAMESPACE
-from userns_guard.kube import config
+from userns_guard.kube import kubeconfig
 from userns_guard.kube.client import Json, connect
 from userns_guard.kube.errors import ApiError
 from userns_guard.kube.resources import CONFIG_MAPS
@@ -12,7 +12,7 @@ from userns_guard.kube.resources import CONFIG_MAPS
 
 def in_a_pod(rig, folder, monkeypatch):
     (folder / "ca.crt").write_bytes(rig.plane.authority.certificate)
-    monkeypatch.setattr(config, "SERVICE_ACCOUNT", folder)
+    monkeypatch.setattr(kubeconfig, "SERVICE_ACCOUNT", folder)
     monkeypatch.delenv("KUBECONFIG", raising=False)
     monkeypatch.setenv("HOME", str(folder))
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")

@@ -19,8 +19,7 @@ from userns_guard.admission.reviewer import Reviewer
 from userns_guard.admission.tls import ServingCertificate
 from userns_guard.admission.view import ClusterView
 from userns_guard.kube.client import Client
-from userns_guard.kube.config import own_namespace
-from userns_guard.kube.kubeconfig import ClusterAccess
+from userns_guard.kube.kubeconfig import ClusterAccess, own_namespace
 from userns_guard.ledger.recorder import WRITE_EVERY_SECONDS, Recorder
 from userns_guard.ledger.store import Store
 from userns_guard.model.errors import InputError

@@ -75,7 +75,7 @@ def add(
         controls=controls,
         waive=waive or None,
     )
-    target = Target(where, namespace)
+    target = Target(where, namespace, printed)
     annotation.check_granted(entry, policy := target.policy(), datetime.now(UTC).date())
     if policy is None:
         complain("warning", "the installed policy could not be read, and may not allow an exception this long")
@@ -92,7 +92,7 @@ def remove(
     """Remove exceptions from a namespace's annotation. WORKLOAD is taken out of each entry that names it."""
     if sum((bool(workloads), number is not None, expired)) != 1:
         raise click.UsageError("name workloads, or give --entry or --expired")
-    target = Target(where, namespace)
+    target = Target(where, namespace, printed)
     ended_before = datetime.now(UTC).date() if expired else None
     target.edit(printed, annotation.removal(target.text(), namespace, workloads, number, ended_before))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from userns_guard.cli.output import show
+from userns_guard.cli.output import announce, show
 from userns_guard.cli.source import SourceOptions
 from userns_guard.documents.writer import to_yaml
 from userns_guard.model import keys
@@ -15,10 +15,12 @@ from userns_guard.sources.live import LiveSource, read_namespace
 class Target:
     """In the live cluster, or in files, which are only ever read."""
 
-    def __init__(self, where: SourceOptions, namespace: str) -> None:
+    def __init__(self, where: SourceOptions, namespace: str, printed: bool) -> None:
         with where.open(namespace) as self._source:
             self._namespace = namespace
             self._client = self._source.client if isinstance(self._source, LiveSource) else None
+        if self._client and not printed:
+            announce(self._client)
 
     def policy(self) -> Policy | None:
         chosen = self._source.policy()

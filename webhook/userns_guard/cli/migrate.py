@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from userns_guard.cli import options
 from userns_guard.cli.migrate_options import include_option, timeout_option, until_option, watch_options, yes_option
 from userns_guard.cli.migrate_session import check_plan, confirm, locked, open_session
-from userns_guard.cli.output import complain, show
+from userns_guard.cli.output import announce, complain, show
 from userns_guard.cli.source import SourceOptions
 from userns_guard.kube.kubeconfig import ClusterAccess
 from userns_guard.migrate import output as text
@@ -110,6 +110,7 @@ def apply(
         raise click.UsageError("with --timeout 0 every change would fail, and be rolled back")
     saved = plans.load_plan(plan_file) if plan_file else None
     session = open_session(access, policy_file, replace(limits, until=until), checks)
+    announce(session.client)
     client, where = session.client, SourceOptions(policy_file, (), access)
     if plan_file and saved:
         check_plan(saved, plan_file, session.client)
@@ -192,6 +193,7 @@ def rollback(
     if bool(names) == everything:
         raise click.UsageError("name the workloads, as in deployment/web, or give --all; not both")
     session = open_session(access, policy_file, Limits(timeout), [])
+    announce(session.client)
     outcomes: dict[Target, Outcome] = {}
     if targets := to_roll_back(session, names, namespace):
         show(text.rollbacks(targets, session.client.server))

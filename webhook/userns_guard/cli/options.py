@@ -12,7 +12,8 @@ from userns_guard.documents.dates import parse_date
 from userns_guard.kube.kubeconfig import ClusterAccess
 from userns_guard.model.patterns import NAMESPACE
 
-F = TypeVar("F", bound=Callable[..., Any])
+Command = Callable[..., Any]
+F = TypeVar("F", bound=Command)
 Callback = Callable[[click.Context, click.Parameter, str | None], object]
 
 policy_option = click.option(
@@ -46,10 +47,35 @@ def _namespace_name(text: str) -> str:
     return text
 
 
-def namespace_option(text: str = "Only this namespace.", *, required: bool = False) -> Callable[[F], F]:
-    """Its value is "" where it is not given."""
-    callback = parsed_by(_namespace_name, str)
-    return click.option("-n", "--namespace", metavar="NAME", required=required, callback=callback, help=text)
+def _not_empty(text: str) -> str:
+    if not text:
+        raise ValueError("it is empty")
+    return text
+
+
+def namespace_option(text: str = "", *, required: bool = False) -> Callable[[Command], Command]:
+    """Adds `namespace`, which is "" when not given. Without `text`, that means all of them, and -A says the same."""
+    option = click.option(
+        "-n",
+        "--namespace",
+        metavar="NAME",
+        required=required,
+        callback=parsed_by(_namespace_name, str),
+        help=text or "Only this namespace.",
+    )
+
+    def with_all_namespaces(command: Command) -> Command:
+        @option
+        @click.option("-A", "--all-namespaces", is_flag=True, help="Every namespace, which is the default.")
+        @wraps(command)
+        def checked(all_namespaces: bool, **values: Any) -> Any:
+            if all_namespaces and values["namespace"]:
+                raise click.UsageError("--all-namespaces and --namespace cannot be used together")
+            return command(**values)
+
+        return checked
+
+    return option if text else with_all_namespaces
 
 
 as_of_option = click.option(
@@ -67,14 +93,16 @@ def output_option(*formats: str) -> Callable[[F], F]:
     return click.option("-o", "--output", type=choice, default=formats[0], show_default=True, help="The format.")
 
 
-def cluster_options(command: Callable[..., Any]) -> Callable[..., Any]:
+def cluster_options(command: Command) -> Command:
     """Adds kubectl's options for choosing the cluster and the user. The command receives them as `access`."""
 
     @click.option("--kubeconfig", metavar="FILE", help="[default: KUBECONFIG, else ~/.kube/config, else in-cluster]")
     @click.option("--context", metavar="NAME", help="The kubeconfig context to use.")
+    @click.option("--as", "as_user", metavar="USER", callback=parsed_by(_not_empty), help="A user to impersonate.")
+    @click.option("--as-group", "as_groups", multiple=True, metavar="GROUP", help="Their group. May be repeated.")
     @wraps(command)
     def with_access(**values: Any) -> Any:
-        access = ClusterAccess(**{name: values.pop(name) for name in ClusterAccess._fields if name in values})
+        access = ClusterAccess(**{name: values.pop(name) for name in ClusterAccess._fields})
         return command(access=access, **values)
 
     return with_access

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from userns_guard.cli import options
-from userns_guard.cli.output import complain, show
+from userns_guard.cli.output import announce, complain, show
 from userns_guard.kube.kubeconfig import ClusterAccess
 from userns_guard.model.errors import GuardError
 from userns_guard.model.text import printable
@@ -72,6 +72,7 @@ def _probe(work: Callable[..., list[Result]]) -> Callable[..., int]:
         **own: Any,
     ) -> int:
         client, stop = access.connect(), threading.Event()
+        announce(client)
         for ending in _ENDINGS:  # an exception could strike between making a pod and noting that we did
             signal.signal(ending, lambda *_: stop.set())
         chosen = Options(namespace or client.default_namespace, image, secrets, timeout, record)

@@ -19,8 +19,7 @@ from userns_guard.controller.issuer import Issuer
 from userns_guard.controller.nodes import NodeLabeller
 from userns_guard.controller.probes import NodeProber
 from userns_guard.controller.reports import write_reports
-from userns_guard.kube.config import own_namespace
-from userns_guard.kube.kubeconfig import ClusterAccess
+from userns_guard.kube.kubeconfig import ClusterAccess, own_namespace
 from userns_guard.kube.reflector import Reflector
 from userns_guard.model.cluster import NODES
 from userns_guard.probe import pods

@@ -1,23 +1,27 @@
-"""A small client over the `kubernetes` package's credentials and transport.
+"""A small client over the `kubernetes` package's transport.
 
 Its typed models and its watch are not used: the models drop unknown fields and cost many times the CPU of decoding
 into structs, and the watch has no read timeout and fails on an expired resource version.
 """
 
+import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Generic, Literal, TypeVar
+from urllib.parse import quote, unquote, urlencode, urlsplit
+from urllib.request import getproxies_environment
 
 import msgspec
 import urllib3
-from kubernetes.client import ApiClient
+from kubernetes.client import ApiClient, Configuration
 from kubernetes.client.exceptions import ApiException
 
 from userns_guard import __version__
-from userns_guard.kube.config import Connection, find_cluster
+from userns_guard.kube.credentials import Credentials, tls_context
 from userns_guard.kube.errors import BY_STATUS, ApiError, ClusterError, NotFoundError
-from userns_guard.kube.resources import Resource
+from userns_guard.kube.kubeconfig import ClusterAccess, ResolvedContext
+from userns_guard.kube.resources import POD_TEMPLATES, Resource
 from userns_guard.model import wire
 from userns_guard.model.text import shorten
 
@@ -33,6 +37,8 @@ TIMEOUT = 30.0
 CONNECT_TIMEOUT = 5.0
 _READ_ATTEMPTS = 4
 _TRANSIENT = (429, 500, 502, 503, 504)
+_USER_AGENT = f"userns-guard/{__version__}"
+_LOOPBACK = re.compile(r"localhost|127(\.\d+){3}|::1")
 
 
 class ListMeta(wire.Wire):
@@ -48,17 +54,14 @@ class Page(wire.Wire, Generic[T]):
 class Client:
     """Safe to share between threads. `shape` is a wire struct, or Json for the whole object."""
 
-    def __init__(self, connection: Connection) -> None:
-        configuration = connection.configuration
-        # One more try for a pooled connection that the server has closed. urllib3 never repeats a POST or PATCH.
-        configuration.retries = urllib3.Retry(total=1, connect=0, respect_retry_after_header=False)
-        configuration.connection_pool_maxsize = 32
-        self._api = ApiClient(configuration)
-        self._api.user_agent = f"userns-guard/{__version__}"
-        self._credential_trouble = connection.credential_trouble
-        self.server: str = configuration.host
-        self.description = f"server {self.server}"
-        self.default_namespace = connection.namespace
+    def __init__(self, context: ResolvedContext) -> None:
+        self.server = context.cluster.server.rstrip("/")
+        self.description = str(context)
+        self.default_namespace = context.namespace
+        self._context, self._credentials = context, Credentials(context)
+        # A credential plugin prompts or fails now, and not in the middle of a command's work.
+        _, self._client_pem = self._credentials.current()
+        self._api = _transport(context, self._client_pem)
 
     def get(
         self, resource: Resource, name: str, namespace: str = "", *, shape: type[T], timeout: float = TIMEOUT
@@ -181,13 +184,12 @@ class Client:
         return self._decode(self.request(method, path, query, body, content_type, timeout), Json)
 
     def _send(self, method: str, path: str, query: Query, body: object, content_type: str, timeout: float) -> Any:
-        _, url, headers, _, _ = self._api.param_serialize(
-            method,
-            path,
-            query_params=[(key, value) for key, value in query.items() if value is not None],
-            header_params={"Accept": "application/json, */*", "Content-Type": content_type},
-            auth_settings=["BearerToken"],
-        )
+        headers, client_pem = self._credentials.current()
+        if client_pem != self._client_pem:  # open connections would go on presenting the old certificate
+            self._api, self._client_pem = _transport(self._context, client_pem), client_pem
+        headers.update({"Accept": "application/json, */*", "Content-Type": content_type, "User-Agent": _USER_AGENT})
+        parameters = urlencode({key: value for key, value in query.items() if value is not None}, quote_via=quote)
+        url = f"{self.server}{path}?{parameters}".removesuffix("?")
         timeouts = (min(CONNECT_TIMEOUT, timeout), timeout)
         response = self._api.call_api(method, url, headers, body, _request_timeout=timeouts).response
         if response.status >= 300:
@@ -200,8 +202,10 @@ class Client:
         except (msgspec.DecodeError, KeyError, TypeError):
             message = shorten(" ".join(body.decode(errors="replace").split()), 200)
         if status == 401:
-            plugin = f" (the credential plugin failed: {self._credential_trouble})" if self._credential_trouble else ""
-            message = f"{self.server} does not accept the credential, which may have expired; log in again{plugin}"
+            message = f"{self.server} does not accept the credential, which may have expired; "
+            message += self._credentials.rejected()
+        elif status == 403 and "cannot impersonate" in message:  # not a ForbiddenError, which callers work around
+            return ApiError(status, message)
         elif status not in (403, 404, 409, 422):
             message = f"{self.server} answered {status}: {message}"
         return BY_STATUS.get(status, ApiError)(status, message, float(retry_after) if retry_after.isdigit() else 0)
@@ -223,5 +227,52 @@ class Client:
             raise ClusterError(f"cannot reach {self.server}: {' '.join(str(cause).split())}") from None
 
 
-def connect(kubeconfig: str | None = None, context: str | None = None) -> Client:
-    return Client(find_cluster(kubeconfig, context))
+def connect(kubeconfig: str | None = None) -> Client:
+    return ClusterAccess(kubeconfig).connect()
+
+
+def gate_is_on(client: Client, namespace: str) -> bool:
+    """Whether the API server keeps hostUsers. With the UserNamespacesSupport gate off, it silently drops the field.
+
+    It dry-runs a PodTemplate, because permission to create one, unlike permission to create a pod, can start nothing.
+    """
+    template = {
+        "metadata": {"generateName": "userns-guard-gate-"},
+        "template": {"spec": {"hostUsers": False, "containers": [{"name": "gate", "image": "gate"}]}},
+    }
+    stored = client.create(POD_TEMPLATES, template, namespace, dry_run=True)
+    return "hostUsers" in stored["template"]["spec"]
+
+
+def _transport(context: ResolvedContext, client_pem: bytes) -> Any:
+    cluster, proxy = context.cluster, _proxy_url(context)
+    configuration = Configuration(host=cluster.server, proxy=proxy, no_proxy="" if cluster.proxy_url else None)
+    configuration.tls_server_name = cluster.tls_server_name
+    configuration.verify_ssl = not cluster.insecure_skip_tls_verify
+    # One more try for a pooled connection that the server has closed. urllib3 never repeats a POST or PATCH.
+    configuration.retries = urllib3.Retry(total=1, connect=0, respect_retry_after_header=False)
+    configuration.connection_pool_maxsize = 32
+    if cluster.insecure_skip_tls_verify:
+        urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
+    try:
+        if proxy.startswith("http") and (login := urllib3.util.parse_url(proxy).auth):
+            configuration.proxy_headers = urllib3.make_headers(proxy_basic_auth=unquote(login))
+        api = ApiClient(configuration)
+    except ValueError:  # its text would show the proxy's password
+        raise ClusterError(f"the proxy for {cluster.server} is not a valid http, https or socks5 URL") from None
+    # Configuration takes a client key only as a file, which would have to stay on disk for as long as we run.
+    api.rest_client.pool_manager.connection_pool_kw["ssl_context"] = tls_context(cluster, client_pem)
+    return api
+
+
+def _proxy_url(context: ResolvedContext) -> str:
+    """proxy-url, else HTTPS_PROXY or HTTP_PROXY, which kubectl does not apply to loopback.
+
+    Nor do they apply with a pod's service account: a proxy injected for outbound traffic must not capture API calls.
+    """
+    server, proxy = urlsplit(context.cluster.server), context.cluster.proxy_url
+    if not proxy and context.name and not _LOOPBACK.fullmatch(server.hostname or ""):
+        proxy = getproxies_environment().get(server.scheme, "")
+    if proxy and "://" not in proxy:
+        proxy = f"http://{proxy}"
+    return proxy.replace("socks5://", "socks5h://", 1)  # as in kubectl, the proxy resolves the server's name

@@ -9,9 +9,8 @@ from typing import NamedTuple
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from userns_guard.documents.reader import read_text
-from userns_guard.kube.client import Client
+from userns_guard.kube.client import Client, gate_is_on
 from userns_guard.kube.errors import ApiError
-from userns_guard.kube.gate import gate_is_on
 from userns_guard.model.cluster import Cluster
 from userns_guard.model.errors import InputError
 from userns_guard.serving.process import repeat
