@@ -118,6 +118,6 @@ def test_it_says_what_a_snapshot_does_not_know(tmp_path):
     header = {"apiVersion": "userns-guard.io/v1", "kind": "Snapshot", "namespace": "shop", "unlisted": ["configmaps"]}
     args = ("check", write(tmp_path / "app.json", pod()), "--from", write(tmp_path / "shop.json", header, node("a")))
     outside = json_of(*args)
-    assert outside["policy"] == "the defaults (the snapshot's taker could not read the installed one)"
+    assert outside["policy"] == "the defaults (whoever took the snapshot could not read the installed one)"
     assert outside["notes"] == ["The snapshot holds only namespace shop, and knows nothing of default."]
     assert json_of(*args, "-n", "shop")["notes"] == []

@@ -9,10 +9,9 @@ from tests.support.judging import namespace
 from tests.support.manifests import CINEMA, NFS, exception, json_of, policy, write
 from tests.support.objects import node, workload
 from tests.support.processes import userns_guard
+from userns_guard.exceptions.annotation import edit_annotation, entries_in, with_entry
 from userns_guard.kube.client import connect
 from userns_guard.policy.exceptions import ExceptionEntry
-from userns_guard.report.annotation import entries_in, with_entry
-from userns_guard.sources.annotation import edit_annotation
 
 KEY = "userns-guard.io/exceptions"
 APPROVAL = ("--reason", "It needs NFS", "--approved-by", "platform", "--expires", "30d")

@@ -50,7 +50,7 @@ def test_a_newer_snapshot_is_refused(tmp_path, command):
     done = userns_guard(*command, "--from", tmp_path)
     assert (done.returncode, done.stdout) == (2, "")
     assert done.stderr.endswith(
-        "version userns-guard.io/v2, and this release reads userns-guard.io/v1; upgrade userns-guard\n"
+        "version userns-guard.io/v2, and this release reads version userns-guard.io/v1; upgrade userns-guard\n"
     )
 
 
@@ -58,7 +58,7 @@ def test_a_newer_snapshot_is_not_overwritten(tmp_path):
     file = write(tmp_path / "cluster.json", {"apiVersion": "userns-guard.io/v2", "kind": "Snapshot"})
     done = userns_guard("snapshot", file)
     assert done.returncode == 2
-    assert f"{file}: a snapshot of version userns-guard.io/v2" in done.stderr
+    assert f"{file}: it has version userns-guard.io/v2" in done.stderr
 
 
 def test_a_cluster_that_cannot_be_used_gets_one_line(control_plane):

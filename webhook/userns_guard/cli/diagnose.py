@@ -7,8 +7,8 @@ from userns_guard.cli.output import show
 from userns_guard.diagnose.output import problems_text
 from userns_guard.diagnose.scene import live_scene, saved_scene
 from userns_guard.diagnose.survey import parse_target, survey
+from userns_guard.documents.output import to_json
 from userns_guard.kube.kubeconfig import ClusterAccess
-from userns_guard.report.formats import json
 
 
 @click.command()
@@ -40,5 +40,5 @@ def command(
         client = access.connect()
         scene = live_scene(client, namespace or (client.default_namespace if wanted else ""))
     result = survey(scene, wanted)
-    show(json.dump(result) if output == "json" else problems_text(result))
+    show(to_json(result) if output == "json" else problems_text(result))
     return int(bool(result.problems))

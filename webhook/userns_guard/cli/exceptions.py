@@ -1,18 +1,70 @@
 """The exceptions register, and edits to a namespace's annotation."""
 
-from datetime import UTC, date, datetime
+import re
+from collections.abc import Callable
+from datetime import UTC, date, datetime, timedelta
+from typing import Any
 
 import click
 
 from userns_guard.cli import options
-from userns_guard.cli.exceptions_options import edit_options, expires_option, expiring_option, selector_option
-from userns_guard.cli.exceptions_target import Target
-from userns_guard.cli.output import complain, render, show
+from userns_guard.cli.output import announce, complain, show
 from userns_guard.cli.source import SourceOptions, source_options
+from userns_guard.documents.dates import parse_date
+from userns_guard.exceptions import annotation
+from userns_guard.exceptions.drafts import draft_exceptions
+from userns_guard.exceptions.output import format_register
+from userns_guard.exceptions.register import register_warnings, whole_register
 from userns_guard.policy.exceptions import ExceptionEntry, PodSelector
-from userns_guard.report import annotation
-from userns_guard.report.drafts import draft_exceptions
-from userns_guard.report.register import register_warnings, whole_register
+from userns_guard.sources.live import LiveSource
+from userns_guard.sources.source import Source
+
+_DAYS = re.compile(r"(\d{1,5})d")
+_LABEL = re.compile(r"\s*([\w./-]+)==?([\w.-]*)\s*", re.ASCII)
+
+
+def _days(text: str) -> int:
+    if not _DAYS.fullmatch(text):
+        raise ValueError(f'"{text}" is not a number of days, such as 30d')
+    return int(text[:-1])
+
+
+def _day(text: str) -> date:
+    return datetime.now(UTC).date() + timedelta(days=_days(text)) if _DAYS.fullmatch(text) else parse_date(text)
+
+
+def _selector(text: str) -> PodSelector:
+    pairs = [_LABEL.fullmatch(pair) for pair in text.split(",")]
+    if not all(pairs):
+        raise ValueError("write key=value, with commas between several")
+    return PodSelector({pair[1]: pair[2] for pair in pairs if pair})
+
+
+def _edit_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    for option in (
+        source_options,
+        click.option("--print", "printed", is_flag=True, help="Print the Namespace, for GitOps, and change nothing."),
+        options.namespace_option("The namespace whose annotation to edit.", required=True),
+        click.argument("workloads", metavar="[WORKLOAD]...", nargs=-1),
+    ):
+        command = option(command)
+    return command
+
+
+def _open(where: SourceOptions, namespace: str, printed: bool) -> Source:
+    with where.open(namespace) as source:
+        if isinstance(source, LiveSource) and not printed:
+            announce(source.client)
+        return source
+
+
+def _edit(source: Source, printed: bool, edit: Callable[[str], str]) -> None:
+    """Files are only ever read, so with --from the result is printed."""
+    if isinstance(source, LiveSource) and not printed:
+        changed = annotation.edit_annotation(source.client, source.namespace, edit)
+        show(f"namespace/{source.namespace} {'annotated' if changed else 'unchanged'}\n")
+    else:
+        show(annotation.namespace_manifest(source.namespace, edit(annotation.annotation_text(source))))
 
 
 @click.group()
@@ -22,7 +74,12 @@ def command() -> None:
 
 @command.command("list")
 @options.namespace_option()
-@expiring_option
+@click.option(
+    "--expiring",
+    metavar="DAYS",
+    callback=options.parsed_by(_days),
+    help="Only those that end within, say, 30d; exit 1 if any.",
+)
 @options.as_of_option
 @options.output_option("text", "json", "markdown", "csv")
 @source_options
@@ -30,7 +87,7 @@ def list_(namespace: str, expiring: int | None, now: datetime, output: str, wher
     """Show every exception, from the policy and from namespaces."""
     state = where.read(namespace)
     rows = [row for row in whole_register(state, now.date()) if expiring is None or row.days_left <= expiring]
-    render(output, "exceptions", rows)
+    show(format_register(rows, output))
     for warning in register_warnings(state, now.date()):
         complain("warning", warning)
     complain("note", f"Policy: {state.chosen_policy.origin}.")
@@ -40,13 +97,21 @@ def list_(namespace: str, expiring: int | None, now: datetime, output: str, wher
 @command.command()
 @click.option("--reason", required=True, help="Why it is needed.")
 @click.option("--approved-by", required=True, metavar="WHO", help="Who accepted the risk.")
-@expires_option
+@click.option(
+    "--expires",
+    required=True,
+    metavar="DATE",
+    callback=options.parsed_by(_day),
+    help="Its last day, or a time such as 90d.",
+)
 @click.option("--control", "controls", multiple=True, help="What compensates for the risk. May be repeated.")
 @click.option("--waive", multiple=True, metavar="RULE", help="Set this rule aside, instead of keeping host users.")
-@selector_option
+@click.option(
+    "-l", "--selector", metavar="KEY=VALUE", callback=options.parsed_by(_selector), help="Choose pods by their labels."
+)
 @click.option("--all", "everything", is_flag=True, help="Cover every workload in the namespace.")
 @click.option("--renew", is_flag=True, help="Replace the entry that covers and grants the same.")
-@edit_options
+@_edit_options
 def add(
     workloads: tuple[str, ...],
     namespace: str,
@@ -75,26 +140,28 @@ def add(
         controls=controls,
         waive=waive or None,
     )
-    target = Target(where, namespace, printed)
-    annotation.check_granted(entry, policy := target.policy(), datetime.now(UTC).date())
-    if policy is None:
+    source = _open(where, namespace, printed)
+    policy = source.policy()
+    annotation.check_granted(entry, policy, datetime.now(UTC).date())
+    if not policy.known:
         complain("warning", "the installed policy could not be read, and may not allow an exception this long")
-    target.edit(printed, lambda text: annotation.with_entry(text, namespace, entry, renew=renew))
+    _edit(source, printed, lambda text: annotation.with_entry(text, namespace, entry, renew=renew))
 
 
 @command.command()
 @click.option("--entry", "number", type=click.IntRange(1), metavar="N", help="The entry that `list` gives this number.")
 @click.option("--expired", is_flag=True, help="Every entry that has ended.")
-@edit_options
+@_edit_options
 def remove(
     workloads: tuple[str, ...], namespace: str, number: int | None, expired: bool, printed: bool, where: SourceOptions
 ) -> None:
     """Remove exceptions from a namespace's annotation. WORKLOAD is taken out of each entry that names it."""
     if sum((bool(workloads), number is not None, expired)) != 1:
         raise click.UsageError("name workloads, or give --entry or --expired")
-    target = Target(where, namespace, printed)
+    source = _open(where, namespace, printed)
+    text = annotation.annotation_text(source)
     ended_before = datetime.now(UTC).date() if expired else None
-    target.edit(printed, annotation.removal(target.text(), namespace, workloads, number, ended_before))
+    _edit(source, printed, annotation.removal(text, namespace, workloads, number, ended_before))
 
 
 @command.command()

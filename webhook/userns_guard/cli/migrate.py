@@ -11,6 +11,7 @@ from userns_guard.cli.migrate_options import include_option, timeout_option, unt
 from userns_guard.cli.migrate_session import check_plan, confirm, locked, open_session
 from userns_guard.cli.output import announce, complain, show
 from userns_guard.cli.source import SourceOptions
+from userns_guard.documents.output import to_json
 from userns_guard.kube.kubeconfig import ClusterAccess
 from userns_guard.migrate import output as text
 from userns_guard.migrate import plan as plans
@@ -26,7 +27,6 @@ from userns_guard.migrate.verify import verify_wave
 from userns_guard.migrate.watching import Outcome, stopped_short
 from userns_guard.model.errors import GuardError
 from userns_guard.model.text import counted
-from userns_guard.report.formats import json
 from userns_guard.sources.live import LiveSource
 
 
@@ -68,7 +68,7 @@ def plan(
         plans.save_plan(proposal.plan, save)
     if patches:
         write_patches(proposal.plan, patches)
-    show(json.dump(proposal) if output == "json" else text.proposal(proposal))
+    show(to_json(proposal) if output == "json" else text.proposal(proposal))
     return 0
 
 
@@ -165,7 +165,7 @@ def verify(plan_file: Path, number: int, access: ClusterAccess, limits: Limits, 
 def status(namespace: str, output: str, access: ClusterAccess) -> int:
     """Show where each workload that migrate has changed stands."""
     found = status_of(access.connect(), namespace)
-    show(json.dump(found) if output == "json" else text.status(found))
+    show(to_json(found) if output == "json" else text.status(found))
     return 0
 
 

@@ -10,6 +10,7 @@ import click
 
 from userns_guard.cli import options
 from userns_guard.cli.output import announce, complain, show
+from userns_guard.documents.output import to_json
 from userns_guard.kube.kubeconfig import ClusterAccess
 from userns_guard.model.errors import GuardError
 from userns_guard.model.text import printable
@@ -22,7 +23,6 @@ from userns_guard.probe.pods import DEFAULT_IMAGE, DEFAULT_TIMEOUT, Options
 from userns_guard.probe.result import Result, Results, StoppedError
 from userns_guard.probe.runner import Runner
 from userns_guard.probe.storage_class import Scratch, probe_class
-from userns_guard.report.formats import json
 
 _ENDINGS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
@@ -81,7 +81,7 @@ def _probe(work: Callable[..., list[Result]]) -> Callable[..., int]:
             results = Results(probes=work(runner, **own))
         except StoppedError:
             raise click.Abort from None
-        show(json.dump(results) if output == "json" else results_text(results))
+        show(to_json(results) if output == "json" else results_text(results))
         return results.exit_status
 
     return run

@@ -12,12 +12,12 @@ from prometheus_client.registry import Collector
 
 from userns_guard.catalog.platforms import pool_of
 from userns_guard.diagnose import events_by_subject, explain_pod
+from userns_guard.exceptions.register import ExceptionRow, exception_rows
 from userns_guard.kube.client import Client
 from userns_guard.kube.resources import PODS
 from userns_guard.model.cluster import Cluster
 from userns_guard.model.decision import Verdict
 from userns_guard.model.status import PodWithStatus
-from userns_guard.report.register import ExceptionRow, exception_rows
 from userns_guard.report.workloads import OwnerRow, judge_workloads
 from userns_guard.sources.live import LiveSource
 from userns_guard.sources.policies import ChosenPolicy

@@ -5,6 +5,7 @@ from datetime import date, datetime
 
 import msgspec
 
+from userns_guard.documents.output import SCHEMA, JsonRecord
 from userns_guard.documents.strict import explain
 from userns_guard.kube.client import Client
 from userns_guard.migrate.fitness import Fitness, Hold, fitness_of
@@ -19,15 +20,14 @@ from userns_guard.migrate.session import View
 from userns_guard.migrate.target import NAME, Target, choose
 from userns_guard.migrate.waves import Candidate, in_waves
 from userns_guard.model.errors import GuardError
-from userns_guard.report.nodes import node_rows
-from userns_guard.report.rows import SCHEMA, NodeRow, Row
+from userns_guard.report.nodes import NodeRow, node_rows
 from userns_guard.sources.owners import Deployed
 from userns_guard.sources.source import ClusterState
 
 FROM_FILES_NOTE = "This plan was made from files, so it names no cluster, and cannot tell what has changed since."
 
 
-class StepRow(Row, kw_only=True):
+class StepRow(JsonRecord, kw_only=True):
     namespace: str
     kind: str
     name: str
@@ -38,13 +38,13 @@ class StepRow(Row, kw_only=True):
     opted_out: bool  # its template says hostUsers: true
 
 
-class WaveRow(Row, kw_only=True):
+class WaveRow(JsonRecord, kw_only=True):
     number: int
     name: str
     workloads: tuple[StepRow, ...]
 
 
-class Proposal(Row, kw_only=True):
+class Proposal(JsonRecord, kw_only=True):
     schema: int = SCHEMA
     as_of: date
     source: str

@@ -3,11 +3,11 @@
 import re
 from datetime import date
 
+from userns_guard.documents.output import JsonRecord
 from userns_guard.engine.rules import privileged
 from userns_guard.migrate.fitness import Category, Fitness, Hold
 from userns_guard.migrate.session import View
 from userns_guard.migrate.target import RESOURCES, Target
-from userns_guard.report.rows import Row
 from userns_guard.sources.owners import Deployed
 
 _BUILDER = re.compile(r"dind|docker(:|$)|runner|buildkit|buildah|podman|kaniko|jenkins|drone|woodpecker|concourse")
@@ -18,7 +18,7 @@ _INSTEAD = {
 }
 
 
-class Remaining(Row, kw_only=True):
+class Remaining(JsonRecord, kw_only=True):
     namespace: str
     kind: str
     name: str

@@ -2,13 +2,13 @@
 
 from contextlib import suppress
 
+from userns_guard.documents.output import SCHEMA, JsonRecord
 from userns_guard.kube.client import Client
 from userns_guard.kube.errors import ForbiddenError
 from userns_guard.migrate.lock import running
 from userns_guard.migrate.movable import Movable, fetch_recorded
 from userns_guard.migrate.record import RecordError
 from userns_guard.migrate.rollout import outstanding
-from userns_guard.report.rows import SCHEMA, Row
 
 _MEANINGS = {
     "changed": "Not yet watched to the end. `migrate apply` resumes it, and `migrate rollback` undoes it.",
@@ -19,7 +19,7 @@ _MEANINGS = {
 }
 
 
-class StatusRow(Row, kw_only=True):
+class StatusRow(JsonRecord, kw_only=True):
     namespace: str
     kind: str
     name: str
@@ -30,7 +30,7 @@ class StatusRow(Row, kw_only=True):
     next: str = ""
 
 
-class Status(Row, kw_only=True):
+class Status(JsonRecord, kw_only=True):
     schema: int = SCHEMA
     running: str  # who holds the lock
     workloads: tuple[StatusRow, ...]

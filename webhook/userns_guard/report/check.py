@@ -3,12 +3,13 @@
 from datetime import date, datetime
 from typing import Literal
 
+from userns_guard.documents.output import SCHEMA, JsonRecord
 from userns_guard.engine.decide import decide
 from userns_guard.model.cluster import Cluster
 from userns_guard.model.decision import Occasion
 from userns_guard.policy.policy import Policy
-from userns_guard.report.nodes import node_rows
-from userns_guard.report.rows import SCHEMA, FindingRow, NodeRow, Row, WorkloadRow
+from userns_guard.report.nodes import NodeRow, node_rows
+from userns_guard.report.rows import FindingRow, WorkloadRow
 from userns_guard.sources.manifests import Inventory, Manifest
 from userns_guard.sources.overlay import lay_over, seen_from_each_file
 from userns_guard.sources.source import ClusterState, skipped_in
@@ -18,7 +19,7 @@ FailOn = Literal["denied", "uncertain"]
 NO_WORKLOAD = "No workload was found, so nothing was checked."
 
 
-class Unreadable(Row, kw_only=True):
+class Unreadable(JsonRecord, kw_only=True):
     file: str
     line: int | None
     cause: str
@@ -27,7 +28,7 @@ class Unreadable(Row, kw_only=True):
         return f"{self.file}:{self.line}: {self.cause}" if self.line else f"{self.file}: {self.cause}"
 
 
-class Check(Row, kw_only=True):
+class Check(JsonRecord, kw_only=True):
     schema: int = SCHEMA
     as_of: date
     policy: str

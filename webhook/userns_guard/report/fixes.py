@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from userns_guard.documents.output import JsonRecord
 from userns_guard.engine.rules import (
     RULES_BY_NAME,
     node_incompatible,
@@ -14,7 +15,7 @@ from userns_guard.engine.rules import (
 )
 from userns_guard.model.decision import Cause
 from userns_guard.model.text import listed
-from userns_guard.report.rows import FindingRow, Row
+from userns_guard.report.rows import FindingRow
 from userns_guard.report.workloads import OwnerRow
 
 MAX_FIXES = 5
@@ -27,7 +28,7 @@ _NODE_ACTIONS = {
 _STORAGE_ACTIONS = {volume_no_idmap.RULE.name: "Move data off", volume_unproven.RULE.name: "Probe"}
 
 
-class Fix(Row, kw_only=True):
+class Fix(JsonRecord, kw_only=True):
     action: str
     frees: int  # workloads that are ready once this and the fixes before it are done
     helps: int  # workloads that need it, those included

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from datetime import date
 from typing import Literal
 
+from userns_guard.documents.output import JsonRecord
 from userns_guard.ledger import records
 from userns_guard.model.cluster import NAMESPACES
 from userns_guard.model.decision import Mode
 from userns_guard.model.text import counted
 from userns_guard.policy.settings import Settings
-from userns_guard.report.rows import Row
 from userns_guard.report.seen import is_excepted_now
 from userns_guard.report.workloads import Judged, OwnerRow
 from userns_guard.sources.source import ClusterState
@@ -17,7 +17,7 @@ from userns_guard.sources.source import ClusterState
 Safety = Literal["safe", "unsafe", "unknown", "exempt"]
 
 
-class Counts(Row, kw_only=True):
+class Counts(JsonRecord, kw_only=True):
     """Each workload is in one of the four states. The other figures cut across those."""
 
     workloads: int
@@ -32,7 +32,7 @@ class Counts(Row, kw_only=True):
     running_pods_in_user_namespace: int
 
 
-class Refusal(Row, kw_only=True):
+class Refusal(JsonRecord, kw_only=True):
     kind: str
     name: str
     # change: its next change. replacement: a pod that replaces one of today's. seen: gone now, but in the ledger.
@@ -40,7 +40,7 @@ class Refusal(Row, kw_only=True):
     rules: tuple[str, ...]
 
 
-class NamespaceRow(Row, kw_only=True):
+class NamespaceRow(JsonRecord, kw_only=True):
     name: str
     mode: Mode
     require: bool

@@ -3,11 +3,18 @@
 from collections.abc import Iterable
 
 from userns_guard.catalog.platforms import pool_of
+from userns_guard.documents.output import JsonRecord
 from userns_guard.engine.resolve.node_support import support_of
 from userns_guard.model.cluster import Cluster
 from userns_guard.model.decision import NodeVerdict
 from userns_guard.policy.policy import Policy
-from userns_guard.report.rows import NodeRow, Row
+
+
+class NodeRow(JsonRecord, kw_only=True):
+    name: str
+    pool: str
+    status: NodeVerdict
+    reasons: tuple[str, ...]
 
 
 def node_rows(cluster: Cluster, policy: Policy) -> tuple[NodeRow, ...]:
@@ -18,8 +25,8 @@ def node_rows(cluster: Cluster, policy: Policy) -> tuple[NodeRow, ...]:
     return tuple(rows)
 
 
-class PoolRow(Row, kw_only=True):
-    """The nodes of one pool that fare alike."""
+class PoolRow(JsonRecord, kw_only=True):
+    """The nodes of one pool that have the same status, for the same reasons."""
 
     name: str
     status: NodeVerdict

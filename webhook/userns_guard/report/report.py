@@ -3,13 +3,13 @@
 from collections import defaultdict
 from datetime import date, datetime
 
+from userns_guard.documents.output import SCHEMA, JsonRecord
 from userns_guard.engine.decide import namespace_settings
+from userns_guard.exceptions.register import ExceptionRow, exception_rows
 from userns_guard.ledger import records
 from userns_guard.report.fixes import Fix, best_fixes
 from userns_guard.report.namespaces import Counts, NamespaceRow, counts_of, namespace_row
-from userns_guard.report.nodes import PoolRow, node_rows, pool_rows
-from userns_guard.report.register import ExceptionRow, exception_rows
-from userns_guard.report.rows import SCHEMA, NodeRow, Row
+from userns_guard.report.nodes import NodeRow, PoolRow, node_rows, pool_rows
 from userns_guard.report.seen import Coverage, coverage_of, holes_in, recent_refusals, why_unread
 from userns_guard.report.storage import ClassRow, class_rows
 from userns_guard.report.workloads import Judged, OwnerRow, judge_workloads
@@ -18,7 +18,7 @@ from userns_guard.sources.source import ClusterState
 NO_WORKLOAD = "No workload was found."
 
 
-class Report(Row, kw_only=True):
+class Report(JsonRecord, kw_only=True):
     schema: int = SCHEMA
     as_of: date
     source: str

@@ -1,24 +1,16 @@
-"""The records that `check` and `report` share. Their fields, in camel case, are the keys of `-o json`."""
+"""The records that `check` and `report` share."""
 
-from typing import Self, dataclass_transform
+from typing import Self
 
-from msgspec import Struct, field
-
-from userns_guard.model.decision import Cause, Finding, Level, NodeVerdict, Verdict
-
-SCHEMA = 1
+from userns_guard.documents.output import JsonRecord
+from userns_guard.model.decision import Cause, Finding, Level, Verdict
 
 
-@dataclass_transform(frozen_default=True, field_specifiers=(field,))
-class Row(Struct, rename="camel", frozen=True, gc=False):
-    pass
-
-
-class FindingRow(Row, kw_only=True):
+class FindingRow(JsonRecord, kw_only=True):
     rule: str
     level: Level
     waived: bool
-    # It concerns the workload as written, so that the webhook speaks of it. The others would, if the workload asked.
+    # It concerns the workload as written, so the webhook reports it. The others matter only once the workload asks.
     applies: bool
     refuses: bool
     path: str
@@ -61,7 +53,7 @@ class FindingRow(Row, kw_only=True):
         return not self.waived and self.level != "note"
 
 
-class WorkloadRow(Row, kw_only=True):
+class WorkloadRow(JsonRecord, kw_only=True):
     namespace: str
     kind: str
     name: str
@@ -82,10 +74,3 @@ class WorkloadRow(Row, kw_only=True):
     def spoken(self) -> list[FindingRow]:
         """The findings that the webhook would refuse it for or warn of."""
         return [] if self.exempt else [finding for finding in self.findings if finding.applies]
-
-
-class NodeRow(Row, kw_only=True):
-    name: str
-    pool: str
-    status: NodeVerdict
-    reasons: tuple[str, ...]

@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from datetime import date, datetime
 
+from userns_guard.documents.output import JsonRecord
 from userns_guard.engine.rules import userns_required
 from userns_guard.ledger import records
 from userns_guard.model.text import counted
 from userns_guard.policy.exceptions import EVERY_RULE
 from userns_guard.policy.settings import Settings
-from userns_guard.report.rows import Row
 
 
-class Coverage(Row, kw_only=True):
+class Coverage(JsonRecord, kw_only=True):
     observed: bool
     readable: bool
     since: datetime | None

@@ -3,17 +3,17 @@
 from collections import Counter
 from typing import Literal
 
+from userns_guard.documents.output import JsonRecord
 from userns_guard.engine.resolve.idmap import volume_problem
 from userns_guard.engine.resolve.mounts import class_mount
 from userns_guard.model.cluster import Cluster
 from userns_guard.model.probe import USUAL_ACCESS
 from userns_guard.policy.policy import Policy
-from userns_guard.report.rows import Row
 
 StorageStatus = Literal["supported", "unproven", "unsupported"]
 
 
-class ClassRow(Row, kw_only=True):
+class ClassRow(JsonRecord, kw_only=True):
     name: str
     provisioner: str
     filesystem: str

@@ -6,6 +6,7 @@ from importlib.resources import files
 
 import jinja2
 
+from userns_guard.documents.output import TONES
 from userns_guard.model.text import printable
 from userns_guard.report.formats import tables, wording
 from userns_guard.report.report import Report
@@ -29,6 +30,7 @@ def report(report: Report) -> str:
         report=report,
         states=_STATES,
         tables=tables,
+        tones=TONES,
         wording=wording,
         rules=sorted({finding.rule for workload in report.workloads for finding in workload.findings}),
         workloads=[_workload(workload) for workload in report.workloads],

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from userns_guard.model.text import printable
+from userns_guard.documents.output import Table, escape_markdown, markdown_table
 from userns_guard.report.formats import tables, wording
 
 if TYPE_CHECKING:
     from userns_guard.report.check import Check
-    from userns_guard.report.register import ExceptionRow
     from userns_guard.report.report import Report
     from userns_guard.report.rows import FindingRow
 
-_MARKUP = re.compile(r"[\\`*_\[\]<>|~&$@]|:(?=//)|(?<=www)\.", re.IGNORECASE)
 _FINDING_COLUMNS = ("Level", "Rule", "Where", "Finding")
 
 
@@ -27,8 +24,8 @@ def check(result: Check) -> str:
     ]
     unreadable: list[tuple[str, ...]] = [(str(each),) for each in result.unreadable]
     lines = ["# userns-guard check", "", f"**{wording.check_summary(result)}**", ""]
-    lines += _table(tables.Table("Could not be read", ("File",), unreadable))
-    lines += _table(tables.Table("Findings", ("Workload", "Enforce", *_FINDING_COLUMNS), rows))
+    lines += markdown_table(Table("Could not be read", ("File",), unreadable))
+    lines += markdown_table(Table("Findings", ("Workload", "Enforce", *_FINDING_COLUMNS), rows))
     return "\n".join([*lines, *_items([*result.notes, wording.basis(result)])])
 
 
@@ -52,15 +49,11 @@ def report(report: Report) -> str:
         tables.pools(report),
         tables.storage(report),
         tables.seen(report),
-        tables.Table("Workloads with findings", ("Workload", "State", *_FINDING_COLUMNS), findings),
-        tables.exceptions(report.exceptions),
+        Table("Workloads with findings", ("Workload", "State", *_FINDING_COLUMNS), findings),
+        tables.exceptions(report),
     ):
-        lines += _table(table)
+        lines += markdown_table(table)
     return "\n".join(lines)
-
-
-def exceptions(register: Sequence[ExceptionRow]) -> str:
-    return "\n".join(_table(tables.exceptions(register))) or "No exceptions.\n"
 
 
 def _finding(finding: FindingRow) -> tuple[str, ...]:
@@ -68,18 +61,4 @@ def _finding(finding: FindingRow) -> tuple[str, ...]:
 
 
 def _items(sentences: Sequence[str]) -> list[str]:
-    return [*(f"- {_escaped(sentence)}" for sentence in sentences), ""]
-
-
-def _table(table: tables.Table) -> Iterator[str]:
-    if table.rows:
-        yield from (f"## {table.title}", "", _row(table.columns), "|" + "---|" * len(table.columns))
-        yield from (*map(_row, table.rows), "")
-
-
-def _row(cells: Sequence[str]) -> str:
-    return f"| {' | '.join(map(_escaped, cells))} |"
-
-
-def _escaped(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", printable(text))
+    return [*(f"- {escape_markdown(sentence)}" for sentence in sentences), ""]

@@ -6,12 +6,12 @@ from typing import Any
 from urllib.parse import quote
 
 from userns_guard import __version__
+from userns_guard.documents.output import to_json
 from userns_guard.engine.rules import RULES
 from userns_guard.engine.rules.rule import Rule
 from userns_guard.model.text import printable
 from userns_guard.report.check import Check
 from userns_guard.report.formats import wording
-from userns_guard.report.formats.json import dump
 from userns_guard.report.formats.locations import in_checkout
 from userns_guard.report.rows import FindingRow, WorkloadRow
 
@@ -31,7 +31,7 @@ def check(result: Check) -> str:
         "invocations": [{"executionSuccessful": not result.unreadable, "toolExecutionNotifications": notifications}],
         "results": [_result(result, workload, finding) for workload in result.workloads for finding in workload.spoken],
     }
-    return dump({"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]})
+    return to_json({"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]})
 
 
 def _rule(rule: Rule) -> Json:

@@ -2,34 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
+from userns_guard.documents.output import Table
 from userns_guard.model.text import counted, listed
 from userns_guard.report.formats import wording
 
 if TYPE_CHECKING:
     from userns_guard.report.namespaces import NamespaceRow
-    from userns_guard.report.register import ExceptionRow
     from userns_guard.report.report import Report
-
-# What a word in a status column means to a reader, for formats that have colour
-TONES = {
-    **dict.fromkeys(("safe", "compatible", "supported", "active"), "good"),
-    **dict.fromkeys(("unknown", "unproven", "risk"), "doubtful"),
-    **dict.fromkeys(("unsafe", "incompatible", "unsupported", "expired", "void", "blocker"), "bad"),
-}
 
 _URGENT_FIRST = ("unsafe", "unknown", "safe", "exempt")
 _OCCASIONS = {"replacement": "replacement pods", "change": "its next change", "seen": "its next run (gone now)"}
 _NAMESPACES_IN_FULL = 10
-
-
-class Table(NamedTuple):
-    title: str
-    columns: tuple[str, ...]
-    rows: list[tuple[str, ...]]
-    status: int | None = None  # the column whose words are among TONES
 
 
 def by_urgency(report: Report) -> list[NamespaceRow]:
@@ -43,7 +28,7 @@ def namespaces(report: Report) -> Table:
     for row in by_urgency(report):
         apart = "" if many and not row.refusals else row.name
         alike.setdefault((apart, row.mode, row.enforce, wording.effect(row)), []).append(row.name)
-    rows: list[tuple[str, ...]] = [
+    rows = [
         (names[0], mode, enforce, effect)
         if len(names) == 1
         else (counted(len(names), "namespace"), mode, enforce, f"{effect} ({', '.join(names)})")
@@ -72,14 +57,12 @@ def fixes(report: Report) -> Table:
 
 
 def pools(report: Report) -> Table:
-    rows: list[tuple[str, ...]] = [
-        (pool.name, pool.status, listed(pool.nodes, limit=2), "; ".join(pool.reasons)) for pool in report.pools
-    ]
+    rows = [(pool.name, pool.status, listed(pool.nodes, limit=2), "; ".join(pool.reasons)) for pool in report.pools]
     return Table("Nodes", ("Pool", "Status", "Nodes", "Why"), rows, 1)
 
 
 def storage(report: Report) -> Table:
-    rows: list[tuple[str, ...]] = [
+    rows = [
         (
             row.name + " (default)" * row.default,
             row.status,
@@ -88,11 +71,11 @@ def storage(report: Report) -> Table:
         )
         for row in report.storage_classes
     ]
-    return Table("Storage classes", ("Class", "Status", "Claims", "Why"), rows, 1)
+    return Table("Storage classes", ("StorageClass", "Status", "PVCs", "Why"), rows, 1)
 
 
 def seen(report: Report) -> Table:
-    rows: list[tuple[str, ...]] = [
+    rows = [
         (
             f"{row.kind} {row.namespace}/{row.name}",
             row.rule,
@@ -108,35 +91,7 @@ def seen(report: Report) -> Table:
     return Table("Seen by the webhook", columns, rows)
 
 
-def exceptions(register: Sequence[ExceptionRow]) -> Table:
-    rows: list[tuple[str, ...]] = [
-        (
-            row.namespace,
-            scope(row),
-            row.status,
-            str(row.expires),
-            row.approved_by,
-            f"{row.origin} #{row.entry}",
-            _why(row),
-        )
-        for row in register
-    ]
-    return Table("Exceptions", ("Namespace", "Workloads", "Status", "Expires", "Approved by", "From", "Why"), rows, 2)
+def exceptions(report: Report) -> Table:
+    from userns_guard.exceptions.output import register_table  # `check` starts sooner without it
 
-
-def scope(row: ExceptionRow) -> str:
-    chosen = list(row.workloads or ())
-    if row.selector:
-        terms = [f"{key}={value}" for key, value in row.selector.match_labels.items()]
-        terms += [f"{t.key} {t.operator} {'|'.join(t.values)}".rstrip() for t in row.selector.match_expressions]
-        chosen.append(f"labels {' and '.join(terms)}")
-    return ", ".join(chosen) or "all"
-
-
-def grant(row: ExceptionRow) -> str:
-    return "Keeps host users" if row.waive is None else f"Waives {', '.join(row.waive)}"
-
-
-def _why(row: ExceptionRow) -> str:
-    controls = f" Controls: {'; '.join(row.controls)}." if row.controls else ""
-    return f"{row.reason.strip().rstrip('.')}.{controls} {grant(row)} for {counted(len(row.covers), 'workload')} today."
+    return register_table(report.exceptions)

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.manifests import exception
+from userns_guard.exceptions.annotation import entries_in, less_workloads, with_entry, without
 from userns_guard.model.errors import GuardError
 from userns_guard.policy.exceptions import ExceptionEntry
-from userns_guard.report.annotation import entries_in, less_workloads, with_entry, without
 
 COMMENTED = """\
 # Reviewed each quarter

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from datetime import date
 from typing import Literal
 
+from userns_guard.documents.output import JsonRecord
 from userns_guard.engine.decide import namespace_settings
 from userns_guard.engine.rules import RULES_BY_NAME
 from userns_guard.model import keys
@@ -13,11 +14,10 @@ from userns_guard.model.errors import GuardError, InputError
 from userns_guard.model.patterns import matches
 from userns_guard.policy.exceptions import ExceptionEntry, PodSelector, read_annotation
 from userns_guard.policy.settings import Settings
-from userns_guard.report.rows import Row
-from userns_guard.sources.source import ClusterState
+from userns_guard.sources.source import ClusterState, not_allowed
 
 
-class ExceptionRow(Row, kw_only=True):
+class ExceptionRow(JsonRecord, kw_only=True):
     namespace: str
     workloads: tuple[str, ...] | None
     selector: PodSelector | None
@@ -50,7 +50,7 @@ def exception_rows(state: ClusterState, today: date) -> tuple[ExceptionRow, ...]
 
 
 def whole_register(state: ClusterState, today: date) -> tuple[ExceptionRow, ...]:
-    """For a list that stands alone, and would pass for complete."""
+    """Like `exception_rows`, but raises if an exception could be missing from the list."""
     if NAMESPACES.plural in state.cluster.unlisted:
         raise GuardError("not allowed to read namespaces, whose annotations hold exceptions")
     if not state.chosen_policy.known:
@@ -60,7 +60,7 @@ def whole_register(state: ClusterState, today: date) -> tuple[ExceptionRow, ...]
 
 def register_warnings(state: ClusterState, today: date) -> Iterator[str]:
     if state.workloads.unlisted:
-        yield f"not allowed to list {', '.join(sorted(state.workloads.unlisted))}: they may cover more"
+        yield f"{not_allowed(state.workloads.unlisted)}, so the exceptions may cover more workloads than are shown"
     yield from state.snapshot_gaps()
     for name in state.namespaces:
         for mistake in namespace_settings(name, state.cluster, state.policy, today).mistakes:
@@ -68,7 +68,7 @@ def register_warnings(state: ClusterState, today: date) -> Iterator[str]:
 
 
 def _covered(state: ClusterState, settings: Mapping[str, Settings]) -> defaultdict[int, list[str]]:
-    """By the identity of the entry, as two may be equal."""
+    """The workloads that each entry covers, by the entry's id(), as two entries may be equal."""
     covered = defaultdict(list)
     for deployed in state.workloads.deployed:
         if (known := settings[deployed.namespace]).grants:

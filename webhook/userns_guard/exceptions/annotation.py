@@ -1,20 +1,48 @@
-"""Edits to the text of a namespace's exceptions annotation. Each result is read back before anyone may store it."""
+"""Edits a namespace's exceptions annotation. Each new text is parsed again before it is stored."""
 
+import random
+import time
 from collections.abc import Callable, Sequence
 from datetime import date
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from userns_guard.documents.reader import parse
 from userns_guard.documents.writer import to_yaml
 from userns_guard.engine.rules import RULES_BY_NAME
+from userns_guard.kube.errors import ClusterError, ConflictError
+from userns_guard.kube.resources import resource_of
 from userns_guard.model import keys
+from userns_guard.model.cluster import NAMESPACES
 from userns_guard.model.errors import GuardError, InputError
 from userns_guard.model.text import counted
 from userns_guard.policy.exceptions import ExceptionEntry, read_annotation
-from userns_guard.policy.policy import Policy
+from userns_guard.sources.live import LiveSource, read_namespace
+from userns_guard.sources.policies import ChosenPolicy
+from userns_guard.sources.source import Source
+
+if TYPE_CHECKING:
+    from userns_guard.kube.client import Client
 
 Entries = tuple[ExceptionEntry, ...]
+
+_ATTEMPTS = 12
+
+
+def annotation_text(source: Source) -> str:
+    name = source.namespace
+    found = (
+        read_namespace(source.client, name) if isinstance(source, LiveSource) else source.cluster().namespaces.get(name)
+    )
+    if found is None:
+        raise GuardError(f"the files hold no Namespace {name}, so the exceptions that it has are not known")
+    return found.annotations.get(keys.EXCEPTIONS, "")
+
+
+def namespace_manifest(namespace: str, text: str) -> str:
+    metadata = {"name": namespace, "annotations": {keys.EXCEPTIONS: text}}
+    return to_yaml({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
 
 
 def entries_in(text: str, namespace: str) -> Entries:
@@ -24,40 +52,40 @@ def entries_in(text: str, namespace: str) -> Entries:
         where = f", line {error.line}" if error.line else ""
         raise GuardError(
             f"annotation {keys.EXCEPTIONS} of namespace {namespace} is malformed{where}: {error.cause}. "
-            "Nothing was changed; mend it by hand first"
+            "Nothing was changed; fix it by hand first"
         ) from None
 
 
-def check_granted(entry: ExceptionEntry, policy: Policy | None, today: date) -> None:
-    """Raises where the entry would grant nothing. `policy` is None where it is not known."""
-    days = (entry.expires - today).days
+def check_granted(entry: ExceptionEntry, chosen: ChosenPolicy, today: date) -> None:
+    """Raises if the entry would grant nothing, as far as the policy is known."""
+    days, limits = (entry.expires - today).days, chosen.policy.namespace_exceptions
     if days < 0:
         raise GuardError(f"{entry.expires} has passed, so the exception would grant nothing")
-    if policy and not policy.namespace_exceptions.allowed:
+    if chosen.known and not limits.allowed:
         raise GuardError("the policy allows exceptions only in the policy file")
-    if policy and days > policy.namespace_exceptions.max_days:
-        raise GuardError(f"the policy lets such an exception run {policy.namespace_exceptions.max_days} days at most")
+    if chosen.known and days > limits.max_days:
+        raise GuardError(f"the policy lets such an exception run {limits.max_days} days at most")
 
 
 def with_entry(text: str, namespace: str, entry: ExceptionEntry, *, renew: bool) -> str:
     entries = entries_in(text, namespace)
     if entry in entries:
         return text
-    rival = next((known for known in entries if _scope(known) == _scope(entry)), None)
-    if rival and not renew:
+    existing = next((known for known in entries if _scope(known) == _scope(entry)), None)
+    if existing and not renew:
         raise GuardError(
-            f"namespace {namespace} has this exception already, until {rival.expires} "
-            f"(approved by {rival.approved_by}); replace it with --renew"
+            f"namespace {namespace} has this exception already, until {existing.expires} "
+            f"(approved by {existing.approved_by}); replace it with --renew"
         )
     return _rewritten(
-        text, namespace, [entry if known is rival else known for known in entries], () if rival else (entry,)
+        text, namespace, [entry if known is existing else known for known in entries], () if existing else (entry,)
     )
 
 
 def removal(
     text: str, namespace: str, workloads: Sequence[str], number: int | None, ended_before: date | None
 ) -> Callable[[str], str]:
-    """The edit. It goes by value, since another's edit may shift the numbers before ours is written."""
+    """Returns the edit. It matches entries by value, as a concurrent edit may renumber them."""
     entries = entries_in(text, namespace)
     if number and number > len(entries):
         raise GuardError(f"the annotation of namespace {namespace} has {counted(len(entries), 'entry', 'entries')}")
@@ -78,7 +106,7 @@ def without(text: str, namespace: str, what_stays: Callable[[ExceptionEntry], Ex
 
 
 def less_workloads(entry: ExceptionEntry, names: Sequence[str]) -> ExceptionEntry | None:
-    """An entry that is left with no name goes, as without the key it would cover every workload."""
+    """Returns None if no name is left: without `workloads`, the entry would cover every workload."""
     if entry.workloads is None:
         return entry
     left = tuple(name for name in entry.workloads if name not in names)
@@ -135,3 +163,20 @@ def _reads_as(text: str, namespace: str, wanted: Entries) -> bool:
         return read_annotation(text, namespace, RULES_BY_NAME) == wanted
     except InputError:
         return False
+
+
+def edit_annotation(client: "Client", namespace: str, edit: Callable[[str], str]) -> bool:
+    """Returns whether the annotation changed. If someone else writes first, `edit` is called again on their text."""
+    for attempt in range(_ATTEMPTS):
+        meta = read_namespace(client, namespace)
+        before = meta.annotations.get(keys.EXCEPTIONS, "")
+        if (after := edit(before)) == before:
+            return False
+        changes = {"resourceVersion": meta.resource_version, "annotations": {keys.EXCEPTIONS: after or None}}
+        try:
+            client.patch(resource_of(NAMESPACES), namespace, "", {"metadata": changes})
+        except ConflictError:
+            time.sleep(random.uniform(0, 0.05 * attempt))
+        else:
+            return True
+    raise ClusterError(f"namespace {namespace} was changed by others during all {_ATTEMPTS} attempts; try again")
