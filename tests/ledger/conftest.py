@@ -1,4 +1,3 @@
-import json
 
 import pytest
 
@@ -21,8 +20,5 @@ def client(control_plane):
 
 @pytest.fixture
 def proxy(control_plane):
-    """Its `kubeconfig` is an administrator's."""
     with ApiProxy(control_plane) as proxy:
-        user = json.loads(control_plane.kubeconfig.read_text())["users"][0]["user"]
-        proxy.kubeconfig = control_plane.write_kubeconfig(user, server=proxy.url)
         yield proxy

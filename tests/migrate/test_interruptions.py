@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.migrate.harness import LEASE, QUICKLY, failing
-from tests.migrate.proxy import Proxy
+from tests.support.api_proxy import ApiProxy
 from tests.support.kubelet import container_failure, idmap_error
 from tests.support.objects import template_patch
 
@@ -27,7 +27,7 @@ def killed_after_every_write(site, *args):
         run.kill()
         return True
 
-    with Proxy(site.plane, after=kill) as proxy:
+    with ApiProxy(site.plane, after=kill) as proxy:
         for _ in range(100):
             with site.spawn(*args, kubeconfig=proxy.kubeconfig) as run:
                 status = run.popen.wait(120)
@@ -86,7 +86,7 @@ def test_killed_after_each_write_without_a_plan_and_again_on_the_way_back(site):
 def test_a_reply_that_is_lost_does_not_repeat_the_write(site):
     site.deploy("web")
     site.settle()
-    with Proxy(site.plane, after=lambda write: write.startswith("PATCH")) as proxy:
+    with ApiProxy(site.plane, after=lambda write: write.startswith("PATCH")) as proxy:
         status, output = site.apply(kubeconfig=proxy.kubeconfig)
     assert (status, site.states()) == (0, {"web": MIGRATED}), output
     assert proxy.writes.count("PATCH deployments/web") == 2
@@ -100,7 +100,7 @@ def test_a_connection_that_stays_lost_leaves_a_state_that_rollback_completes(sit
     def cut(write):
         proxy.down = write.startswith("PATCH")
 
-    with Proxy(site.plane, after=cut) as proxy:
+    with ApiProxy(site.plane, after=cut) as proxy:
         status, output = site.apply("--timeout", "0.2s", kubeconfig=proxy.kubeconfig)
     assert (status, site.states()) == (2, {"web": (False, "changed")})
     assert "`migrate status` shows where each workload stands" in output
@@ -117,7 +117,7 @@ def test_an_edit_that_races_with_the_change_is_not_overwritten(site):
         if write.startswith("PATCH"):
             site.patch("web", template_patch("Deployment", spec={"hostname": "theirs"}))
 
-    with Proxy(site.plane, before=edit) as proxy:
+    with ApiProxy(site.plane, before=edit) as proxy:
         status, output = site.apply(kubeconfig=proxy.kubeconfig)
     assert (status, site.is_untouched()) == (1, True)
     assert "its pod template has changed since the plan was made" in output
@@ -147,7 +147,7 @@ def test_a_run_that_has_lost_its_lock_writes_no_more(site):
         if write.startswith("PATCH"):
             site.api.patch(*LEASE[:2], {"spec": {"holderIdentity": "another"}}, LEASE[2])
 
-    with Proxy(site.plane, after=take_over) as proxy:
+    with ApiProxy(site.plane, after=take_over) as proxy:
         status, output = site.apply(kubeconfig=proxy.kubeconfig)
     assert site.api.delete(*LEASE)
     assert (status, site.states()) == (2, {"a": (False, "changed"), "b": UNTOUCHED})

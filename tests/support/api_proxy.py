@@ -42,14 +42,22 @@ class Fault:
 
 
 class ApiProxy(ThreadingHTTPServer):
-    """A context manager. Clients need a token, as a client certificate ends here. Each fault is one too."""
+    """A context manager, as is each fault. `kubeconfig` is an administrator's; any other needs a token.
+
+    `before(write)` runs ahead of each write and `after(write)` once it is stored; if that is true, no reply is sent.
+    A write is "METHOD plural/name". Dry runs, access reviews and a Lease's renewals, which leave no state, are none.
+    While `down` is true, every connection is closed without a reply.
+    """
 
     request_queue_size = 128
 
-    def __init__(self, plane):
+    def __init__(self, plane, before=None, after=None):
         super().__init__(("127.0.0.1", free_port()), _Relay)
         self.url = f"https://127.0.0.1:{self.server_port}"
         self.plane, self.calls, self.watches, self.connections, self.dead = plane, [], set(), set(), set()
+        self.before, self.after, self.writes, self.down = before, after, [], False
+        administrator = json.loads(plane.kubeconfig.read_text())["users"][0]["user"]
+        self.kubeconfig = plane.write_kubeconfig(administrator, server=self.url)
         self.closed = threading.Event()
         self.trust = ssl.create_default_context(cafile=plane.ca_file)
         self._identity = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -147,15 +155,29 @@ class _Relay(BaseHTTPRequestHandler):
 
     def _forward(self, call, body):
         self._stay_silent_if_dead()
+        if self.server.down:
+            raise ConnectionAbortedError
         if fault := self.server.meet("refuse", call):
             return self._reply(call, fault.status, [json.dumps({"kind": "Status", "message": "not now"}).encode()])
         if self.server.meet("expire", call):
             return self._reply(call, 200, [_EXPIRED])
+        write = self._as_write(call)
+        if write and self.server.before:
+            self.server.before(write)
         self.upstream.request(self.command, self.path, body, dict(self.headers))
         with self.upstream.getresponse() as response:
+            if write and response.status < 300:
+                self.server.writes.append(write)
+                if self.server.after and self.server.after(write):
+                    raise ConnectionAbortedError
             if self.server.meet("lose", call):
                 raise ConnectionAbortedError
             return self._reply(call, response.status, iter(response.read1, b""))
+
+    def _as_write(self, call):
+        path, _, query = call.path.partition("?")
+        stateless = "dryRun" in query or "accessreviews" in path or (call.verb, call.resource) == ("patch", "leases")
+        return self.command != "GET" and not stateless and f"{self.command} {'/'.join(path.split('/')[-2:])}"
 
     def _reply(self, call, status, chunks):
         head = f"HTTP/1.1 {status} Relayed\r\nContent-Type: application/json\r\nTransfer-Encoding: chunked\r\n"
