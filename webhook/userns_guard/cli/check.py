@@ -1,4 +1,4 @@
-"""The CI gate."""
+"""`check`: tests manifests before they are applied, for example in CI."""
 
 import gc
 from datetime import datetime
@@ -21,15 +21,15 @@ from userns_guard.sources.policies import policy_from_file
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 @options.policy_option
 @options.from_option
-@click.option("--live", is_flag=True, help="Take claims, nodes, namespaces and the policy from the live cluster.")
+@click.option("--live", is_flag=True, help="Read storage, nodes, namespaces and the policy from the live cluster.")
 @click.option(
     "--fail-on",
     type=click.Choice(["denied", "uncertain"]),
     default="denied",
     show_default=True,
-    help="With uncertain, what the webhook would only warn of fails too.",
+    help="With uncertain, also fail on workloads that the webhook would only warn about.",
 )
-@options.namespace_option("For objects that name none.  [default: default]")
+@options.namespace_option("The namespace of objects that have none.  [default: default; with --live, the context's]")
 @options.as_of_option
 @options.output_option("text", "json", "markdown", "sarif", "junit", "github")
 @options.cluster_options
@@ -46,17 +46,17 @@ def command(
 ) -> int:
     """Say whether enforce mode would refuse these manifests.
 
-    PATH is a file, a folder, or - for standard input. No cluster is asked unless you give --live.
+    PATH is a file, a folder, or - for standard input. No cluster is contacted unless you give --live.
 
     Exit status: 0 nothing is refused, 1 something is, 2 something could not be read.
     """
     if live and from_paths:
-        raise click.UsageError("--from and --live each name the cluster; give one of them")
+        raise click.UsageError("--from and --live cannot be used together")
     if access.flags and not live:
         raise click.UsageError(f"{access.flags} would have no effect without --live")
     if STANDARD_INPUT in paths and STANDARD_INPUT in from_paths:
         raise click.UsageError("standard input can be read only once: as a PATH, or for --from")
-    gc.disable()  # what is read is kept to the end, so a collection would only walk it again
+    gc.disable()  # everything that is read stays in use, so collecting garbage would only cost time
     policy = policy_from_file(policy_file) if policy_file else None
     client = access.connect() if live else None
     namespace = namespace or (client.default_namespace if client else "default")

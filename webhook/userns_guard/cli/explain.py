@@ -1,3 +1,5 @@
+"""`explain`: the manual of the rules."""
+
 import click
 
 from userns_guard.engine.rules import RULES_BY_NAME
@@ -9,7 +11,7 @@ from userns_guard.model.text import suggestion
 @click.command("explain")
 @click.argument("rule", required=False)
 def command(rule: str | None) -> None:
-    """Describe RULE: what it finds, why that matters, and the way out. Without one, list them all."""
+    """Describe RULE: what it finds, why that matters, and how to fix it. Without RULE, list all rules."""
     if rule is None:
         click.echo(rule_list())
     elif rule in RULES_BY_NAME:

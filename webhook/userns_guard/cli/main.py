@@ -13,18 +13,18 @@ from userns_guard import __version__
 from userns_guard.model.errors import GuardError
 from userns_guard.model.text import printable
 
-# Each is `command` in the module of that name.
+# Each command is the function `command` in the module of its name.
 COMMANDS = {
     "check": "Say whether enforce mode would refuse these manifests.",
-    "report": "Show what is ready, and whether enforce is safe.",
+    "report": "Show which workloads are ready, and whether enforce mode is safe.",
     "explain": "Describe a rule, or list them all.",
     "exceptions": "List, add, remove and draft exceptions.",
-    "snapshot": "Save what the engine needs from a cluster.",
-    "migrate": "Move workloads into user namespaces, and back.",
-    "probe": "Try a real node, class, claim or image.",
+    "snapshot": "Save a cluster's state to a file, for --from.",
+    "migrate": "Move workloads into user namespaces, or roll them back.",
+    "probe": "Test a node, StorageClass, PVC or image with a real pod.",
     "diagnose": "Explain why pods are stuck.",
     "serve": "Run the admission webhook.",
-    "controller": "Keep certificates, node labels and reports current.",
+    "controller": "Run the controller for certificates, node labels and reports.",
     "selftest": "Check that the API server reaches the webhook.",
 }
 
@@ -39,7 +39,7 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        gc.disable()  # importing makes much, and no garbage
+        gc.disable()  # imports allocate many objects and leave no garbage
         command: click.Command = import_module(f"userns_guard.cli.{cmd_name}").command
         gc.freeze()
         gc.enable()
@@ -53,9 +53,9 @@ class _LazyGroup(click.Group):
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, prog_name="userns-guard")
 def cli() -> None:
-    """Knows beforehand whether a pod can run in a user namespace (hostUsers: false).
+    """Find out beforehand whether a pod can run in a user namespace (hostUsers: false).
 
-    Exit status: 0 done and clean, 1 something is refused or failed its check, 2 could not run.
+    Exit status: 0 success, 1 something is refused or failed a check, 2 the command could not run.
     """
 
 
@@ -70,8 +70,8 @@ def main() -> None:
         status = INTERRUPTED
     except Exception as error:  # Python's own status would be 1, which says that something is refused
         with suppress(OSError):
-            _explain(error)
-        _abandon_what_cannot_be_written()
+            _print_error(error)
+        _discard_unwritable_output()
         status = COULD_NOT_RUN
     gc.freeze()  # Python would collect garbage several times on its way out
     sys.exit(status)
@@ -81,12 +81,12 @@ def _run() -> int | None:
     name = "kubectl userns" if Path(sys.argv[0]).name.startswith("kubectl-") else "userns-guard"
     try:
         status: int | None = cli.main(prog_name=name, standalone_mode=False)
-    except SystemExit as end:  # never a command's own: Click, for one, exits with 1 at a closed pipe
+    except SystemExit as end:  # commands return their status; Click exits with 1 at a closed pipe
         return COULD_NOT_RUN if end.code else 0
     return status
 
 
-def _explain(error: Exception) -> None:
+def _print_error(error: Exception) -> None:
     if isinstance(error, click.ClickException):
         if not isinstance(error, click.exceptions.NoArgsIsHelpError):
             error.message = printable(error.message)  # type: ignore[misc]
@@ -95,13 +95,13 @@ def _explain(error: Exception) -> None:
         click.echo(f"error: {printable(str(error))}", err=True)
     elif not isinstance(error, OSError):
         sys.excepthook(type(error), error, error.__traceback__)
-    elif not isinstance(error, BrokenPipeError):  # as in `| head`, where it is no news
+    elif not isinstance(error, BrokenPipeError):  # as in `| head`, where it is expected
         where = f"{error.filename}: " if error.filename else ""
         click.echo(printable(f"error: {where}{error.strerror or error}"), err=True)
 
 
-def _abandon_what_cannot_be_written() -> None:
-    """Python would try again at exit, complain, and change the status."""
+def _discard_unwritable_output() -> None:
+    """Otherwise Python would flush again at exit, print an error, and change the exit status."""
     for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()

@@ -17,19 +17,19 @@ F = TypeVar("F", bound=Command)
 Callback = Callable[[click.Context, click.Parameter, str | None], object]
 
 policy_option = click.option(
-    "--policy", "policy_file", type=click.Path(path_type=Path), metavar="FILE", help="The policy file."
+    "--policy", "policy_file", type=click.Path(path_type=Path), metavar="FILE", help="Use this policy file."
 )
 from_option = click.option(
     "--from",
     "from_paths",
     multiple=True,
     metavar="PATH",
-    help="Take these files or folders of Kubernetes objects as the cluster. May be repeated.",
+    help="Read the cluster's objects from this file or folder instead. May be repeated.",
 )
 
 
 def parsed_by(parse: Callable[[str], object], otherwise: Callable[[], object] = lambda: None) -> Callback:
-    """`parse` raises ValueError with the whole message. `otherwise` is for an option that is not given."""
+    """Makes an option's callback. `parse` raises ValueError for a bad value; `otherwise` gives the default."""
 
     def callback(_context: click.Context, _option: click.Parameter, text: str | None) -> object:
         try:
@@ -41,13 +41,14 @@ def parsed_by(parse: Callable[[str], object], otherwise: Callable[[], object] = 
 
 
 def _namespace_name(text: str) -> str:
-    """An empty one, as from a shell variable that is not set, must not come to mean the whole cluster."""
+    """Refuses an empty name too, so that an unset shell variable cannot select the whole cluster."""
     if not NAMESPACE.allows(text):
         raise ValueError(f'"{text}" cannot be the name of a namespace')
     return text
 
 
 def _not_empty(text: str) -> str:
+    """An unset shell variable in --as must not leave the command with the user's own permissions."""
     if not text:
         raise ValueError("it is empty")
     return text
@@ -61,7 +62,7 @@ def namespace_option(text: str = "", *, required: bool = False) -> Callable[[Com
         metavar="NAME",
         required=required,
         callback=parsed_by(_namespace_name, str),
-        help=text or "Only this namespace.",
+        help=text or "Limit the command to this namespace.",
     )
 
     def with_all_namespaces(command: Command) -> Command:
@@ -83,23 +84,33 @@ as_of_option = click.option(
     "now",
     metavar="DATE",
     callback=parsed_by(lambda text: datetime.combine(parse_date(text), time(), UTC), lambda: datetime.now(UTC)),
-    help="Judge as on this day, when exceptions may have expired.",
+    help="Evaluate as of this date, to see the effect of exceptions that expire.",
 )
 
 
 def output_option(*formats: str) -> Callable[[F], F]:
     """The first format is the default."""
     choice = click.Choice(formats)
-    return click.option("-o", "--output", type=choice, default=formats[0], show_default=True, help="The format.")
+    return click.option("-o", "--output", type=choice, default=formats[0], show_default=True, help="The output format.")
 
 
 def cluster_options(command: Command) -> Command:
     """Adds kubectl's options for choosing the cluster and the user. The command receives them as `access`."""
 
-    @click.option("--kubeconfig", metavar="FILE", help="[default: KUBECONFIG, else ~/.kube/config, else in-cluster]")
+    @click.option(
+        "--kubeconfig",
+        metavar="FILE",
+        help="The kubeconfig to use, instead of $KUBECONFIG or ~/.kube/config.",
+    )
     @click.option("--context", metavar="NAME", help="The kubeconfig context to use.")
     @click.option("--as", "as_user", metavar="USER", callback=parsed_by(_not_empty), help="A user to impersonate.")
-    @click.option("--as-group", "as_groups", multiple=True, metavar="GROUP", help="Their group. May be repeated.")
+    @click.option(
+        "--as-group",
+        "as_groups",
+        multiple=True,
+        metavar="GROUP",
+        help="A group to impersonate. May be repeated.",
+    )
     @wraps(command)
     def with_access(**values: Any) -> Any:
         access = ClusterAccess(**{name: values.pop(name) for name in ClusterAccess._fields})

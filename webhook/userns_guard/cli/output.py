@@ -21,12 +21,12 @@ _REDRAW_SECONDS = 0.1
 
 
 def render(output: str, command: str, records: object) -> None:
-    """Imports only the format that is asked for."""
+    """Prints a command's result in the format `output`, and imports no other format."""
     show(getattr(import_module(f"userns_guard.report.formats.{output}"), command)(records))
 
 
 def show(text: str) -> None:
-    """Writes UTF-8 whatever the locale says, as the formats promise it."""
+    """Writes to standard output, in UTF-8 whatever the locale is."""
     coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
     click.echo((text if coloured else click.unstyle(text)).encode(errors="backslashreplace"), nl=False)
 
@@ -42,7 +42,7 @@ def announce(client: "Client") -> None:
 
 @contextmanager
 def progress() -> Iterator[Progress]:
-    """One line on standard error, which a short run never shows and a long one clears."""
+    """Shows a progress line on a terminal's standard error if reading is slow, and clears it at the end."""
     on_terminal = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
     due, drawn = time.monotonic() + _QUIET_SECONDS, False
 

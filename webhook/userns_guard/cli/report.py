@@ -1,4 +1,4 @@
-"""Can I turn on enforce?"""
+"""`report`: the readiness of a whole cluster or namespace."""
 
 from datetime import datetime
 
@@ -16,7 +16,7 @@ from userns_guard.report.report import NO_WORKLOAD, build_report
 @options.output_option("text", "json", "markdown", "csv", "html")
 @source_options
 def command(namespace: str, now: datetime, output: str, where: SourceOptions) -> None:
-    """Show what is ready for a user namespace, and whether enforce is safe.
+    """Show which workloads are ready for a user namespace, and whether enforce mode is safe.
 
     It only reads, and needs nothing installed in the cluster. It exits 0 whatever it finds.
     """
@@ -25,6 +25,6 @@ def command(namespace: str, now: datetime, output: str, where: SourceOptions) ->
     render(output, "report", report)
     if not report.workloads:
         complain("warning", NO_WORKLOAD)
-    if output == "csv":  # the one format with no room for them
+    if output == "csv":  # the only format with no place for notes
         for note in report.notes:
             complain("note", note)

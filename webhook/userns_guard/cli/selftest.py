@@ -1,3 +1,5 @@
+"""`selftest`: proves that an installed webhook is called and refuses a bad workload."""
+
 import time
 from typing import TYPE_CHECKING
 
@@ -32,8 +34,8 @@ _BAD_DEPLOYMENT = {
 
 
 @click.command("selftest", context_settings={"show_default": True})
-@click.option("-n", "--namespace", required=True, metavar="NS", help="A namespace in enforce mode.")
-@click.option("--wait", type=click.IntRange(0), default=60, metavar="SECONDS", help="Keep trying this long.")
+@click.option("-n", "--namespace", required=True, metavar="NAME", help="A namespace in enforce mode.")
+@click.option("--wait", type=click.IntRange(0), default=60, metavar="SECONDS", help="How long to keep trying.")
 @cluster_options
 def command(namespace: str, wait: int, access: ClusterAccess) -> int:
     """Check that the API server reaches the webhook, as `helm test` does.
@@ -41,13 +43,13 @@ def command(namespace: str, wait: int, access: ClusterAccess) -> int:
     It sends a Deployment with an impossible user ID as a dry run, and expects it to be refused. Nothing is stored.
     """
     client, deadline = access.connect(), time.monotonic() + wait
-    while (trouble := _trouble(client, namespace)) and time.monotonic() < deadline:
+    while (failure := _failure(client, namespace)) and time.monotonic() < deadline:
         time.sleep(0.5)
-    click.echo(f"failed: {printable(trouble)}" if trouble else f"passed: the webhook refused a bad workload ({_RULE})")
-    return 1 if trouble else 0
+    click.echo(f"failed: {printable(failure)}" if failure else f"passed: the webhook refused a bad workload ({_RULE})")
+    return 1 if failure else 0
 
 
-def _trouble(client: "Client", namespace: str) -> str:
+def _failure(client: "Client", namespace: str) -> str:
     try:
         admitted = client.create(DEPLOYMENTS, _BAD_DEPLOYMENT, namespace, dry_run=True)
     except ApiError as error:
@@ -55,6 +57,6 @@ def _trouble(client: "Client", namespace: str) -> str:
     if "hostUsers" not in admitted["spec"]["template"]["spec"]:
         return "the API server drops hostUsers, as its UserNamespacesSupport feature gate is off"
     return (
-        f"a bad workload was admitted: the webhook is not registered, namespace {namespace} does not enforce, "
-        f"or the policy sets {_RULE} aside"
+        f"a bad workload was admitted: the webhook is not registered, namespace {namespace} is not in enforce mode, "
+        f"or the policy overrides the rule {_RULE}"
     )

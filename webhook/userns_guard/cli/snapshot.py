@@ -1,4 +1,4 @@
-"""Saves a cluster for --from, so that CI needs no credentials."""
+"""`snapshot`: saves a cluster for --from, so that CI needs no credentials."""
 
 import sys
 from pathlib import Path
@@ -21,9 +21,9 @@ from userns_guard.sources.source import not_allowed
 @options.policy_option
 @options.cluster_options
 def command(file: Path, namespace: str, policy_file: Path | None, access: ClusterAccess) -> None:
-    """Save what the engine needs from a cluster, as JSON for --from.
+    """Save the cluster's state as JSON, for other commands to read with --from.
 
-    It goes to FILE, else to standard output. It holds no Secret, command or environment value.
+    It writes to FILE, or to standard output. A snapshot contains no Secrets, container commands or environment values.
     """
     if str(file) != "-":
         check_replaceable(file)

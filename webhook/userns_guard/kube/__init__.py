@@ -1,1 +1,1 @@
-"""The API server: the only importer of `kubernetes`, which is slow to import, so offline commands stay clear."""
+"""Access to the API server. Only `client` imports `kubernetes`, which is slow, so offline commands must avoid it."""

@@ -52,7 +52,7 @@ class Page(wire.Wire, Generic[T]):
 
 
 class Client:
-    """Safe to share between threads. `shape` is a wire struct, or Json for the whole object."""
+    """A client of one API server, safe to share between threads. `shape` is the struct to decode into, or Json."""
 
     def __init__(self, context: ResolvedContext) -> None:
         self.server = context.cluster.server.rstrip("/")
@@ -66,7 +66,7 @@ class Client:
     def get(
         self, resource: Resource, name: str, namespace: str = "", *, shape: type[T], timeout: float = TIMEOUT
     ) -> T | None:
-        """None where there is no such object."""
+        """Returns None if the object does not exist."""
         try:
             return self._decode(self.request("GET", resource.path(namespace, name), timeout=timeout), shape)
         except NotFoundError:
@@ -83,7 +83,8 @@ class Client:
     ) -> Iterator[Page[T]]:
         token = None
         while True:
-            raw = self._read(resource.path(namespace), {"limit": PAGE_SIZE, **query, "continue": token}, timeout)
+            page_query = {"limit": PAGE_SIZE, **query, "continue": token}
+            raw = self._get_with_retries(resource.path(namespace), page_query, timeout)
             page = self._decode(raw, Page[shape])  # type: ignore[valid-type]
             del raw
             yield page
@@ -99,7 +100,7 @@ class Client:
         query: Query = NO_QUERY,
         timeout: float = TIMEOUT,
     ) -> Iterator[T]:
-        """Every object, a page at a time. `query` may hold a labelSelector or fieldSelector."""
+        """Lists every object, a page at a time. `query` may hold a labelSelector or fieldSelector."""
         for page in self.pages(resource, namespace, shape=shape, query=query, timeout=timeout):
             yield from page.items
 
@@ -123,11 +124,11 @@ class Client:
         kind: PatchKind = "merge",
         dry_run: bool = False,
     ) -> Json:
-        """With metadata.resourceVersion in a merge patch, it is a compare-and-swap."""
+        """A merge patch that includes metadata.resourceVersion raises ConflictError if the object has changed."""
         return self._write("PATCH", resource.path(namespace, name), patch, f"application/{kind}-patch+json", dry_run)
 
     def delete(self, resource: Resource, name: str, namespace: str = "", options: Json | None = None) -> bool:
-        """False where it was gone already."""
+        """Returns False if the object did not exist."""
         try:
             self.request("DELETE", resource.path(namespace, name), body=options)
         except NotFoundError:
@@ -143,13 +144,13 @@ class Client:
         content_type: str = "application/json",
         timeout: float = TIMEOUT,
     ) -> bytes:
-        with self._explained():
+        with self._network_errors():
             data: bytes = self._send(method, path, query, body, content_type, timeout).data
             return data
 
     def lines(self, path: str, query: Query, silence: float) -> Iterator[bytes]:
-        """A watch's events. `silence` seconds without a byte end it."""
-        with self._explained():
+        """Streams a watch's events. Raises ClusterError after `silence` seconds without data."""
+        with self._network_errors():
             response = self._send("GET", path, query, None, "application/json", silence)
             try:
                 pending = b""
@@ -157,15 +158,15 @@ class Client:
                     *complete, pending = (pending + chunk).split(b"\n")
                     yield from filter(None, complete)
             except urllib3.exceptions.ReadTimeoutError:
-                # Idle connections went the same way, and each would take a time-out of its own to find out.
+                # The idle connections are probably dead too, and finding that out would cost a timeout each.
                 self._api.rest_client.pool_manager.clear()
                 raise
             finally:
                 response.close()
                 response.release_conn()
 
-    def _read(self, path: str, query: Query, timeout: float) -> bytes:
-        """A busy server's "not now" on one page should not lose all the pages before it."""
+    def _get_with_retries(self, path: str, query: Query, timeout: float) -> bytes:
+        """Retries a 429 or 5xx, so that one failed page does not waste the pages before it."""
         deadline = time.monotonic() + timeout
         for attempt in range(1, _READ_ATTEMPTS):
             try:
@@ -193,10 +194,10 @@ class Client:
         timeouts = (min(CONNECT_TIMEOUT, timeout), timeout)
         response = self._api.call_api(method, url, headers, body, _request_timeout=timeouts).response
         if response.status >= 300:
-            raise self.refusal(response.status, response.data, response.headers.get("Retry-After", ""))
+            raise self.error_from(response.status, response.data, response.headers.get("Retry-After", ""))
         return response
 
-    def refusal(self, status: int, body: bytes, retry_after: str = "") -> ApiError:
+    def error_from(self, status: int, body: bytes, retry_after: str = "") -> ApiError:
         try:
             message = str(msgspec.json.decode(body)["message"])
         except (msgspec.DecodeError, KeyError, TypeError):
@@ -217,7 +218,7 @@ class Client:
             raise ClusterError(f"{self.server} did not answer as a Kubernetes API server does: {error}") from None
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _network_errors(self) -> Iterator[None]:
         try:
             yield
         except (urllib3.exceptions.HTTPError, ApiException, OSError) as error:

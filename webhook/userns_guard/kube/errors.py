@@ -1,14 +1,14 @@
-"""What can go wrong in talking to the API server, each as one line that says what to do."""
+"""Errors from talking to the API server. Each message is one line."""
 
 from userns_guard.model.errors import GuardError
 
 
 class ClusterError(GuardError):
-    """No usable answer. The request may or may not have taken effect."""
+    """The API server gave no usable response, so the request may or may not have taken effect."""
 
 
 class ApiError(ClusterError):
-    """The API server said no."""
+    """The API server responded with an error status."""
 
     def __init__(self, status: int, message: str, retry_after: float = 0) -> None:
         super().__init__(message)
@@ -17,11 +17,11 @@ class ApiError(ClusterError):
 
 
 class ForbiddenError(ApiError):
-    pass
+    """The user lacks a permission, or admission refused the object."""
 
 
 class NotFoundError(ApiError):
-    pass
+    """The object, or its kind, does not exist."""
 
 
 class ConflictError(ApiError):

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 T = TypeVar("T", bound=wire.Wire)
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+_HOW_TO_CONFIGURE = "set KUBECONFIG, give --kubeconfig or --context, or read files with --from"
 _SERVER = re.compile(r"https?://(\[[\da-fA-F:.]+\]|[\w.-]+)(:\d{1,5})?(/[^\s?#]*)?")
 
 
@@ -164,10 +165,10 @@ def resolve(access: ClusterAccess) -> ResolvedContext:
         elif in_pod:
             context, source = in_pod, "the pod's service account"
         else:
-            raise ClusterError(
-                f"no cluster is configured: {source} {'has no current-context' if files else 'does not exist'}; "
-                "set KUBECONFIG, give --kubeconfig or --context, or read files with --from"
-            )
+            cause = "has no current-context" if files else "does not exist"
+            if "KUBERNETES_SERVICE_HOST" in os.environ:
+                cause += ", and the pod has no service account token"
+            raise ClusterError(f"no cluster is configured: {source} {cause}; {_HOW_TO_CONFIGURE}")
         user = context.user
         user = replace(user, as_user=access.as_user or user.as_user, as_groups=access.as_groups or user.as_groups)
         _check(context.cluster, user)

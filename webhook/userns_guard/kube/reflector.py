@@ -1,4 +1,4 @@
-"""Keeps a copy of one kind of object current: a paged list, then a watch, and again after any fault."""
+"""Keeps a local copy of objects current, as client-go's reflector does: list, watch, and recover from errors."""
 
 import logging
 import random
@@ -17,17 +17,17 @@ from userns_guard.model import wire
 T = TypeVar("T", bound=wire.Object)
 T_contra = TypeVar("T_contra", bound=wire.Object, contravariant=True)
 
-# A quiet watch and a hung one look alike, and an event does not say how late it is. So the server is asked to end each
-# watch after this long: its goodbye comes after all events until then. A withdrawn right shows when the next is opened.
+# A quiet watch and a hung one look alike, so the server is asked to end each watch after this long. A clean end proves
+# that every event until then has arrived. A revoked permission shows when the next watch is opened.
 WATCH_SECONDS = 10
 _OVERDUE_SECONDS = 5
 STALE_SECONDS = WATCH_SECONDS + _OVERDUE_SECONDS
-# After a fault the server replays what we missed, and does not say when it is through. So watches are short until one
+# After an error the server replays the missed events, and does not say when it is done. So watches are short until one
 # ends on time, with fewer events than a replay would bring.
 _CATCH_UP_SECONDS = 1
 _ON_TIME_SECONDS = 2
 _REPLAY_EVENTS = 250
-# A smaller page holds the interpreter for a shorter time while it is decoded.
+# A smaller page holds the GIL for a shorter time while it is decoded.
 _PAGE_SIZE = 250
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0
 _LONGEST_RETRY_AFTER = 30.0
@@ -36,22 +36,22 @@ log = logging.getLogger(__name__)
 
 
 class Sink(Protocol[T_contra]):
-    """Called on the reflector's thread. Keys are `metadata.key`."""
+    """Receives a reflector's objects, on the reflector's thread. Keys are `metadata.key`."""
 
     def put(self, item: T_contra, *, listed: bool) -> None: ...
 
     def remove(self, key: str) -> None: ...
 
     def keep_only(self, keys: Set[str]) -> None:
-        """A list is complete, and held these."""
+        """Called after a complete list with its keys. Any other object has been deleted."""
 
 
-class _Event(msgspec.Struct):
+class _WatchEvent(msgspec.Struct):
     type: str
     object: msgspec.Raw
 
 
-class _Status(msgspec.Struct):
+class _WatchError(msgspec.Struct):
     code: int = 500
 
 
@@ -66,7 +66,7 @@ class Reflector(Generic[T]):
         query: Query = NO_QUERY,
     ) -> None:
         self.resource = resource
-        self.synced = threading.Event()  # the first list is complete, and what it missed has been asked for
+        self.synced = threading.Event()  # set once the first list is complete and has caught up
         self._client, self._shape, self._sink, self._namespace, self._query = client, shape, sink, namespace, query
         self._version = ""
         self._behind = True
@@ -93,17 +93,17 @@ class Reflector(Generic[T]):
                 self._watch(stop)
                 pause = _FIRST_PAUSE
             except Exception as error:  # whatever happens, the thread must live on
-                stop.wait(max(self._fail(error), pause * random.uniform(0.5, 1)))
+                stop.wait(max(self._handle_error(error), pause * random.uniform(0.5, 1)))
                 pause = min(pause * 2, _LONGEST_PAUSE)
 
-    def _fail(self, error: Exception) -> float:
-        """Returns how long the server asked us to wait."""
+    def _handle_error(self, error: Exception) -> float:
+        """Decides whether to list again, and returns the seconds of the server's Retry-After."""
         self._behind = True
         if isinstance(error, ApiError):
-            lost_place = error.status in (410, 504)  # 504 says that our version lies in the server's future
-        else:  # a server that was long gone may be back from a backup, and would never send what it has undone
-            lost_place = not isinstance(error, ClusterError) or self.age > STALE_SECONDS
-        if lost_place:
+            must_list_again = error.status in (410, 504)  # 504 says that our version lies in the server's future
+        else:  # after a long outage etcd may have been restored from a backup, which no watch event would show
+            must_list_again = not isinstance(error, ClusterError) or self.age > STALE_SECONDS
+        if must_list_again:
             self._version = ""
         level = logging.INFO if isinstance(error, ExpiredError) else logging.WARNING
         log.log(level, "watch interrupted", extra={"resource": self.resource.plural, "cause": str(error)})
@@ -119,7 +119,7 @@ class Reflector(Generic[T]):
                 self._sink.put(item, listed=True)
         self._sink.keep_only(keys)
         self._version = version
-        self._reached(started)  # every page is as of the first
+        self._mark_current(started)  # every page shows the state at the time of the first
         if not self._behind:
             self.synced.set()
 
@@ -137,23 +137,25 @@ class Reflector(Generic[T]):
         for line in self._client.lines(self.resource.path(self._namespace), query, seconds + _OVERDUE_SECONDS):
             if stop.is_set():
                 return
-            self._apply(msgspec.json.decode(line, type=_Event))
+            self._apply(msgspec.json.decode(line, type=_WatchEvent))
             events += 1
-        if time.monotonic() - opened < 0.9 * seconds:  # the server is shutting down, or gave up on us as too slow
+        if (
+            time.monotonic() - opened < 0.9 * seconds
+        ):  # the server is shutting down, or dropped us for reading too slowly
             raise ClusterError(f"{self._client.server} ended the watch early")
         if not self._behind or events < _REPLAY_EVENTS:
-            self._reached(min(opened + seconds, time.monotonic()))
+            self._mark_current(min(opened + seconds, time.monotonic()))
         self.synced.set()
 
-    def _reached(self, moment: float) -> None:
-        """The copy holds all that had happened by then."""
+    def _mark_current(self, moment: float) -> None:
+        """Records that the copy includes every change until `moment`."""
         self._current_at = moment
         if self.age <= _ON_TIME_SECONDS:
             self._behind = False
 
-    def _apply(self, event: _Event) -> None:
+    def _apply(self, event: _WatchEvent) -> None:
         if event.type == "ERROR":
-            raise self._client.refusal(wire.decode(event.object, _Status).code, bytes(event.object))
+            raise self._client.error_from(wire.decode(event.object, _WatchError).code, bytes(event.object))
         item = wire.decode(event.object, self._shape)
         if event.type == "DELETED":
             self._sink.remove(item.metadata.key)
