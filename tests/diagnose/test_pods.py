@@ -1,6 +1,7 @@
 """One minimal pod, plus what a node said of it."""
 
 import pytest
+from msgspec.structs import replace
 
 from tests.support import kubelet, objects
 from userns_guard.catalog.node_errors import node_errors
@@ -8,6 +9,7 @@ from userns_guard.diagnose import explain_pod, explain_refusal
 from userns_guard.model.cluster import PARTS, Cluster
 from userns_guard.model.status import Event, PodWithStatus
 from userns_guard.model.wire import convert
+from userns_guard.policy.policy import default_policy
 
 POD_DIRECTORY = "/var/lib/kubelet/pods/0b5e5a1c"
 UNSHARE = "failed to start noop process for unshare: fork/exec /proc/self/exe: "
@@ -33,7 +35,7 @@ MOUNTS = [{"name": volume["name"], "mountPath": f"/mnt/{volume['name']}"} for vo
 MOUNTING = {"volumes": VOLUMES, "containers": [{"name": "app", "image": "app", "volumeMounts": MOUNTS}]}
 
 
-def explain(status, events=(), known=(), **spec):
+def explain(status, events=(), known=(), policy=None, **spec):
     cluster = Cluster()
     for item in known:
         part = next(part for part in PARTS if part.kind == item["kind"])
@@ -41,7 +43,7 @@ def explain(status, events=(), known=(), **spec):
         cluster.store(part)[decoded.metadata.key] = part.record(decoded)
     pod = objects.pod("web", **objects.ASKS | spec) | {"status": status}
     pod["metadata"] |= {"namespace": "shop", "uid": "now"}
-    return explain_pod(convert(pod, PodWithStatus), [convert(event, Event) for event in events], cluster)
+    return explain_pod(convert(pod, PodWithStatus), [convert(event, Event) for event in events], cluster, policy)
 
 
 def container(state, last=None, phase="Running"):
@@ -153,6 +155,15 @@ def test_with_no_view_of_claims_it_names_the_only_suspect_and_never_guesses_amon
 def test_a_high_id_is_traced_to_its_field(text, context, field):
     found = explain(CREATING, [warning(text)], securityContext=context)
     assert (found.cause, found.path) == ("id-out-of-range", f"spec.securityContext.{field}")
+
+
+def test_an_id_that_fails_within_the_policys_range_points_at_the_node():
+    wide = replace(default_policy(), ids_per_pod=131072)
+    found = explain(
+        CREATING, [warning(kubelet.unmapped_id_error(70000))], policy=wide, securityContext={"runAsUser": 70000}
+    )
+    assert found.path == "spec.securityContext.runAsUser"
+    assert found.fix.startswith("This node gives a pod fewer than the expected 131072 IDs.")
 
 
 def test_a_high_group_is_traced_to_a_persistent_volume_or_else_the_image():

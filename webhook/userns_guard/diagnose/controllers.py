@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable
 
-from userns_guard.diagnose.diagnosis import Diagnosis
+from userns_guard.diagnose.diagnosis import Diagnosis, explain_refusal
 from userns_guard.diagnose.events import warnings_about
-from userns_guard.diagnose.refusals import explain_refusal
 from userns_guard.model.status import Condition, Event
 from userns_guard.model.wire import Object, Wire
 

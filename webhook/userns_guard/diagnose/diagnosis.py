@@ -1,8 +1,17 @@
-"""The answer for one pod or controller."""
+"""Why one pod does not start, or why one controller cannot create its pods."""
+
+import re
 
 from msgspec import Struct
 
 from userns_guard.catalog.node_errors import NodeError
+from userns_guard.model.text import shorten
+
+MAX_EVIDENCE = 1000
+
+_DENIED = re.compile(r'admission webhook "[^"]*userns-guard[^"]*" denied the request: (.*)', re.DOTALL)
+_UNREACHABLE = re.compile(r'failed calling webhook "[^"]*userns-guard[^"]*"')
+_INVALID = re.compile(r"is invalid: .*hostUsers", re.DOTALL | re.IGNORECASE)
 
 
 class Diagnosis(Struct, rename="camel", frozen=True, kw_only=True):
@@ -12,7 +21,7 @@ class Diagnosis(Struct, rename="camel", frozen=True, kw_only=True):
     fix: str = ""
     path: str = ""  # of the field at fault, within the pod
     volume: str = ""
-    volume_type: str = ""  # its CSI driver or built-in source, such as nfs or hostPath; through a claim where known
+    volume_type: str = ""  # its CSI driver or built-in source, such as nfs; for a PVC, that of its PV
     evidence: str = ""  # what Kubernetes said
 
     def __str__(self) -> str:
@@ -21,3 +30,20 @@ class Diagnosis(Struct, rename="camel", frozen=True, kw_only=True):
 
 def diagnosis_of(error: NodeError) -> Diagnosis:
     return Diagnosis(cause=error.cause, user_namespace=True, message=error.message, fix=error.fix + ".")
+
+
+def explain_refusal(text: str) -> Diagnosis:
+    """Explains a controller's FailedCreate Event or ReplicaFailure condition, given its message."""
+    text = text[: 8 * MAX_EVIDENCE]
+    cause, message, fix = "create-failed", "its pods cannot be created.", ""
+    if denied := _DENIED.search(text):
+        # The refusal holds the rule and the way out already.
+        cause, message, text = "refused-by-webhook", f"userns-guard refuses its pods: {denied[1]}", ""
+    elif _UNREACHABLE.search(text):
+        cause, message = "webhook-unreachable", "its pods cannot be created while userns-guard does not answer."
+        fix = "Bring the webhook back, or label the namespace userns-guard.io/mode=audit."
+    elif _INVALID.search(text):
+        cause, message = "invalid-with-userns", "the API server does not allow its pods as they are written."
+        fix = "Run `userns-guard check` on the manifest."
+    evidence = shorten(text, MAX_EVIDENCE)
+    return Diagnosis(cause=cause, user_namespace=cause != "create-failed", message=message, fix=fix, evidence=evidence)

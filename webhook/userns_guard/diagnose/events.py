@@ -1,4 +1,4 @@
-"""Fetches warnings. The cause of a sandbox's failure is nowhere else."""
+"""Reads Warning Events. A sandbox's error appears only there."""
 
 from collections.abc import Iterable
 
@@ -9,18 +9,18 @@ from userns_guard.model.wire import Meta
 
 EventKey = tuple[str, str, str]  # kind, namespace, name
 
-_WARNINGS = "type=Warning"
+WARNINGS = "type=Warning"
 
 
 def events_of(client: Client, meta: Meta) -> list[Event]:
-    """One object's warnings. It needs `list` on events."""
-    query = {"fieldSelector": f"{_WARNINGS},involvedObject.uid={meta.uid}"}
+    """Lists one object's Warning Events, which needs permission to list Events."""
+    query = {"fieldSelector": f"{WARNINGS},involvedObject.uid={meta.uid}"}
     return list(client.items(EVENTS, meta.namespace, shape=Event, query=query))
 
 
 def events_by_subject(client: Client, namespace: str = "") -> dict[EventKey, list[Event]]:
-    """Every warning in one listing, by the kind, namespace and name of what it is about."""
-    return by_subject(client.items(EVENTS, namespace, shape=Event, query={"fieldSelector": _WARNINGS}))
+    """Lists all Warning Events, by the kind, namespace and name of the object that they are about."""
+    return by_subject(client.items(EVENTS, namespace, shape=Event, query={"fieldSelector": WARNINGS}))
 
 
 def by_subject(events: Iterable[Event], namespace: str = "") -> dict[EventKey, list[Event]]:

@@ -1,4 +1,4 @@
-"""Explains one pod. No I/O and no clock."""
+"""Explains one pod from its status and Events, without I/O or a clock."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -6,17 +6,17 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from userns_guard.catalog.node_errors import recognise
-from userns_guard.diagnose.diagnosis import Diagnosis, diagnosis_of
+from userns_guard.diagnose.diagnosis import MAX_EVIDENCE, Diagnosis, diagnosis_of
 from userns_guard.diagnose.events import warnings_about
-from userns_guard.diagnose.ids import blame_id
-from userns_guard.diagnose.steering import blame_steering
-from userns_guard.diagnose.volumes import blame_volume
-from userns_guard.model.cluster import Cluster
+from userns_guard.diagnose.ids import explain_id
+from userns_guard.diagnose.volumes import explain_volume
+from userns_guard.engine.resolve.candidates import allowed_by_spec, selected_by
+from userns_guard.engine.steering import without_steering
+from userns_guard.model.cluster import Cluster, Scheduling
 from userns_guard.model.status import ContainerStatus, Event, PodWithStatus
-from userns_guard.model.text import shorten
+from userns_guard.model.text import listed, shorten
 from userns_guard.model.workload import Workload, pod_workload
-
-MAX_EVIDENCE = 1000
+from userns_guard.policy.policy import Policy, default_policy
 
 _STARTING = ("", "ContainerCreating", "PodInitializing")
 _PULL_ERRORS = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "ImageInspectError")
@@ -29,10 +29,10 @@ _EVENT_CAUSES = {
 }
 # The causes that the node error table does not know
 OTHER_CAUSES = {
-    "unschedulable": "no node has room for it, or suits it.",
+    "unschedulable": "the scheduler finds no node that fits it.",
     "image-pull-failed": "an image cannot be pulled.",
     "mount-failed": "a volume cannot be attached or mounted on the node.",
-    "sandbox-failed": "the node cannot make the pod's sandbox.",
+    "sandbox-failed": "the node cannot create the pod's sandbox.",
     "start-failed": "a container cannot be started.",
     "crashed": "a container started, and then failed.",
     "stopped": "the node refused the pod, or ended it.",
@@ -49,18 +49,20 @@ class Symptom(NamedTuple):
     container: str = ""
 
 
-def explain_pod(pod: PodWithStatus, events: Iterable[Event] = (), cluster: Cluster | None = None) -> Diagnosis | None:
+def explain_pod(
+    pod: PodWithStatus, events: Iterable[Event] = (), cluster: Cluster | None = None, policy: Policy | None = None
+) -> Diagnosis | None:
     """None for a pod that runs, has finished, is being deleted, or is starting with no complaint so far.
 
-    Events about other objects are ignored. With a cluster, a fault is followed through claims to a volume's driver.
+    Events about other objects are ignored. With a cluster, a fault is followed through PVCs to a volume's driver.
     """
     workload = pod_workload(pod, pod.metadata.namespace)
     if workload is None or pod.metadata.deletion_timestamp or pod.status.phase == "Succeeded":
         return None
-    cluster = cluster or Cluster()
+    cluster, policy = cluster or Cluster(), policy or default_policy()
     symptoms = list(_in_status(pod)) or list(_in_events(pod, events))
     for symptom in symptoms:
-        if found := _blame(symptom, workload, cluster):
+        if found := _user_namespace_cause(symptom, workload, cluster, policy):
             return replace(found, evidence=shorten(symptom.text, MAX_EVIDENCE))
     if not symptoms:
         return None
@@ -70,19 +72,44 @@ def explain_pod(pod: PodWithStatus, events: Iterable[Event] = (), cluster: Clust
     return Diagnosis(cause=cause, user_namespace=False, message=OTHER_CAUSES[cause], fix=fix, evidence=evidence)
 
 
-def _blame(symptom: Symptom, workload: Workload, cluster: Cluster) -> Diagnosis | None:
+def _user_namespace_cause(symptom: Symptom, workload: Workload, cluster: Cluster, policy: Policy) -> Diagnosis | None:
     if symptom.cause == "unschedulable":
-        return blame_steering(workload, symptom.text, cluster)
+        return _explain_steering(workload, symptom.text, cluster, policy.nodes.label)
     if workload.spec.host_users is None or not (recognised := recognise(symptom.text)):
         return None
     error, caught = recognised
     if not workload.asks and error.cause != "kubelet-gate-off":
         return None
     if error.blames == "volume":
-        return blame_volume(error, caught, workload, symptom.container, cluster)
+        return explain_volume(error, caught, workload, symptom.container, cluster)
     if error.blames == "id":
-        return blame_id(error, caught, workload, symptom.container, cluster)
+        return explain_id(error, caught, workload, symptom.container, cluster, policy)
     return diagnosis_of(error)
+
+
+def _explain_steering(workload: Workload, scheduler_message: str, cluster: Cluster, label: str) -> Diagnosis | None:
+    """Returns None if the pod would be Pending without steering too."""
+    spec, nodes = workload.spec, cluster.nodes
+    required, own = spec.affinity.node_affinity.required, without_steering(workload, label)
+    if required is None or own == spec or "node affinity" not in scheduler_message:
+        return None
+
+    which = "nodes that cannot run a user namespace"
+    if nodes.everything:
+        runtime_class = cluster.runtime_classes.get(spec.runtime_class_name)
+        scheduling = runtime_class.scheduling if runtime_class else Scheduling()
+        allowed = allowed_by_spec(own, scheduling, nodes)
+        barred = allowed & ~selected_by(required, nodes)
+        if not barred:
+            return None
+        which += f" ({listed(nodes.names(barred))})"
+    return Diagnosis(
+        cause="held-by-steering",
+        user_namespace=True,
+        message=f"steering keeps the pod off {which}, and no other node can take it.",
+        fix="Add or upgrade nodes (`userns-guard report` gives each one's reasons), or remove hostUsers: false.",
+        path="spec.affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution",
+    )
 
 
 def _in_status(pod: PodWithStatus) -> Iterator[Symptom]:
@@ -118,7 +145,7 @@ def _in_container(container: ContainerStatus) -> Iterator[Symptom]:
 
 
 def _in_events(pod: PodWithStatus, events: Iterable[Event]) -> Iterator[Symptom]:
-    """Events outlive the trouble that they tell of, so only those count that the pod has not got past."""
+    """An Event outlives its failure, so those about a step that the pod has since completed are ignored."""
     status = pod.status
     if status.phase not in ("", "Pending"):
         return

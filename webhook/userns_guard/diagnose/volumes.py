@@ -16,15 +16,15 @@ from userns_guard.model.workload import Workload
 
 _IN_POD_DIRECTORY = re.compile(r"/pods/[^/]+/volumes/(?P<plugin>[^/]+)/(?P<name>[^/]+)")
 _SUB_PATH = re.compile(r"/pods/[^/]+/volume-subpaths/[^/]+/(?P<container>[^/]+)/(?P<index>\d{1,6})")
-_NODES_OWN_SOURCE = re.compile(r"/pods/[^/]+/(?:etc-hosts|containers/)|/sandboxes/|/overlay-containers/")
-_NODES_OWN_TARGETS = ("/etc/hosts", "/etc/hostname", "/etc/resolv.conf", "/dev/termination-log", "/dev/shm")
-_KUBELETS_OWN = ("emptyDir", "configMap", "secret", "downwardAPI", "projected")
+_RUNTIME_SOURCE = re.compile(r"/pods/[^/]+/(?:etc-hosts|containers/)|/sandboxes/|/overlay-containers/")
+_RUNTIME_TARGETS = ("/etc/hosts", "/etc/hostname", "/etc/resolv.conf", "/dev/termination-log", "/dev/shm")
+_MADE_BY_KUBELET = ("emptyDir", "configMap", "secret", "downwardAPI", "projected")
 _SOURCES = [
     pair for pair in zip(Volume.__struct_fields__, Volume.__struct_encode_fields__, strict=True) if pair[0] != "name"
 ]
 
 
-def blame_volume(
+def explain_volume(
     error: NodeError, caught: dict[str, str], workload: Workload, container: str, cluster: Cluster
 ) -> Diagnosis:
     every = [found for _, found in workload.spec.all_containers()]
@@ -34,18 +34,18 @@ def blame_volume(
     source, target = caught.get("source", ""), caught.get("target", "")
 
     name = _mounted_at(target, containers) if target else _named_by(source, volumes, workload, cluster)
-    if name is None and (target in _NODES_OWN_TARGETS or _NODES_OWN_SOURCE.search(source)):
+    if name is None and (target in _RUNTIME_TARGETS or _RUNTIME_SOURCE.search(source)):
         return diagnosis_of(node_errors()["node-filesystem-no-idmap"])
-    suspects = [v for v in volumes if v.name == name] or [v for v in volumes if not _is_kubelets_own(v)]
+    suspects = [v for v in volumes if v.name == name] or [v for v in volumes if not _is_made_by_kubelet(v)]
     if len(suspects) != 1:
         among = f" It belongs to one of these volumes: {listed([v.name for v in suspects])}." if suspects else ""
         return replace(diagnosis_of(error), message=f"the filesystem at {source or target} cannot be idmapped.{among}")
-    return _about(suspects[0], error, source, workload, cluster)
+    return _explain_one(suspects[0], error, source, workload, cluster)
 
 
-def _about(volume: Volume, error: NodeError, source: str, workload: Workload, cluster: Cluster) -> Diagnosis:
+def _explain_one(volume: Volume, error: NodeError, source: str, workload: Workload, cluster: Cluster) -> Diagnosis:
     path, kind = f"spec.volumes[{workload.spec.volumes.index(volume)}]", _type_of(volume, source, workload, cluster)
-    if _is_kubelets_own(volume):
+    if _is_made_by_kubelet(volume):
         found = diagnosis_of(node_errors()["node-filesystem-no-idmap"])
         message = f'the node cannot idmap volume "{volume.name}" ({kind}), which the kubelet itself makes.'
     else:
@@ -53,10 +53,10 @@ def _about(volume: Volume, error: NodeError, source: str, workload: Workload, cl
         mounts = mounts_of(workload, workload.spec.all_containers(), cluster, ())
         trail = next((mount.trail for mount in mounts if mount.name == volume.name), kind)
         if (claim := _claim_name(volume, workload)) and not _bound_volume(volume, workload, cluster)[1]:
-            trail = f"claim {claim}"
+            trail = f"PVC {claim}"
         message = f'volume "{volume.name}" ({trail}) is on a filesystem that this node cannot idmap.'
         if volume.host_path:
-            found = replace(found, fix="Do without this mount, or remove hostUsers: false.")
+            found = replace(found, fix="Remove this mount, or remove hostUsers: false.")
         elif volume.image or volume.empty_dir:
             found = replace(
                 found, fix="Upgrade the node (`userns-guard check` says to what), or remove hostUsers: false."
@@ -66,7 +66,7 @@ def _about(volume: Volume, error: NodeError, source: str, workload: Workload, cl
 
 def _mounted_at(target: str, containers: list[Container]) -> str | None:
     mounts = (mount for container in containers for mount in container.volume_mounts)
-    return next((mount.name for mount in mounts if _real(mount.mount_path) == _real(target)), None)
+    return next((mount.name for mount in mounts if _resolved(mount.mount_path) == _resolved(target)), None)
 
 
 def _named_by(source: str, volumes: list[Volume], workload: Workload, cluster: Cluster) -> str | None:
@@ -80,13 +80,13 @@ def _named_by(source: str, volumes: list[Volume], workload: Workload, cluster: C
         if in_pod and in_pod["name"] == (bound_name if _claim_name(volume, workload) else volume.name):
             return volume.name
         on_node = volume.host_path.path if volume.host_path else bound.location if bound else ""
-        if on_node and _real(on_node) == _real(source):
+        if on_node and _resolved(on_node) == _resolved(source):
             return volume.name
     return None
 
 
-def _real(path: str) -> str:
-    """Runtimes resolve links, and this one is everywhere."""
+def _resolved(path: str) -> str:
+    """Runtimes resolve symbolic links, and /var/run links to /run on every node."""
     return re.sub(r"^/var/run(?=/|$)", "/run", posixpath.normpath("/" + path.lstrip("/")))
 
 
@@ -102,29 +102,29 @@ def _bound_volume(volume: Volume, workload: Workload, cluster: Cluster) -> tuple
 
 
 def _source_of(volume: Volume) -> str:
-    return next((spelt for attribute, spelt in _SOURCES if getattr(volume, attribute) is not None), "emptyDir")
+    return next((field for attribute, field in _SOURCES if getattr(volume, attribute) is not None), "emptyDir")
 
 
-def _is_kubelets_own(volume: Volume) -> bool:
+def _is_made_by_kubelet(volume: Volume) -> bool:
     huge = volume.empty_dir is not None and volume.empty_dir.medium.startswith("HugePages")
-    return _source_of(volume) in _KUBELETS_OWN and not huge
+    return _source_of(volume) in _MADE_BY_KUBELET and not huge
 
 
 def _type_of(volume: Volume, source: str, workload: Workload, cluster: Cluster) -> str:
     if volume.csi:
         return volume.csi.driver
     if bound := _bound_volume(volume, workload, cluster)[1]:
-        return _as_in_a_pod(bound.backend.driver)
+        return _volume_source_name(bound.backend.driver)
     if _claim_name(volume, workload) and (match := _IN_POD_DIRECTORY.search(source)):
         # Even with no view of the cluster, the kubelet's directory names the plugin.
-        plugin = _as_in_a_pod(match["plugin"].replace("~", "/").removesuffix("-volume"))
-        if any(plugin == spelt for _, spelt in _SOURCES):
+        plugin = _volume_source_name(match["plugin"].replace("~", "/").removesuffix("-volume"))
+        if any(plugin == field for _, field in _SOURCES):
             return plugin
     return _source_of(volume)
 
 
-def _as_in_a_pod(driver: str) -> str:
-    """kubernetes.io/host-path is hostPath."""
+def _volume_source_name(driver: str) -> str:
+    """Turns an in-tree plugin's name into its field in a pod spec: kubernetes.io/host-path into hostPath."""
     if not driver.startswith("kubernetes.io/"):
         return driver
     return re.sub(r"-(\w)", lambda match: match[1].upper(), driver.removeprefix("kubernetes.io/"))
