@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 
 import pytest
 import yaml
@@ -282,8 +283,8 @@ def test_a_policy_that_cannot_be_read_does_not_hold_up_a_rollback(site):
 
 @pytest.mark.parametrize("command", [["status"], ["rollback", "--all", "--yes"]])
 def test_a_misspelt_namespace_is_not_one_with_nothing_to_undo(site, command):
-    result = migrate(*command, "-n", "tikets", "--kubeconfig", site.plane.kubeconfig)
-    assert result == (2, 'error: there is no namespace "tikets"\n')
+    status, output = migrate(*command, "-n", "tikets", "--kubeconfig", site.plane.kubeconfig)
+    assert (status, re.sub(r"^Using .*\n", "", output)) == (2, 'error: there is no namespace "tikets"\n')
 
 
 def test_a_change_that_someone_takes_out_again_stops_the_run(site):
@@ -309,7 +310,7 @@ def test_a_record_of_a_later_version_is_never_overwritten(site):
         (site.migrate("plan"), 0),
     ):
         assert result.status == status
-        assert "is of version 2; use a newer userns-guard" in result.output
+        assert "it has version 2, and this release reads version 1; upgrade userns-guard" in result.output
     assert (site.host_users("web"), site.record("web")) == (None, {"version": 2})
 
 

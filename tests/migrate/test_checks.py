@@ -1,4 +1,4 @@
-"""The operator's command and query."""
+"""The user's command and query."""
 
 import json
 import threading
@@ -9,27 +9,29 @@ import pytest
 
 from tests.support.processes import free_port
 from userns_guard.migrate import checks
-from userns_guard.migrate.checks import Command, Query
-from userns_guard.migrate.target import Target
+from userns_guard.migrate.checks import CommandCheck, PrometheusCheck
+from userns_guard.migrate.workload import Target
 from userns_guard.model.errors import GuardError
 
 WEB = Target("shop", "Deployment", "web")
 
 
 def test_a_command_gets_the_names_in_its_environment_and_no_shell():
-    assert Command("sh -c 'test $USERNS_GUARD_NAMESPACE/$USERNS_GUARD_KIND = shop/Deployment'").complaint(WEB) == ""
-    assert "exited with 1" in Command("test $USERNS_GUARD_NAME = web").complaint(WEB)
+    assert (
+        CommandCheck("sh -c 'test $USERNS_GUARD_NAMESPACE/$USERNS_GUARD_KIND = shop/Deployment'").why_failing(WEB) == ""
+    )
+    assert "exited with 1" in CommandCheck("test $USERNS_GUARD_NAME = web").why_failing(WEB)
 
 
 @pytest.mark.parametrize("line", ["", "no-such-program", "true 'open", "true && false"])
 def test_a_command_that_cannot_be_meant_is_refused_at_once(line):
     with pytest.raises(GuardError, match="--check"):
-        Command(line)
+        CommandCheck(line)
 
 
 def test_a_command_that_hangs_has_failed(monkeypatch):
     monkeypatch.setattr(checks, "CHECK_SECONDS", 0.05)
-    assert "did not end" in Command("sleep 60").complaint(WEB)
+    assert "did not end" in CommandCheck("sleep 60").why_failing(WEB)
 
 
 def vector(*series):
@@ -59,7 +61,7 @@ def test_a_query_passes_only_when_it_returns_nothing(monkeypatch, status, body, 
     monkeypatch.setenv(checks.TOKEN_VARIABLE, "token\n")
     with HTTPServer(("127.0.0.1", 0), Prometheus) as server:
         threading.Thread(target=server.handle_request, daemon=True).start()
-        found = Query(f"http://127.0.0.1:{server.server_port}", 'errors{app="${name}"} > 0').complaint(WEB)
+        found = PrometheusCheck(f"http://127.0.0.1:{server.server_port}", 'errors{app="${name}"} > 0').why_failing(WEB)
     assert found.startswith(complaint)
     assert bool(found) == bool(complaint)
     assert seen == [(['errors{app="web"} > 0'], "Bearer token")]
@@ -68,8 +70,8 @@ def test_a_query_passes_only_when_it_returns_nothing(monkeypatch, status, body, 
 def test_a_token_that_no_header_can_hold_is_refused_and_not_shown(monkeypatch):
     monkeypatch.setenv(checks.TOKEN_VARIABLE, "two\nlines")
     with pytest.raises(GuardError, match=r"TOKEN must be one line of ASCII$"):
-        Query("http://127.0.0.1", "up == 0")
+        PrometheusCheck("http://127.0.0.1", "up == 0")
 
 
 def test_a_prometheus_that_is_down_has_not_passed():
-    assert "cannot be reached" in Query(f"http://127.0.0.1:{free_port()}", "up == 0").complaint(WEB)
+    assert "cannot be reached" in PrometheusCheck(f"http://127.0.0.1:{free_port()}", "up == 0").why_failing(WEB)

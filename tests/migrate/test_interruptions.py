@@ -34,6 +34,9 @@ def killed_after_every_write(site, *args):
             assert "Waiting up to" not in run.output()
             if status != -signal.SIGKILL:
                 return [write for write in fatal if "leases" not in write], status
+            if site.api.find(*LEASE):  # as if the next run came minutes later
+                expired = {"holderIdentity": "killed", "renewTime": "2020-01-01T00:00:00.000000Z"}
+                site.api.patch(*LEASE[:2], {"spec": expired}, LEASE[2])
             explained = site.migrate("status").output
             for name, (host_users, state) in site.states().items():
                 assert (host_users is False) == (state in ("changed", "migrated", "unverified"))
@@ -105,7 +108,7 @@ def test_a_connection_that_stays_lost_leaves_a_state_that_rollback_completes(sit
     assert (status, site.states()) == (2, {"web": (False, "changed")})
     assert "`migrate status` shows where each workload stands" in output
     assert "`migrate apply` resumes it" in site.migrate("status").output
-    site.api.delete(*LEASE)  # its process, which is this one, lives on
+    site.api.delete(*LEASE)  # it could not be released, and would take 15 s to expire
     assert (site.migrate("rollback", "--all", "--yes").status, site.states()) == (0, {"web": ROLLED_BACK})
 
 
@@ -154,7 +157,7 @@ def test_a_run_that_has_lost_its_lock_writes_no_more(site):
     assert "has lost its lock" in output
 
 
-def test_the_lock_of_a_run_that_died_on_another_machine_is_taken_over(site):
+def test_the_lock_of_a_run_that_has_just_been_killed_is_taken_over(site):
     site.deploy("nightly", "CronJob")
     spec = {"holderIdentity": "far away", "leaseDurationSeconds": 1}
     spec["renewTime"] = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"

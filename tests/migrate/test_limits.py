@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from userns_guard.migrate.limits import parse_duration, parse_until, spell_duration
+from userns_guard.migrate.limits import format_duration, parse_duration, parse_until
 
 
 def local(*parts):
@@ -11,7 +11,7 @@ def local(*parts):
 
 @pytest.mark.parametrize(("text", "seconds"), [("0s", 0), ("0.5s", 0.5), ("2m", 120), ("1h30m5s", 5405)])
 def test_durations_read_and_print_alike(text, seconds):
-    assert (parse_duration(text), spell_duration(seconds)) == (seconds, text)
+    assert (parse_duration(text), format_duration(seconds)) == (seconds, text)
 
 
 @pytest.mark.parametrize("text", ["", "5", "-1m", "5 minutes", "1d", "999h"])

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from tests.migrate.harness import CINEMA, migrate
 from tests.support.objects import ASKS, HIGH_UID, node, pod, workload
-from userns_guard.migrate.plan import Wave, load_plan, save_plan
+from userns_guard.migrate.plan_file import Wave, load_plan, save_plan
 
 PRIVILEGED = {"securityContext": {"privileged": True}}
 OLD_NODE = node("old", {"userns-guard.io/status": "incompatible"}, kernelVersion="5.15.0")
@@ -213,7 +213,7 @@ def test_patches_are_never_mixed_with_an_earlier_plans(tmp_path):
         ("web}", "web, accept: [priviliged]}", 'plan.yaml:6: there is no rule "priviliged"; did you mean "privileged"'),
         ("web}", "web}\n      - {namespace: shop, kind: Deployment, name: web}", "plan.yaml:7: Deployment shop/web is"),
         ("web}", "Web Shop}", 'plan.yaml:6: "Web Shop" cannot be a name'),
-        ("io/v1", "io/v2", "plan.yaml:1: a plan of version userns-guard.io/v2 needs a newer userns-guard"),
+        ("io/v1", "io/v2", "plan.yaml:1: apiVersion: it has version userns-guard.io/v2, and this release reads"),
         ("MigrationPlan", "Policy", "plan.yaml:2: not a MigrationPlan"),
         (PLAN, "", "plan.yaml:1: empty"),
     ],

@@ -6,6 +6,7 @@ import subprocess
 from datetime import UTC, datetime, timedelta
 
 import pytest
+import yaml
 
 from tests.migrate.harness import Site
 from tests.support import objects
@@ -39,6 +40,34 @@ def test_a_plan_for_another_cluster(pair):
     uid = pair.api.get("Namespace", "kube-system")["metadata"]["uid"]
     plan.write_text(plan.read_text().replace(uid, "elsewhere"))
     refused(pair, 2, "this plan is for another cluster (elsewhere)", plan)
+
+
+@pytest.mark.parametrize("may_get_namespace", [True, False])
+def test_a_user_who_may_read_one_namespace_gets_a_plan_for_this_cluster_only(pair, may_get_namespace):
+    user = pair.namespace
+    core = ["pods", "namespaces"] if may_get_namespace else ["pods"]
+    rules = [
+        {"apiGroups": ["apps", "batch"], "resources": ["*"], "verbs": ["get", "list"]},
+        {"apiGroups": [""], "resources": core, "verbs": ["get", "list"]},
+    ]
+    pair.api.create({"kind": "Role", "metadata": {"name": user}, "rules": rules}, pair.namespace)
+    binding = {"roleRef": {"kind": "Role", "name": user}, "subjects": [{"kind": "User", "name": user}]}
+    pair.api.create({"kind": "RoleBinding", "metadata": {"name": user}} | binding, pair.namespace)
+    kubeconfig, plan = pair.plane.user_kubeconfig(user), pair.folder / "plan.yaml"
+    wait_for(lambda: pair.migrate("status", kubeconfig=kubeconfig).status == 0)
+
+    status, output = pair.migrate("plan", "--save", plan, kubeconfig=kubeconfig)
+
+    assert status == 0, output
+    assert "2 workloads to move in 2 waves" in output
+    assert "Not allowed to list" in output
+    saved, uid = plan.read_text(), pair.api.get("Namespace", pair.namespace)["metadata"]["uid"]
+    identity = yaml.safe_load(saved)["cluster"]
+    assert identity == f"{pair.namespace}/{uid}" if may_get_namespace else identity.startswith("https://")
+    plan.write_text(saved.replace(identity, f"{identity}0"))
+    refused(pair, 2, "this plan is for another cluster", plan)
+    plan.write_text(saved)
+    assert (pair.apply(plan).status, pair.host_users("b")) == (0, False)
 
 
 def test_a_workload_that_changed_or_vanished_since_the_plan(pair):

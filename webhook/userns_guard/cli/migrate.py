@@ -1,33 +1,84 @@
-"""The careful rollout."""
+"""The `migrate` commands: plan, apply, verify, status and rollback."""
 
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from functools import wraps
 from pathlib import Path
+from typing import Any
 
 import click
 from msgspec.structs import replace
 
 from userns_guard.cli import options
-from userns_guard.cli.migrate_options import include_option, timeout_option, until_option, watch_options, yes_option
-from userns_guard.cli.migrate_session import check_plan, confirm, locked, open_session
-from userns_guard.cli.output import announce, complain, show
-from userns_guard.cli.source import SourceOptions
+from userns_guard.cli.output import announce, complain, progress, show
+from userns_guard.cli.source import SourceOptions, source_options
 from userns_guard.documents.output import to_json
+from userns_guard.kube.errors import ClusterError
 from userns_guard.kube.kubeconfig import ClusterAccess
 from userns_guard.migrate import output as text
-from userns_guard.migrate import plan as plans
-from userns_guard.migrate.apply import Choices, prepare, run
-from userns_guard.migrate.checks import Check
-from userns_guard.migrate.limits import Limits
-from userns_guard.migrate.patches import check_empty, write_patches
-from userns_guard.migrate.planner import propose
-from userns_guard.migrate.rollback import roll_back, to_roll_back
+from userns_guard.migrate import plan_file
+from userns_guard.migrate.apply import apply_waves, prepare
+from userns_guard.migrate.checks import CommandCheck, HealthCheck, PrometheusCheck
+from userns_guard.migrate.limits import Limits, parse_duration, parse_until
+from userns_guard.migrate.lock import LockError
+from userns_guard.migrate.plan import FROM_FILES_NOTE, PlanReport, make_plan
+from userns_guard.migrate.rollback import roll_back, targets_to_roll_back
+from userns_guard.migrate.run import Migration
 from userns_guard.migrate.status import status_of
-from userns_guard.migrate.target import Target, choose
 from userns_guard.migrate.verify import verify_wave
-from userns_guard.migrate.watching import Outcome, stopped_short
+from userns_guard.migrate.workload import find_targets
 from userns_guard.model.errors import GuardError
-from userns_guard.model.text import counted
+from userns_guard.model.text import counted, printable
 from userns_guard.sources.live import LiveSource
+from userns_guard.sources.policies import policy_from_file
+
+_PATH = click.Path(path_type=Path)
+_INTERRUPTED = "`migrate status` shows where each workload stands; `migrate apply` or `migrate rollback` completes it."
+
+
+def _duration_option(name: str, default: str, meaning: str) -> Callable[[options.F], options.F]:
+    parse = options.parsed_by(parse_duration)
+    return click.option(name, default=default, show_default=True, metavar="DURATION", callback=parse, help=meaning)
+
+
+_yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask for confirmation.")
+_timeout_option = _duration_option("--timeout", "10m", "Time allowed for a rollout, and again for a rollback.")
+_include_option = click.option(
+    "--include", multiple=True, metavar="KIND/NAME", help="Move this uncertain workload too. May be repeated."
+)
+
+
+def _watch_options(command: Callable[..., int]) -> Callable[..., int]:
+    """Adds the options that say how a workload is watched. The command receives them as `limits` and `checks`."""
+
+    @_timeout_option
+    @_duration_option("--soak", "2m", "How long to watch a workload once it has rolled out.")
+    @click.option(
+        "--max-restarts",
+        type=click.IntRange(0),
+        default=0,
+        metavar="N",
+        help="Restarts allowed for each new pod before the workload counts as failed.  [default: 0]",
+    )
+    @click.option("--check", metavar="COMMAND", help="A command that must exit 0 before the change and while it soaks.")
+    @click.option("--prometheus", metavar="URL", help="The Prometheus server to send --query to.")
+    @click.option(
+        "--query", metavar="PROMQL", help="A query that must return nothing. ${namespace} and ${name} are filled in."
+    )
+    @wraps(command)
+    def with_limits(check: str | None, prometheus: str | None, query: str | None, **rest: Any) -> int:
+        checks: list[HealthCheck] = [] if check is None else [CommandCheck(check)]
+        if prometheus and query:
+            checks.append(PrometheusCheck(prometheus, query))
+        elif prometheus is not None or query is not None:
+            raise click.UsageError("--prometheus and --query go together, and neither may be empty")
+        limits = Limits(rest.pop("timeout"), rest.pop("soak"), rest.pop("max_restarts"))
+        return command(limits=limits, checks=checks, **rest)
+
+    return with_limits
 
 
 @click.group()
@@ -37,125 +88,117 @@ def command() -> None:
 
 @command.command()
 @options.namespace_option()
-@options.from_option
-@options.policy_option
-@include_option
+@_include_option
 @options.output_option("text", "json")
-@click.option("--save", type=click.Path(path_type=Path), metavar="FILE", help="Write a plan for apply and verify.")
-@click.option("--patches", type=click.Path(path_type=Path), metavar="DIR", help="Write Kustomize patches, by wave.")
-@options.cluster_options
+@click.option("--save", type=_PATH, metavar="FILE", help="Write the plan to this file, for apply and verify.")
+@click.option("--patches", type=_PATH, metavar="DIR", help="Write a Kustomize component for each wave.")
+@source_options
 def plan(
-    namespace: str,
-    from_paths: tuple[str, ...],
-    policy_file: Path | None,
-    included: tuple[str, ...],
-    output: str,
-    save: Path | None,
-    patches: Path | None,
-    access: ClusterAccess,
+    namespace: str, include: tuple[str, ...], output: str, save: Path | None, patches: Path | None, where: SourceOptions
 ) -> int:
-    """Order the work, and say what risk remains. It changes nothing in the cluster."""
+    """Order the workloads into waves, and say what risk remains. It changes nothing in the cluster."""
     if save and patches and save.absolute().is_relative_to(patches.absolute()):
         raise click.UsageError("--save names a file within --patches, which holds only the waves")
     if save:
-        plans.check_replaceable(save)
+        plan_file.check_replaceable(save)
     if patches:
-        check_empty(patches)
-    with SourceOptions(policy_file, from_paths, access).open(namespace) as source:
-        client = source.client if isinstance(source, LiveSource) else None
-        proposal = propose(source.read(), client, included, datetime.now(UTC))
+        plan_file.check_empty(patches)
+    with where.open(namespace) as source:
+        report = make_plan(source, include)
     if save:
-        plans.save_plan(proposal.plan, save)
+        plan_file.save_plan(report.plan, save)
     if patches:
-        write_patches(proposal.plan, patches)
-    show(to_json(proposal) if output == "json" else text.proposal(proposal))
+        plan_file.write_patches(report.plan, patches)
+    show(to_json(report) if output == "json" else text.plan(report))
     return 0
 
 
 @command.command()
-@click.argument("plan_file", metavar="[PLAN]", required=False, type=click.Path(path_type=Path))
+@click.argument("path", metavar="[PLAN]", required=False, type=_PATH)
 @options.namespace_option()
 @options.policy_option
-@yes_option
-@until_option
-@include_option
+@_yes_option
+@click.option(
+    "--until",
+    metavar="TIME",
+    callback=options.parsed_by(lambda value: parse_until(value, datetime.now(UTC))),
+    help="The end of the maintenance window: 04:30, or a date and time.",
+)
+@_include_option
 @click.option("--skip", multiple=True, metavar="KIND/NAME", help="Leave this workload out. May be repeated.")
-@click.option("--retry", is_flag=True, help="Try again what failed, or what someone took out again.")
-@click.option("--in-place", is_flag=True, help="Also patch what Argo CD, Flux or Helm manages.")
+@click.option("--retry", is_flag=True, help="Try workloads again that failed, or whose change someone undid.")
+@click.option("--in-place", is_flag=True, help="Also patch workloads that Argo CD, Flux or Helm manages.")
 @options.cluster_options
-@watch_options
+@_watch_options
 def apply(
-    plan_file: Path | None,
+    path: Path | None,
     namespace: str,
     policy_file: Path | None,
     yes: bool,
     until: datetime | None,
-    included: tuple[str, ...],
+    include: tuple[str, ...],
     skip: tuple[str, ...],
     retry: bool,
     in_place: bool,
     access: ClusterAccess,
     limits: Limits,
-    checks: list[Check],
+    checks: list[HealthCheck],
 ) -> int:
-    """Set hostUsers: false wave by wave, watch, and roll back what fails. Without PLAN it plans afresh.
+    """Set hostUsers: false wave by wave, watch, and roll back what fails. Without PLAN it makes a new plan.
 
     Run it again to resume.
 
-    Exit status: 0 the plan was run to its end, 1 the run stopped short, 2 could not run.
+    Exit status: 0 the plan was run to its end, 1 the run stopped early, 2 could not run.
     """
-    if plan_file and included:
+    if path and include:
         raise click.UsageError("--include belongs to `migrate plan` when there is a PLAN")
     if not limits.timeout:
         raise click.UsageError("with --timeout 0 every change would fail, and be rolled back")
-    saved = plans.load_plan(plan_file) if plan_file else None
-    session = open_session(access, policy_file, replace(limits, until=until), checks)
-    announce(session.client)
-    client, where = session.client, SourceOptions(policy_file, (), access)
-    if plan_file and saved:
-        check_plan(saved, plan_file, session.client)
-        chosen = plans.within(saved, namespace)
-    else:
-        chosen = propose(where.read(namespace), client, included, datetime.now(UTC)).plan
-    skipped = choose(skip, namespace, chosen.targets, "the workloads of the plan")
-    agenda = prepare(session, chosen, Choices(in_place, retry, skipped))
-    if agenda.waves:
-        show(text.agenda(agenda, session.limits, session.client.server))
-        confirm(yes)
-    outcomes = agenda.settled
-    if agenda.waves or yes:
-        with locked(session) as lock:
-            outcomes = run(session, agenda, lock)
+    saved = plan_file.load_plan(path) if path else None
+    run = _start(access, policy_file, replace(limits, until=until), checks)
+    announce(run.client)
+    if path and saved:
+        _check_cluster(run, saved, path)
+    chosen = saved.within(namespace) if saved else _new_plan(run, namespace, include).plan
+    skipped = find_targets(skip, namespace, chosen.entries, "the workloads of the plan")
+    work = prepare(run, chosen, skipped, retry=retry, in_place=in_place)
+    if work.waves:
+        show(text.pending_waves(work, run))
+        _confirm(yes)
+    outcomes = work.untouched
+    if work.waves or yes:
+        with _locked(run):
+            outcomes = apply_waves(run, work)
     show(text.outcomes(outcomes))
-    if stopped_short(outcomes):
+    if any(outcome.stops_run for outcome in outcomes.values()):
         return 1
     try:
-        show(text.risk(propose(where.read(namespace), client, (), datetime.now(UTC))))
+        show(text.remaining_risk(_new_plan(run, namespace, ())))
     except GuardError as error:  # the run itself went well
-        complain("warning", f"the remaining risk cannot be told: {error}")
+        complain("warning", f"the remaining risk could not be worked out: {error}")
     return 0
 
 
 @command.command()
-@click.argument("plan_file", metavar="PLAN", type=click.Path(path_type=Path))
-@click.option("--wave", "number", type=click.IntRange(1), required=True, metavar="N", help="Counted from 1.")
+@click.argument("path", metavar="PLAN", type=_PATH)
+@click.option("--wave", type=click.IntRange(1), required=True, metavar="N", help="The wave to watch, counted from 1.")
 @options.cluster_options
-@watch_options
-def verify(plan_file: Path, number: int, access: ClusterAccess, limits: Limits, checks: list[Check]) -> int:
-    """Watch a wave that Git delivers. It changes nothing.
+@_watch_options
+def verify(path: Path, wave: int, access: ClusterAccess, limits: Limits, checks: list[HealthCheck]) -> int:
+    """Watch a wave that a GitOps tool delivers. It changes nothing.
 
     Exit status: 0 nothing failed, 1 something did, 2 could not run.
     """
-    saved = plans.load_plan(plan_file)
-    if number > len(saved.waves):
-        raise GuardError(f"there is no wave {number}: {plan_file} has {counted(len(saved.waves), 'wave')}")
-    session = open_session(access, None, limits, checks)
-    check_plan(saved, plan_file, session.client)
-    outcomes = verify_wave(session, saved.waves[number - 1])
+    saved = plan_file.load_plan(path)
+    if wave > len(saved.waves):
+        raise GuardError(f"there is no wave {wave}: {path} has {counted(len(saved.waves), 'wave')}")
+    run = _start(access, None, limits, checks)
+    _check_cluster(run, saved, path)
+    outcomes = verify_wave(run, saved.waves[wave - 1])
     show(text.outcomes(outcomes))
-    if stopped_short(outcomes):
+    if failed := any(outcome.stops_run for outcome in outcomes.values()):
         show("Nothing was rolled back. Revert the wave in Git, then delete any StatefulSet's pod that stays unready.\n")
-    return int(stopped_short(outcomes))
+    return int(failed)
 
 
 @command.command()
@@ -163,7 +206,7 @@ def verify(plan_file: Path, number: int, access: ClusterAccess, limits: Limits, 
 @options.output_option("text", "json")
 @options.cluster_options
 def status(namespace: str, output: str, access: ClusterAccess) -> int:
-    """Show where each workload that migrate has changed stands."""
+    """Show the state of each workload that migrate has changed."""
     found = status_of(access.connect(), namespace)
     show(to_json(found) if output == "json" else text.status(found))
     return 0
@@ -171,11 +214,11 @@ def status(namespace: str, output: str, access: ClusterAccess) -> int:
 
 @command.command()
 @click.argument("names", metavar="KIND/NAME...", nargs=-1)
-@click.option("--all", "everything", is_flag=True, help="Every workload that migrate has changed.")
+@click.option("--all", "everything", is_flag=True, help="Roll back every workload that migrate has changed.")
 @options.namespace_option()
 @options.policy_option
-@yes_option
-@timeout_option
+@_yes_option
+@_timeout_option
 @options.cluster_options
 def rollback(
     names: tuple[str, ...],
@@ -192,13 +235,52 @@ def rollback(
     """
     if bool(names) == everything:
         raise click.UsageError("name the workloads, as in deployment/web, or give --all; not both")
-    session = open_session(access, policy_file, Limits(timeout), [])
-    announce(session.client)
-    outcomes: dict[Target, Outcome] = {}
-    if targets := to_roll_back(session, names, namespace):
-        show(text.rollbacks(targets, session.client.server))
-        confirm(yes)
-        with locked(session) as lock:
-            outcomes = roll_back(session, targets, lock)
+    run, outcomes = _start(access, policy_file, Limits(timeout), []), {}
+    announce(run.client)
+    if targets := targets_to_roll_back(run.client, names, namespace):
+        show(text.pending_rollbacks(targets, run))
+        _confirm(yes)
+        with _locked(run):
+            outcomes = roll_back(run, targets)
     show(text.outcomes(outcomes))
     return int(any(outcome.result == "failed" for outcome in outcomes.values()))
+
+
+def _start(access: ClusterAccess, policy_file: Path | None, limits: Limits, checks: list[HealthCheck]) -> Migration:
+    policy = policy_from_file(policy_file) if policy_file else None
+    return Migration(access.connect(), policy, limits, checks, _say)
+
+
+def _new_plan(run: Migration, namespace: str, include: tuple[str, ...]) -> PlanReport:
+    with progress() as step:
+        return make_plan(LiveSource(run.client, namespace, run.policy, step), include)
+
+
+def _check_cluster(run: Migration, saved: plan_file.Plan, path: Path) -> None:
+    if saved.cluster == plan_file.FROM_FILES:
+        complain("warning", FROM_FILES_NOTE)
+    else:
+        plan_file.check_cluster(saved, path, run.client)
+
+
+def _confirm(yes: bool) -> None:
+    if not yes and not sys.stdin.isatty():
+        raise GuardError("nothing was changed, as there is no terminal to ask on; give --yes to go ahead")
+    if not yes and not click.confirm("Go ahead?", err=True):
+        raise GuardError("nothing was changed")
+
+
+@contextmanager
+def _locked(run: Migration) -> Iterator[None]:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the lock is released
+    with run.lock:
+        try:
+            yield
+        except (KeyboardInterrupt, ClusterError, LockError):
+            complain("stopped", _INTERRUPTED)
+            raise
+
+
+def _say(line: str) -> None:
+    with suppress(OSError):  # a closed pipe or terminal must not end a run between a failure and its rollback
+        show(f"{datetime.now().astimezone():%H:%M:%S} {printable(line)}\n")

@@ -1,4 +1,4 @@
-"""The operator's own tests of a workload: a command, and a Prometheus query."""
+"""The user's own health checks of a workload: a command, and a Prometheus query."""
 
 import os
 import shlex
@@ -6,36 +6,31 @@ import shutil
 import signal
 import subprocess
 import tempfile
-from collections.abc import Sequence
 from typing import Protocol
 
 import msgspec
 import urllib3
 from msgspec import Struct
 
-from userns_guard.migrate.target import Target
+from userns_guard.migrate.workload import Target
 from userns_guard.model.errors import GuardError
 from userns_guard.model.text import shorten
 
 CHECK_SECONDS = 30
 TOKEN_VARIABLE = "USERNS_GUARD_PROMETHEUS_TOKEN"
 
-_SHOWN = 300
+_MAX_SHOWN = 300
 _QUERY_ATTEMPTS = 3
 _SHELL_OPERATORS = frozenset({"|", "||", "&&", ";", ">", "<"})
 
 
-class Check(Protocol):
-    def complaint(self, target: Target) -> str:
-        """Empty where all is well. A check that cannot be made has not passed."""
+class HealthCheck(Protocol):
+    def why_failing(self, target: Target) -> str:
+        """Returns "" if the check passes. A check that cannot be run has failed."""
 
 
-def first_complaint(checks: Sequence[Check], target: Target) -> str:
-    return next(filter(None, (check.complaint(target) for check in checks)), "")
-
-
-class Command:
-    """Runs without a shell, and learns of the workload only through its environment."""
+class CommandCheck:
+    """Runs a command without a shell. Environment variables tell it which workload to check."""
 
     def __init__(self, line: str) -> None:
         try:
@@ -47,7 +42,7 @@ class Command:
         if _SHELL_OPERATORS.intersection(self._words):
             raise GuardError("--check runs without a shell; write sh -c '...' if you need one")
 
-    def complaint(self, target: Target) -> str:
+    def why_failing(self, target: Target) -> str:
         names = {f"USERNS_GUARD_{field.upper()}": value for field, value in target._asdict().items()}
         # A file, as a pipe would stay open for as long as anything that the command left running.
         with tempfile.TemporaryFile() as output:
@@ -67,13 +62,13 @@ class Command:
             except subprocess.TimeoutExpired:
                 return f"the check command did not end within {CHECK_SECONDS}s"
             finally:
-                _end(process)
-            output.seek(max(0, output.seek(0, os.SEEK_END) - _SHOWN))
+                _kill(process)
+            output.seek(max(0, output.seek(0, os.SEEK_END) - _MAX_SHOWN))
             said = " ".join(output.read().decode(errors="replace").split())
         return f"the check command exited with {status}: {said}".rstrip(": ") if status else ""
 
 
-def _end(process: "subprocess.Popen[bytes]") -> None:
+def _kill(process: "subprocess.Popen[bytes]") -> None:
     if process.poll() is None:
         if os.name == "posix":
             os.killpg(process.pid, signal.SIGKILL)
@@ -81,22 +76,22 @@ def _end(process: "subprocess.Popen[bytes]") -> None:
         process.wait()
 
 
-class _Series(Struct):
+class _PrometheusSeries(Struct):
     metric: dict[str, str]
     value: tuple[float, str] | None = None
 
 
-class _Vector(Struct):
-    result: list[_Series]
+class _PrometheusVector(Struct):
+    result: list[_PrometheusSeries]
 
 
-class _Answer(Struct):
-    data: _Vector | None = None
+class _PrometheusAnswer(Struct):
+    data: _PrometheusVector | None = None
     error: str = ""
 
 
-class Query:
-    """Read as an alerting rule is: any series in the result means trouble."""
+class PrometheusCheck:
+    """Runs a PromQL query. As with an alerting rule, any series in the result is a failure."""
 
     def __init__(self, url: str, expression: str) -> None:
         if not url.startswith(("http://", "https://")):
@@ -107,7 +102,7 @@ class Query:
             raise GuardError(f"{TOKEN_VARIABLE} must be one line of ASCII")
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
 
-    def complaint(self, target: Target) -> str:
+    def why_failing(self, target: Target) -> str:
         expression = self._expression
         for field, value in target._asdict().items():  # names hold nothing that could end a quoted string
             expression = expression.replace(f"${{{field}}}", value)
@@ -123,15 +118,17 @@ class Query:
                 ),
                 redirect=False,
             )
-            answer = msgspec.json.decode(response.data, type=_Answer)
+            answer = msgspec.json.decode(response.data, type=_PrometheusAnswer)
         except urllib3.exceptions.HTTPError as error:
-            return f"Prometheus cannot be reached: {shorten(str(getattr(error, 'reason', error)), _SHOWN)}"
+            return f"Prometheus cannot be reached: {shorten(str(getattr(error, 'reason', error)), _MAX_SHOWN)}"
         except msgspec.DecodeError:
             return f"Prometheus answered {response.status}, and not with an instant vector"
         if answer.data is None:
-            return f"Prometheus answered {response.status}: {shorten(answer.error, _SHOWN)}"
+            return f"Prometheus answered {response.status}: {shorten(answer.error, _MAX_SHOWN)}"
         if not answer.data.result:
             return ""
         series = answer.data.result[0]
         labels = ", ".join(f'{key}="{value}"' for key, value in series.metric.items())
-        return shorten(f"the query returned {{{labels}}} {series.value[1] if series.value else ''}".rstrip(), _SHOWN)
+        return shorten(
+            f"the query returned {{{labels}}} {series.value[1] if series.value else ''}".rstrip(), _MAX_SHOWN
+        )

@@ -1,4 +1,4 @@
-"""How long a change is given, and whether there is time left for it."""
+"""The time and restart limits of a run, and how the command line writes durations and times."""
 
 import re
 from datetime import datetime, time, timedelta
@@ -21,28 +21,28 @@ class Limits(Struct, frozen=True):
 
     @property
     def worst_case(self) -> float:
-        """A slow rollout, a failure at the end of the soak, and a slow rollback."""
+        """The seconds taken by a slow rollout, a failure at the end of the soak time, and a slow rollback."""
         return 2 * self.timeout + self.soak
 
 
 def parse_duration(text: str) -> float:
-    """Seconds, from a duration as kubectl takes it."""
+    """Returns the seconds in a duration such as 1h30m, as kubectl takes it."""
     if text != "0" and (not text or _PART.sub("", text)):
         raise ValueError(f'"{text}" is not a duration; write one such as 90s, 5m or 1h30m')
     seconds = sum(float(number) * _UNITS[unit] for number, unit in _PART.findall(text))
     if seconds > _LONGEST:
-        raise ValueError(f'"{text}" is longer than the limit of {spell_duration(_LONGEST)}')
+        raise ValueError(f'"{text}" is longer than the limit of {format_duration(_LONGEST)}')
     return seconds
 
 
-def spell_duration(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds, 1), 60)
     parts = zip((*divmod(minutes, 60), rest), "hms", strict=True)
     return "".join(f"{number:g}{unit}" for number, unit in parts if number) or "0s"
 
 
 def parse_until(text: str, now: datetime) -> datetime:
-    """A time without a zone is this machine's."""
+    """Reads a time of day, or a date and time. Without a zone, it is in local time."""
     try:
         if match := _CLOCK_TIME.fullmatch(text):
             today, clock = now.astimezone().date(), time(int(match[1]), int(match[2]))

@@ -1,7 +1,6 @@
-"""One run at a time for a cluster, by a Lease. A run that died leaves it to be taken over."""
+"""A Lease that lets only one run write to a cluster at a time. The next run takes over that of a killed one."""
 
 import getpass
-import hashlib
 import os
 import secrets
 import socket
@@ -10,13 +9,11 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 from typing import Self
 
 from userns_guard.kube.client import Client, Json
 from userns_guard.kube.errors import ApiError, ClusterError, ConflictError, NotFoundError
 from userns_guard.kube.resources import LEASES
-from userns_guard.model import keys
 from userns_guard.model.errors import GuardError
 
 # Every cluster has this namespace, and managed ones let their users write to it, which is not so of kube-system.
@@ -26,7 +23,6 @@ LEASE_SECONDS = 15
 
 _RENEWAL_SECONDS = 2
 _CLOCK_SKEW = timedelta(minutes=2)
-_PROCESS = keys.PREFIX + "process"
 
 
 class LockError(GuardError):
@@ -50,18 +46,18 @@ class Lock:
     def __exit__(self, *_: object) -> None:
         self._released.set()
         self._renewer.join(_RENEWAL_SECONDS)
-        with suppress(ClusterError):  # then it lapses
+        with suppress(ClusterError):  # then it expires
             lease = self._read()
             if lease and _holder(lease) == self._identity:
                 unchanged = {"resourceVersion": lease["metadata"]["resourceVersion"]}
                 self._client.delete(LEASES, NAME, NAMESPACE, {"preconditions": unchanged})
 
-    def check(self) -> None:
+    def raise_if_lost(self) -> None:
         if self._lost:
             raise LockError(f"this run has lost its lock (Lease {NAMESPACE}/{NAME}), and stops")
 
-    def confirm(self) -> None:
-        """Before each write: after a laptop's sleep, only the API server knows who holds it."""
+    def renew(self) -> None:
+        """Call it before each write: after a laptop has slept, only the API server knows who holds the Lease."""
         renewal: list[Json] = [
             {"op": "test", "path": "/spec/holderIdentity", "value": self._identity},
             {"op": "replace", "path": "/spec/renewTime", "value": _now()},
@@ -72,22 +68,22 @@ class Lock:
             if error.status not in (404, 422):
                 raise
             self._lost = True
-        self.check()
+        self.raise_if_lost()
 
     def _keep_renewing(self) -> None:
         while not self._lost and not self._released.wait(_RENEWAL_SECONDS):
             with suppress(ClusterError, LockError):
-                self.confirm()
+                self.renew()
 
     def _read(self) -> Json | None:
         return self._client.get(LEASES, NAME, NAMESPACE, shape=Json)
 
     def _take(self) -> bool:
-        """False where the Lease changed hands meanwhile."""
-        metadata = {"name": NAME, "namespace": NAMESPACE, "annotations": {_PROCESS: f"{_machine()}/{os.getpid()}"}}
+        """Returns False if the Lease changed hands in the meantime."""
+        metadata = {"name": NAME, "namespace": NAMESPACE}
         found = self._read()
-        if found and not _is_abandoned(found):
-            self._wait_out(found)
+        if found and not _has_expired(found):
+            self._wait_for_expiry(found)
         spec = {"holderIdentity": self._identity, "leaseDurationSeconds": LEASE_SECONDS, "renewTime": _now()}
         try:
             if found:
@@ -103,7 +99,7 @@ class Lock:
             return False
         return True
 
-    def _wait_out(self, lease: Json) -> None:
+    def _wait_for_expiry(self, lease: Json) -> None:
         """Clocks differ between machines, so a holder is taken for dead only when we see it fail to renew."""
         seconds = min(lease["spec"].get("leaseDurationSeconds", LEASE_SECONDS), 4 * LEASE_SECONDS)
         self._say(f"The lock is held by {_holder(lease)}. Waiting up to {seconds}s to see whether that run is alive.")
@@ -119,43 +115,22 @@ class Lock:
                 )
 
 
-def running(client: Client) -> str:
-    """Who holds the lock and has renewed it lately, if anyone."""
+def current_holder(client: Client) -> str:
+    """Returns who holds the lock and has renewed it recently, or ""."""
     lease = client.get(LEASES, NAME, NAMESPACE, shape=Json)
-    return _holder(lease) if lease and not _is_abandoned(lease, timedelta()) else ""
+    return _holder(lease) if lease and not _has_expired(lease, timedelta()) else ""
 
 
 def _holder(lease: Json) -> str:
     return str(lease["spec"].get("holderIdentity") or "")
 
 
-def _is_abandoned(lease: Json, skew: timedelta = _CLOCK_SKEW) -> bool:
+def _has_expired(lease: Json, skew: timedelta = _CLOCK_SKEW) -> bool:
     spec = lease["spec"]
     if not _holder(lease) or not spec.get("renewTime"):
         return True
     lasts = timedelta(seconds=spec.get("leaseDurationSeconds", LEASE_SECONDS))
-    if datetime.now(UTC) > datetime.fromisoformat(spec["renewTime"]) + lasts + skew:
-        return True
-    machine, _, pid = lease["metadata"].get("annotations", {}).get(_PROCESS, "").partition("/")
-    return machine == _machine() and pid.isdecimal() and _is_gone(int(pid))
-
-
-def _is_gone(pid: int) -> bool:
-    if os.name != "posix":  # elsewhere, signal 0 is no mere question
-        return False
-    try:
-        os.kill(pid, 0)
-    except (OSError, OverflowError) as error:
-        return isinstance(error, ProcessLookupError)
-    return False
-
-
-def _machine() -> str:
-    """The same for processes that see one another's IDs."""
-    marks = [socket.gethostname()]
-    with suppress(OSError):
-        marks += [Path("/proc/sys/kernel/random/boot_id").read_text(), str(Path("/proc/self/ns/pid").readlink())]
-    return hashlib.sha256(" ".join(marks).encode()).hexdigest()[:16]
+    return datetime.now(UTC) > datetime.fromisoformat(spec["renewTime"]) + lasts + skew
 
 
 def _user() -> str:

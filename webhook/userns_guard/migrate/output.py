@@ -1,19 +1,17 @@
-"""`migrate`, for people at a terminal."""
+"""The text output of the `migrate` commands."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from click import style
 
-from userns_guard.migrate.apply import Agenda
-from userns_guard.migrate.fitness import Category
-from userns_guard.migrate.limits import Limits, spell_duration
-from userns_guard.migrate.move import UNDER_WAY
-from userns_guard.migrate.planner import Proposal, StepRow
-from userns_guard.migrate.remainder import Remaining
-from userns_guard.migrate.status import Status
-from userns_guard.migrate.target import Target
-from userns_guard.migrate.watching import Outcome
+from userns_guard.migrate.apply import PendingWork
+from userns_guard.migrate.eligibility import Category
+from userns_guard.migrate.limits import format_duration
+from userns_guard.migrate.plan import PlannedRow, PlanReport, RemainingRow
+from userns_guard.migrate.run import Migration, Outcome
+from userns_guard.migrate.status import MigrationStatus
+from userns_guard.migrate.workload import UNFINISHED, Target
 from userns_guard.model.text import counted, listed, printable
 
 # The heading over what is left to do, and the short reason in the list of what remains
@@ -41,38 +39,36 @@ _RESULTS = {
 _NAMES_SHOWN = 10
 
 
-def proposal(proposed: Proposal) -> str:
+def plan(report: PlanReport) -> str:
     waves = [
         line
-        for wave in proposed.waves
-        for line in (_heading(f"Wave {wave.number}: {wave.name}"), *map(_step, wave.workloads))
+        for wave in report.waves
+        for line in (_heading(f"Wave {wave.number}: {wave.name}"), *map(_planned, wave.workloads))
     ]
-    moving = sum(len(wave.workloads) for wave in proposed.waves)
-    summary = f"{counted(moving, 'workload')} to move in {counted(len(proposed.waves), 'wave')}"
-    asking = f"; {proposed.asking_already:,} with hostUsers: false already" if proposed.asking_already else ""
-    basis = [printable(line) for line in (*proposed.notes, f"Policy: {proposed.policy}. {summary}{asking}.")]
+    moving = sum(len(wave.workloads) for wave in report.waves)
+    summary = f"{counted(moving, 'workload')} to move in {counted(len(report.waves), 'wave')}"
+    asking = f"; {report.asking_already:,} with hostUsers: false already" if report.asking_already else ""
+    basis = [printable(line) for line in (*report.notes, f"Policy: {report.policy}. {summary}{asking}.")]
     return _paragraphs(
-        list(_nodes(proposed)), waves, *_to_do(proposed.remaining), basis, list(_risk(proposed.remaining))
+        list(_nodes(report)), waves, *_by_category(report.remaining), basis, list(_risk(report.remaining))
     )
 
 
-def risk(proposed: Proposal) -> str:
-    """After a run, from a new plan."""
-    waiting = [f"{row.kind} {row.namespace}/{row.name}" for wave in proposed.waves for row in wave.workloads]
+def remaining_risk(report: PlanReport) -> str:
+    """Summarises a plan that was made after a run."""
+    waiting = [str(row.target) for wave in report.waves for row in wave.workloads]
     left = [f"Still to move or to verify: {listed(waiting, limit=_NAMES_SHOWN)}"] if waiting else []
-    return "\n" + _paragraphs([*map(printable, proposed.notes), *left, *_risk(proposed.remaining)])
+    return "\n" + _paragraphs([*map(printable, report.notes), *left, *_risk(report.remaining)])
 
 
-def agenda(left: Agenda, limits: Limits, server: str) -> str:
-    lines = [printable(f"On {server}, hostUsers: false will be set in this order:")]
-    for number, wave in enumerate(left.waves, 1):
+def pending_waves(work: PendingWork, run: Migration) -> str:
+    lines, limits = [printable(f"On {run.client.server}, hostUsers: false will be set in this order:")], run.limits
+    for number, wave in enumerate(work.waves, 1):
         lines.append(_heading(f"Wave {number}: {wave.name}".rstrip(": ")))
-        for step in wave.workloads:
-            standing = left.standing[step.target]
-            lines.append(
-                f"  {step.target}" + (f" (an earlier run left it {standing})" if standing in UNDER_WAY else "")
-            )
-    timeout, soak = spell_duration(limits.timeout), spell_duration(limits.soak)
+        for entry in wave.workloads:
+            state = work.states[entry.target]
+            lines.append(f"  {entry.target}" + (f" (an earlier run left it {state})" if state in UNFINISHED else ""))
+    timeout, soak = format_duration(limits.timeout), format_duration(limits.soak)
     lines.append(f"Each wave has {timeout} to roll out, and is then watched for {soak}.")
     lines.append("What fails is rolled back, and stops the run.")
     if limits.until:
@@ -80,14 +76,14 @@ def agenda(left: Agenda, limits: Limits, server: str) -> str:
     return _paragraphs(lines)
 
 
-def rollbacks(targets: Sequence[Target], server: str) -> str:
-    heading = printable(f"On {server}, these will go back to the host's users, one at a time:")
+def pending_rollbacks(targets: Sequence[Target], run: Migration) -> str:
+    heading = printable(f"On {run.client.server}, these will go back to the host's users, one at a time:")
     return _paragraphs([heading, *(f"  {target}" for target in targets)])
 
 
 def outcomes(results: Mapping[Target, Outcome]) -> str:
     lines, waiting = [], dict[str, list[str]]()
-    for target, outcome in sorted(results.items(), key=lambda item: (item[1].stops, item[0])):
+    for target, outcome in sorted(results.items(), key=lambda item: (item[1].stops_run, item[0])):
         word, colour = _RESULTS[outcome.result]
         if outcome.result == "not-started":
             waiting.setdefault(outcome.detail, []).append(str(target))
@@ -99,24 +95,24 @@ def outcomes(results: Mapping[Target, Outcome]) -> str:
         printable(f"Not started, as {why}: {listed(names, limit=_NAMES_SHOWN)}") for why, names in waiting.items()
     ]
     counts = Counter[str](outcome.result for outcome in results.values())
-    tally = ", ".join(f"{counts[result]:,} {word}" for result, (word, _) in _RESULTS.items() if result in counts)
-    return "\n" + _paragraphs([*lines, style(f"{tally}." if tally else "Nothing to do.", bold=True)])
+    totals = ", ".join(f"{counts[result]:,} {word}" for result, (word, _) in _RESULTS.items() if result in counts)
+    return "\n" + _paragraphs([*lines, style(f"{totals}." if totals else "Nothing to do.", bold=True)])
 
 
-def status(found: Status) -> str:
+def status(found: MigrationStatus) -> str:
     lines = [printable(f"A run is in progress: {found.running}.")] if found.running else []
     for row in found.workloads:
         word, colour = _RESULTS.get(row.state, (row.state, "yellow"))
         since = f" since {row.since}" if row.since else ""
-        lines.append(f"{row.kind} {row.namespace}/{row.name}: {style(word, colour)}{printable(since)}")
+        lines.append(f"{row.target}: {style(word, colour)}{printable(since)}")
         details = (row.detail and f"Why: {row.detail}", row.rollout and f"Now: {row.rollout}", row.next)
         lines += [f"  {printable(detail)}" for detail in details if detail]
     return _paragraphs(lines if found.workloads else [*lines, "migrate has changed no workload here."])
 
 
-def _nodes(proposed: Proposal) -> Iterator[str]:
+def _nodes(report: PlanReport) -> Iterator[str]:
     alike: dict[str, list[str]] = {}
-    for node in proposed.nodes:
+    for node in report.nodes:
         alike.setdefault(f"{node.status}: {', '.join(node.reasons)}", []).append(node.name)
     if alike:
         yield _heading("Nodes to fix first (userns-guard probe node settles an unproven one)")
@@ -124,29 +120,29 @@ def _nodes(proposed: Proposal) -> Iterator[str]:
         yield printable(f"  {listed(names, limit=_NAMES_SHOWN)}: {state}")
 
 
-def _step(row: StepRow) -> str:
+def _planned(row: PlannedRow) -> str:
     notes = list(row.notes)
     if row.accept:
-        notes.append(f"named despite {', '.join(row.accept)}")
+        notes.append(f"included despite {', '.join(row.accept)}")
     if row.managed_by:
         notes.append(f"managed by {row.managed_by}: use --patches, or apply with --in-place")
-    return printable(f"  {row.kind} {row.namespace}/{row.name}" + (f" ({'; '.join(notes)})" if notes else ""))
+    return printable(f"  {row.target}" + (f" ({'; '.join(notes)})" if notes else ""))
 
 
-def _to_do(remaining: Sequence[Remaining]) -> Iterator[list[str]]:
+def _by_category(remaining: Sequence[RemainingRow]) -> Iterator[list[str]]:
     for category, (heading, _) in _CATEGORIES.items():
-        alike: dict[tuple[str, str], list[Remaining]] = {}
+        alike: dict[tuple[str, str], list[RemainingRow]] = {}
         for row in remaining:
             if row.category == category and heading:
                 alike.setdefault((row.why, row.remedy), []).append(row)
         lines = [_heading(heading)]
         for (why, remedy), rows in alike.items():
-            lines += [printable(f"  {_title(row)}") for row in rows]
+            lines += [printable(f"  {row.target}") for row in rows]
             lines += [printable(f"    {text}") for text in (why, remedy) if text]
         yield lines if alike else []
 
 
-def _risk(remaining: Sequence[Remaining]) -> Iterator[str]:
+def _risk(remaining: Sequence[RemainingRow]) -> Iterator[str]:
     if not remaining:
         yield _heading("Remaining risk: no workload outside the waves shares the host's users.")
         return
@@ -154,14 +150,10 @@ def _risk(remaining: Sequence[Remaining]) -> Iterator[str]:
     total = f"{counted(len(remaining), 'workload')} on the host's users, with {counted(len(exceptions), 'exception')}"
     yield _heading(f"Remaining risk: {total}")
     for row in exceptions:
-        yield printable(f"  {_title(row)}: until {row.until}, approved by {row.approved_by}: {row.why}")
+        yield printable(f"  {row.target}: until {row.until}, approved by {row.approved_by}: {row.why}")
     for category, (_, until) in _CATEGORIES.items():
-        if names := [_title(row) for row in remaining if row.category == category]:
+        if names := [str(row.target) for row in remaining if row.category == category]:
             yield printable(f"  {listed(names, limit=_NAMES_SHOWN)}: {until}")
-
-
-def _title(row: Remaining) -> str:
-    return f"{row.kind} {row.namespace}/{row.name}"
 
 
 def _heading(text: str) -> str:

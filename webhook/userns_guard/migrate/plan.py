@@ -1,138 +1,222 @@
-"""The saved plan: a file that a person can read and edit."""
+"""`migrate plan`: orders the workloads into waves so that the first failure costs least, and lists what is left."""
 
-from pathlib import Path
-from typing import Literal
+import sys
+from collections.abc import Iterator, Sequence
+from datetime import UTC, date, datetime
+from typing import NamedTuple
 
-from msgspec.structs import replace
+import msgspec
 
-from userns_guard.catalog import Data
-from userns_guard.documents.reader import MIB, Document, parse, read_text
-from userns_guard.documents.strict import read_strictly
-from userns_guard.documents.writer import to_yaml, write_whole
-from userns_guard.engine.rules import RULES_BY_NAME
-from userns_guard.kube.client import Client
-from userns_guard.kube.resources import resource_of
-from userns_guard.migrate.target import NAME, Target
-from userns_guard.model import keys
-from userns_guard.model.cluster import NAMESPACES
-from userns_guard.model.errors import GuardError, InputError
-from userns_guard.model.text import suggestion
-from userns_guard.model.wire import Object
+from userns_guard.documents.output import SCHEMA, JsonRecord
+from userns_guard.documents.strict import explain
+from userns_guard.migrate.eligibility import Category, Eligibility, Exclusion, can_patch
+from userns_guard.migrate.plan_file import FROM_FILES, Plan, Wave, check_names, cluster_identity
+from userns_guard.migrate.run import settings_of
+from userns_guard.migrate.workload import UNFINISHED, LiveWorkload, Target, fetch_all, find_targets
+from userns_guard.model.errors import GuardError
+from userns_guard.model.stored import UnreadableRecordError
+from userns_guard.report.nodes import NodeRow, node_rows
+from userns_guard.sources.live import LiveSource
+from userns_guard.sources.owners import Deployed
+from userns_guard.sources.source import ClusterState, Source
 
-KIND = "MigrationPlan"
-FROM_FILES = "from-files"
-MAX_PLAN_BYTES = 16 * MIB
+FROM_FILES_NOTE = "This plan was made from files, so it names no cluster, and cannot tell what has changed since."
 
-_HEADER = f"""\
-# For `userns-guard migrate apply`. Waves run in order, and the workloads of a wave together. Reorder or remove freely.
-#   cluster       the uid of the namespace kube-system, or "{FROM_FILES}", which fits any cluster
-#   templateHash  the pod template when the plan was made; without it, any template is taken
-#   optedOut      the template said hostUsers: true, which the plan overrules
-#   accept        rules whose findings you have weighed; any other stops the run
-"""
+_LARGEST_WAVE = 8
+# The groups in the order in which they move, with the sizes of their first and largest waves
+_WAVE_SIZES = {
+    "resume": (sys.maxsize, sys.maxsize),
+    "stateless": (1, _LARGEST_WAVE),
+    "unverifiable": (_LARGEST_WAVE, _LARGEST_WAVE),
+    "daemon set": (1, 1),
+    "stateful": (1, 1),
+    "uncertain": (1, 1),
+}
 
 
-class Step(Data):
+class TargetRow(JsonRecord, kw_only=True):
     namespace: str
-    kind: Literal["Deployment", "StatefulSet", "DaemonSet", "CronJob"]
+    kind: str
     name: str
-    template_hash: str = ""
-    opted_out: bool = False  # the template said hostUsers: true, which the hash leaves out
-    accept: tuple[str, ...] = ()
 
     @property
     def target(self) -> Target:
         return Target(self.namespace, self.kind, self.name)
 
 
-class Wave(Data, kw_only=True):
-    name: str = ""
-    workloads: tuple[Step, ...]
+class PlannedRow(TargetRow, kw_only=True):
+    managed_by: str
+    accept: tuple[str, ...]
+    notes: tuple[str, ...]
+    template_hash: str
+    opted_out: bool  # its template says hostUsers: true
 
 
-class Plan(Data):
-    api_version: Literal["userns-guard.io/v1"]
-    kind: Literal["MigrationPlan"]
+class WaveRow(JsonRecord, kw_only=True):
+    number: int
+    name: str
+    workloads: tuple[PlannedRow, ...]
+
+
+class RemainingRow(TargetRow, kw_only=True):
+    """A workload that the plan leaves with host users."""
+
+    pods: int
+    category: Category
+    why: str
+    remedy: str
+    # These two are those of its exception, if it has one.
+    until: date | None = None
+    approved_by: str = ""
+
+
+class PlanReport(JsonRecord, kw_only=True):
+    """The plan, with all that the user should know before running it."""
+
+    schema: int = SCHEMA
+    as_of: date
+    source: str
     cluster: str
-    waves: tuple[Wave, ...]
+    policy: str
+    notes: tuple[str, ...]
+    nodes: tuple[NodeRow, ...]  # those to fix or to probe
+    waves: tuple[WaveRow, ...]
+    asking_already: int
+    remaining: tuple[RemainingRow, ...]
 
     @property
-    def targets(self) -> list[Target]:
-        return [step.target for wave in self.waves for step in wave.workloads]
+    def plan(self) -> Plan:
+        waves = msgspec.convert(self.waves, tuple[Wave, ...], from_attributes=True)
+        return Plan("userns-guard.io/v1", "MigrationPlan", self.cluster, waves)
 
 
-def cluster_identity(client: Client) -> str:
-    """It outlives a change of address, and differs between clusters that are alike in all else."""
-    found = client.get(resource_of(NAMESPACES), "kube-system", shape=Object)
-    if found is None:
-        raise GuardError(f"{client.server} has no namespace kube-system, by which a plan knows its cluster")
-    return found.metadata.uid
+class _ToMove(NamedTuple):
+    live: LiveWorkload
+    eligibility: Eligibility
 
 
-def check_cluster(plan: Plan, source: Path, client: Client) -> None:
-    if plan.cluster != FROM_FILES and plan.cluster != (identity := cluster_identity(client)):
-        cause = f"this plan is for another cluster ({plan.cluster}), not for {client.server} ({identity})"
-        raise InputError(str(source), None, f"{cause}; choose that one with --context, or make a new plan")
+def make_plan(source: Source, include: Sequence[str]) -> PlanReport:
+    state, client = source.read(), source.client if isinstance(source, LiveSource) else None
+    found = fetch_all(client, state.namespace) if client else _workloads_in_files(state)
+    workloads = {live.target: live for live in found}
+    included = find_targets(include, state.namespace, workloads, "the workloads that migrate can change")
+    to_move, remaining, asking = [], [], 0
+    for deployed in state.workloads.deployed:
+        target = Target(deployed.namespace, deployed.kind, deployed.name)
+        live, eligibility = workloads.get(target), Eligibility(deployed, state)
+        try:
+            unfinished = live is not None and live.state in UNFINISHED
+            exclusion = None if unfinished else eligibility.why_not_planned(target in included)
+        except UnreadableRecordError as error:
+            unfinished, exclusion = False, Exclusion("by-hand", f"{error}.")
+        asks = all(member.workload.asks for member in deployed.templates or deployed.pods)
+        if not unfinished and (asks or (exclusion and eligibility.row.state == "in-user-namespace")):
+            asking += 1
+        elif exclusion and target in included:
+            raise GuardError(f"{target} cannot be included: {exclusion.why} {exclusion.remedy}".rstrip())
+        elif exclusion:
+            remaining.append(_remaining_row(deployed, exclusion, state))
+        elif live:
+            to_move.append(_ToMove(live, eligibility))
+
+    waves = (
+        WaveRow(number=number, name=name, workloads=tuple(_planned_row(*each, client is None) for each in wave))
+        for number, (name, wave) in enumerate(_in_waves(to_move), 1)
+    )
+    return PlanReport(
+        as_of=datetime.now(UTC).date(),
+        source=state.source,
+        cluster=cluster_identity(client, state.namespace) if client else FROM_FILES,
+        policy=state.chosen_policy.origin,
+        notes=(*state.gaps(), *(() if client else (FROM_FILES_NOTE,))),
+        nodes=tuple(node for node in node_rows(state.cluster, state.policy) if node.status != "compatible"),
+        waves=tuple(waves),
+        asking_already=asking,
+        remaining=tuple(remaining),
+    )
 
 
-def within(plan: Plan, namespace: str) -> Plan:
-    if not namespace:
-        return plan
-    waves = [replace(w, workloads=tuple(s for s in w.workloads if s.namespace == namespace)) for w in plan.waves]
-    if not any(wave.workloads for wave in waves):
-        raise GuardError(f'the plan has no workload in namespace "{namespace}"')
-    return replace(plan, waves=tuple(waves))
+def _workloads_in_files(state: ClusterState) -> Iterator[LiveWorkload]:
+    for deployed in filter(can_patch, state.workloads.deployed):
+        if document := deployed.templates[0].document:
+            try:
+                live = LiveWorkload(deployed.kind, document.data, deployed.namespace)
+            except msgspec.ValidationError as error:
+                raise explain(document, error) from None
+            check_names(live.target, document, ("metadata",))
+            yield live
 
 
-def save_plan(plan: Plan, path: Path) -> None:
-    write_whole(path, [(_HEADER + to_yaml(plan)).encode()])
+def _in_waves(to_move: Sequence[_ToMove]) -> Iterator[tuple[str, list[_ToMove]]]:
+    ordered = sorted(to_move, key=_cost_of_failure)
+    for group, (size, largest) in _WAVE_SIZES.items():
+        left = [each for each in ordered if _group_of(*each) == group]
+        while left:
+            yield "canary" if (group, size) == ("stateless", 1) else group, left[:size]
+            left, size = left[size:], min(2 * size, largest)
 
 
-def load_plan(path: Path) -> Plan:
-    document = _only_document(path)
-    _check_version(document)
-    plan = read_strictly(document, Plan)
-    seen = set()
-    for wave_index, wave in enumerate(plan.waves):
-        for index, step in enumerate(wave.workloads):
-            at = ("waves", wave_index, "workloads", index)
-            for key, name in (("namespace", step.namespace), ("name", step.name)):
-                if not NAME.fullmatch(name):
-                    raise document.error((*at, key), f'"{name}" cannot be a {key} in Kubernetes')
-            if step.target in seen:
-                raise document.error(at, f"{step.target} is in the plan twice")
-            seen.add(step.target)
-            for rule in step.accept:
-                if rule not in RULES_BY_NAME:
-                    raise document.error(
-                        (*at, "accept"), f'there is no rule "{rule}"; {suggestion(rule, RULES_BY_NAME)}'
-                    )
-    return plan
+def _group_of(live: LiveWorkload, eligibility: Eligibility) -> str:
+    if live.state in UNFINISHED:
+        return "resume"
+    if eligibility.rules_to_accept:
+        return "uncertain"
+    if eligibility.stateful:
+        return "stateful"
+    if live.why_not_rolling:
+        return "unverifiable"
+    return "daemon set" if live.kind == "DaemonSet" else "stateless"
 
 
-def check_replaceable(path: Path) -> None:
-    """A plan may be saved over a plan of this version, however it was edited, but over no later version's."""
-    try:
-        document = _only_document(path) if path.is_file() else None
-    except InputError:
+def _cost_of_failure(each: _ToMove) -> tuple[object, ...]:
+    """Recreate stops the old pods before the new ones are ready, so it comes last. Otherwise the smallest is first."""
+    live = each.live
+    return live.rollout.spec.strategy.type == "Recreate", live.rollout.pod_counts(live.kind).desired, live.target
+
+
+def _planned_row(live: LiveWorkload, eligibility: Eligibility, from_files: bool) -> PlannedRow:
+    return PlannedRow(
+        **live.target._asdict(),
+        managed_by=live.managed_by,
+        accept=() if live.asks else eligibility.rules_to_accept,
+        notes=tuple(_notes(live)),
+        # The API server fills in defaults, so a file's template never equals the live one.
+        template_hash="" if from_files else live.template_hash,
+        opted_out=live.host_users is True,
+    )
+
+
+def _notes(live: LiveWorkload) -> Iterator[str]:
+    if live.state in UNFINISHED:
+        yield f"an earlier run left it {live.state}"
         return
-    if document and isinstance(document.data, dict) and document.data.get("kind") == KIND:
-        _check_version(document)
+    if live.state == "rolled-back" and live.record and live.record.detail:
+        yield "it failed before, and needs --retry"
+    elif live.state == "undone":
+        yield "someone took an earlier change out, so it needs --retry"
+    elif live.host_users:
+        yield "it says hostUsers: true"
+    if live.kind == "CronJob":
+        yield "unverified until it has run"
+    elif live.why_not_rolling:
+        yield f"will be unverified, as {live.why_not_rolling}"
 
 
-def _only_document(path: Path) -> Document:
-    documents = parse(read_text(path, MAX_PLAN_BYTES), str(path), unique_keys=True)
-    if not documents:
-        raise InputError(str(path), 1, "empty; make a plan with `userns-guard migrate plan --save FILE`")
-    if len(documents) > 1:
-        raise documents[1].error((), "a second document; a plan file holds one")
-    return documents[0]
-
-
-def _check_version(document: Document) -> None:
-    data = document.data if isinstance(document.data, dict) else {}
-    if data.get("kind") != KIND:
-        raise document.error("kind", f"not a {KIND}; make one with `userns-guard migrate plan --save FILE`")
-    version = str(data.get("apiVersion"))
-    if version.startswith(keys.PREFIX + "v") and version != keys.API_VERSION:
-        raise document.error("apiVersion", f"a plan of version {version} needs a newer userns-guard")
+def _remaining_row(deployed: Deployed, exclusion: Exclusion, state: ClusterState) -> RemainingRow:
+    why, until, approved_by = exclusion.why, None, ""
+    if exclusion.category == "excepted":
+        workload = deployed.members[0].workload
+        grants = settings_of(state, deployed.namespace).grants_for(workload)
+        entry = max((grant.entry for grant in grants if grant.entry.keeps_host_users), key=lambda e: e.expires)
+        why, until, approved_by = entry.reason, entry.expires, entry.approved_by
+    return RemainingRow(
+        namespace=deployed.namespace,
+        kind=deployed.kind,
+        name=deployed.name,
+        pods=deployed.pod_count,
+        category=exclusion.category,
+        why=why,
+        remedy=exclusion.remedy,
+        until=until,
+        approved_by=approved_by,
+    )

@@ -1,45 +1,41 @@
-"""The pods of a workload and the Jobs of a CronJob, and what has gone wrong with them."""
+"""Finds a workload's pods and a CronJob's Jobs, and explains why they are not running."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from userns_guard.diagnose import Diagnosis, events_by_subject, events_of, explain_pod, explain_refusal
+from userns_guard.diagnose.controllers import ObservedController, RolloutSpec
 from userns_guard.kube.client import Client
 from userns_guard.kube.resources import JOBS, PODS
-from userns_guard.migrate.movable import Movable, Selector
-from userns_guard.migrate.rollout import outstanding
-from userns_guard.model import keys
+from userns_guard.migrate.workload import LiveWorkload
+from userns_guard.model import keys, wire
 from userns_guard.model.cluster import Cluster
-from userns_guard.model.status import Condition, PodWithStatus
-from userns_guard.model.wire import Meta, Object, Wire
+from userns_guard.model.selectors import LabelSelector
+from userns_guard.model.status import PodWithStatus
 from userns_guard.model.workload import Template, pod_workload
 from userns_guard.sources.owners import FINISHED
 
 
-class JobSpec(Wire):
-    selector: Selector = Selector()
+class _ObservedJobSpec(RolloutSpec):
+    selector: LabelSelector = LabelSelector()
     template: Template = Template()
 
 
-class JobStatus(Wire):
-    conditions: tuple[Condition, ...] = ()
+class ObservedJob(ObservedController):
+    spec: _ObservedJobSpec = _ObservedJobSpec()
 
 
-class Job(Object):
-    spec: JobSpec = JobSpec()
-    status: JobStatus = JobStatus()
+class PodProblem(NamedTuple):
+    subject: str  # the pod, or the controller that cannot create it
+    diagnosis: Diagnosis
 
-    @property
-    def ending(self) -> Condition | None:
-        endings = (c for c in self.status.conditions if c.type in ("Complete", "Failed") and c.status == "True")
-        return next(endings, None)
-
-    @property
-    def failed(self) -> bool:
-        return self.ending is not None and self.ending.type == "Failed"
+    def __str__(self) -> str:
+        evidence = self.diagnosis.evidence
+        return f"{self.subject}: {self.diagnosis}" + (f" Kubernetes said: {evidence}" if evidence else "")
 
 
-def is_changed(pod: Template) -> bool:
-    """It asks for a user namespace because its template does."""
+def has_change(pod: Template) -> bool:
+    """True if the pod has hostUsers: false from its template, and not by injection."""
     return pod.spec is not None and pod.spec.host_users is False and keys.INJECTED not in pod.metadata.annotations
 
 
@@ -51,72 +47,65 @@ def has_ended(pod: PodWithStatus) -> bool:
     return pod.status.phase in FINISHED
 
 
-def pods_of(client: Client, movable: Movable) -> list[PodWithStatus]:
-    """Leaves out those that are being deleted, and those of others whose selectors overlap with its own."""
-    target = movable.target
+def selector_of(live: LiveWorkload) -> LabelSelector:
+    return wire.convert(live.raw["spec"]["selector"], LabelSelector)
+
+
+def pods_of(client: Client, live: LiveWorkload) -> list[PodWithStatus]:
+    """Leaves out pods that are being deleted, and those of other workloads with overlapping selectors."""
+    if live.kind == "CronJob":  # its pods belong to its Jobs
+        return []
+    namespace, kind, name = live.target
     return [
         pod
-        for pod in _selected(client, target.namespace, movable.spec.selector)
-        if (workload := pod_workload(pod, target.namespace)) and workload.top_owner == (target.kind, target.name)
+        for pod in _selected(client, namespace, selector_of(live))
+        if (workload := pod_workload(pod, namespace)) and workload.top_owner == (kind, name)
     ]
 
 
-def pods_of_job(client: Client, job: Job) -> list[PodWithStatus]:
+def pods_of_job(client: Client, job: ObservedJob) -> list[PodWithStatus]:
     return list(_selected(client, job.metadata.namespace, job.spec.selector))
 
 
-def jobs_of(client: Client, movable: Movable) -> list[Job]:
-    """A CronJob's, oldest first."""
-    if movable.target.kind != "CronJob":
+def jobs_of(client: Client, live: LiveWorkload) -> list[ObservedJob]:
+    """Returns a CronJob's Jobs, oldest first. Other kinds have none."""
+    if live.kind != "CronJob":
         return []
     own = [
         job
-        for job in client.items(JOBS, movable.target.namespace, shape=Job)
-        if (owner := job.metadata.controller) and owner.uid == movable.meta.uid and not job.metadata.deletion_timestamp
+        for job in client.items(JOBS, live.target.namespace, shape=ObservedJob)
+        if (owner := job.metadata.controller) and owner.uid == live.meta.uid and not job.metadata.deletion_timestamp
     ]
     return sorted(own, key=lambda job: job.metadata.creation_timestamp or "")
 
 
-def why_unhealthy(client: Client, movable: Movable) -> str:
-    """Before a change: a failure that was there already could not be told from one of ours."""
-    ended = [job for job in jobs_of(client, movable) if job.ending and not is_changed(job.spec.template)]
-    if ended and ended[-1].failed:
-        return f"its last run, Job {ended[-1].metadata.name}, failed"
-    return outstanding(movable)
-
-
-def diagnoses(client: Client, pods: Sequence[PodWithStatus], cluster: Cluster) -> list[tuple[str, Diagnosis]]:
-    """Each with the name of its pod."""
+def start_problems(client: Client, pods: Sequence[PodWithStatus], cluster: Cluster) -> list[PodProblem]:
+    """Explains the pods that exist and are not ready."""
     unready = [pod for pod in pods if not is_ready(pod)]
     if not unready:
         return []
     namespace = unready[0].metadata.namespace
     events = events_by_subject(client, namespace)
     return [
-        (f"pod {pod.metadata.name}", found)
+        PodProblem(f"pod {pod.metadata.name}", found)
         for pod in unready
         if (found := explain_pod(pod, events.get(("Pod", namespace, pod.metadata.name), ()), cluster))
     ]
 
 
-def refusals(client: Client, movable: Movable, jobs: Sequence[Job], since: str) -> list[tuple[str, Diagnosis]]:
-    """Why pods cannot be made at all. Each with the name of what tries to make them."""
-    if movable.target.kind == "Deployment":
-        failures = (c for c in movable.status.conditions if c.type == "ReplicaFailure" and c.status == "True")
-        return [("its ReplicaSet", explain_refusal(condition.message)) for condition in failures]
-    makers: list[Meta] = [movable.meta, *(job.metadata for job in jobs if not job.ending)]
+def creation_problems(client: Client, live: LiveWorkload, jobs: Sequence[ObservedJob], since: str) -> list[PodProblem]:
+    """Explains why the API server refuses to create the workload's pods."""
+    if live.kind == "Deployment":
+        failure = live.rollout.replica_failure
+        return [PodProblem("its ReplicaSet", explain_refusal(failure.message))] if failure else []
     return [
-        (meta.name, explain_refusal(event.text))
-        for meta in makers
+        PodProblem(meta.name, explain_refusal(event.text))
+        for meta in (live.meta, *(job.metadata for job in jobs if not job.job_finished))
         for event in events_of(client, meta)
         if event.reason == "FailedCreate" and event.time >= since
     ]
 
 
-def told(subject: str, diagnosis: Diagnosis) -> str:
-    return f"{subject}: {diagnosis}" + (f" Kubernetes said: {diagnosis.evidence}" if diagnosis.evidence else "")
-
-
-def _selected(client: Client, namespace: str, selector: Selector) -> Iterator[PodWithStatus]:
+def _selected(client: Client, namespace: str, selector: LabelSelector) -> Iterator[PodWithStatus]:
     pods = client.items(PODS, namespace, shape=PodWithStatus, query={"labelSelector": str(selector)})
     return (pod for pod in pods if not pod.metadata.deletion_timestamp)

@@ -1,4 +1,6 @@
-"""All that can be learnt before a change: that it is wanted and safe, that it would pass, and that it can be undone."""
+"""The checks before a change: that it is still wanted, that it is safe and would be admitted, and can be undone."""
+
+from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
@@ -7,159 +9,149 @@ from userns_guard.engine.occasion import occasion_of_update
 from userns_guard.kube.client import Client, Json
 from userns_guard.kube.errors import ApiError, ForbiddenError
 from userns_guard.kube.resources import EVENTS, JOBS, PODS, REPLICA_SETS, Resource
-from userns_guard.migrate.checks import first_complaint
-from userns_guard.migrate.fitness import fitness_of
-from userns_guard.migrate.movable import Movable, in_pod_spec
-from userns_guard.migrate.plan import Step
-from userns_guard.migrate.pods import is_changed, jobs_of, pods_of, why_unhealthy
-from userns_guard.migrate.record import VERSION, Record
-from userns_guard.migrate.recovery import value_on_rollback
-from userns_guard.migrate.session import Session, View
-from userns_guard.migrate.watching import may_pass
+from userns_guard.migrate.eligibility import Eligibility
+from userns_guard.migrate.plan_file import PlanEntry
+from userns_guard.migrate.pods import has_change, jobs_of, pods_of, selector_of
+from userns_guard.migrate.rollback import host_users_after_rollback
+from userns_guard.migrate.run import Migration, injects, is_transient
+from userns_guard.migrate.workload import LiveWorkload, pod_spec_patch
 from userns_guard.model import keys
 from userns_guard.model.cluster import NAMESPACES, NODES
 from userns_guard.model.decision import Finding
-from userns_guard.model.wire import Object, timestamp
+from userns_guard.model.wire import Object
 from userns_guard.model.workload import pod_workload
 from userns_guard.sources.owners import Deployed, Owners
+from userns_guard.sources.source import ClusterState
 
 _ACCESS_REVIEWS = Resource("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews", False)
-_TO_WATCH = (("list", PODS), ("list", EVENTS))
-_TO_FREE = {"StatefulSet": PODS, "DaemonSet": PODS, "CronJob": JOBS}
+_DELETED_BY_ROLLBACK = {"StatefulSet": PODS, "DaemonSet": PODS, "CronJob": JOBS}
 
 
-def why_stale(step: Step, movable: Movable | None) -> str:
-    if movable is None:
-        return "it is not in the cluster any more"
-    if step.template_hash and step.template_hash != movable.template_hash:
+def why_outdated(entry: PlanEntry, live: LiveWorkload) -> str:
+    if entry.template_hash and entry.template_hash != live.template_hash:
         return "its pod template has changed since the plan was made"
-    # With a record, it may be our own rollback that wrote this.
-    if step.template_hash and movable.workload.spec.host_users and not step.opted_out and movable.record is None:
+    # If there is a record, our own rollback may have written it.
+    if entry.template_hash and live.host_users and not entry.opted_out and live.record is None:
         return "someone has written hostUsers: true since the plan was made"
     return ""
 
 
-def why_not_again(client: Client, movable: Movable) -> str:
-    """What became of an earlier change that speaks against another, unless a person asks for it."""
-    record, skip = movable.record, f"go on with --skip {movable.target.argument}."
+def why_needs_retry(client: Client, live: LiveWorkload) -> str:
+    """Says how an earlier attempt ended, if it failed or someone undid it."""
+    record, skip = live.record, f"go on with --skip {live.target.argument}."
     if record and record.state == "rolled-back" and record.detail:
-        ways = f"Mend it and give --retry, or {skip}"
+        ways = f"Fix it and give --retry, or {skip}"
         return f"it failed at {record.time}, and was rolled back. {ways} Cause: {record.detail}"
-    if movable.standing == "undone" or (record is None and _had_a_record(client, movable)):
+    if live.state == "undone" or (record is None and _had_a_record(client, live)):
         return f"it was changed before, and someone took hostUsers: false out again. Give --retry, or {skip}"
     return ""
 
 
-def why_not_change(session: Session, step: Step, movable: Movable, view: View) -> str:
-    """Empty where nothing speaks against it."""
-    if unseen := sorted(view.cluster.unlisted & {NODES.plural, NAMESPACES.plural}):
-        return f"it cannot be judged, as you may not list {' or '.join(unseen)}"
-    if not view.chosen.known:
+def why_not_change(run: Migration, entry: PlanEntry, live: LiveWorkload, state: ClusterState) -> str:
+    """Returns the first reason not to change the workload now, or "" if there is none."""
+    if unlisted := sorted(state.cluster.unlisted & {NODES.plural, NAMESPACES.plural}):
+        return f"it cannot be judged, as you may not list {' or '.join(unlisted)}"
+    if not state.chosen_policy.known:
         return "it cannot be judged, as you may not read the installed policy; name it with --policy"
-    if owner := movable.meta.controller:
+    if owner := live.meta.controller:
         return f"{owner.kind} {owner.name} owns it, and would undo the change"
-    if hold := fitness_of(_with_pods(session.client, movable), view).hold(step.accept):
-        how = " To move it even so, name it with --include when you plan." if hold.category == "uncertain" else ""
-        return f"{hold.why} {hold.remedy}".rstrip() + how
-    if lack := _missing_right(session.client, movable):
-        return lack
-    if trouble := why_unhealthy(session.client, movable):
-        return f"it is not healthy now: {trouble}"
-    if refusal := _why_change_fails(session.client, movable) or _why_rollback_fails(session.client, movable, view):
+    if unsafe := Eligibility(_with_pods(run.client, live), state).why_unsafe(entry.accept):
+        how = " To move it even so, name it with --include when you plan." if unsafe.category == "uncertain" else ""
+        return f"{unsafe.why} {unsafe.remedy}".rstrip() + how
+    if missing := _missing_permission(run.client, live):
+        return missing
+    if unhealthy := _why_unhealthy(run.client, live):
+        return f"it is not healthy now: {unhealthy}"
+    if refusal := _why_change_fails(run.client, live) or _why_rollback_fails(run.client, live, state):
         return refusal
-    if complaint := first_complaint(session.checks, step.target):
-        return f"even before the change, {complaint}"
+    if failure := run.why_checks_fail(entry.target):
+        return f"even before the change, {failure}"
     return ""
 
 
-def first_record(client: Client, movable: Movable) -> Record:
-    earlier = tuple(job.metadata.name for job in jobs_of(client, movable) if is_changed(job.spec.template))
-    return replace(_record_of(movable), earlier_jobs=earlier)
-
-
-def _had_a_record(client: Client, movable: Movable) -> bool:
-    """`kubectl rollout undo` takes a Deployment's annotations back too, but its ReplicaSets keep copies."""
-    if movable.target.kind != "Deployment":
+def _had_a_record(client: Client, live: LiveWorkload) -> bool:
+    """`kubectl rollout undo` restores a Deployment's annotations too, but its ReplicaSets keep copies of them."""
+    if live.kind != "Deployment":
         return False
-    query = {"labelSelector": str(movable.spec.selector)}
+    query = {"labelSelector": str(selector_of(live))}
     try:
-        sets = [
-            each.metadata for each in client.items(REPLICA_SETS, movable.target.namespace, shape=Object, query=query)
-        ]
+        sets = [each.metadata for each in client.items(REPLICA_SETS, live.target.namespace, shape=Object, query=query)]
     except ForbiddenError:
         return False
-    return any(m.controller and m.controller.uid == movable.meta.uid and keys.MIGRATION in m.annotations for m in sets)
+    return any(m.controller and m.controller.uid == live.meta.uid and keys.MIGRATION in m.annotations for m in sets)
 
 
-def _with_pods(client: Client, movable: Movable) -> Deployed:
-    """Live pods show what other webhooks add to them."""
+def _with_pods(client: Client, live: LiveWorkload) -> Deployed:
+    """Running pods show what other webhooks add to the template."""
     owners = Owners()
-    owners.add_controller(movable.workload, None)
-    for pod in pods_of(client, movable) if movable.target.kind != "CronJob" else ():
-        if workload := pod_workload(pod, movable.target.namespace):
+    owners.add_controller(live.workload, None)
+    for pod in pods_of(client, live):
+        if workload := pod_workload(pod, live.target.namespace):
             owners.add_pod(workload, pod.status.phase)
     return owners.grouped()[0]
 
 
-def _record_of(movable: Movable) -> Record:
-    written = movable.workload.spec.host_users
-    return Record(VERSION, "changed", timestamp(), movable.template_hash, "true" if written else "unset")
-
-
-def _missing_right(client: Client, movable: Movable) -> str:
-    namespace, needs = movable.target.namespace, list(_TO_WATCH)
-    if stuck := _TO_FREE.get(movable.target.kind):
-        needs.append(("delete", stuck))
+def _missing_permission(client: Client, live: LiveWorkload) -> str:
+    namespace, needs = live.target.namespace, [("list", PODS), ("list", EVENTS)]
+    if deleted := _DELETED_BY_ROLLBACK.get(live.kind):
+        needs.append(("delete", deleted))
     for verb, resource in needs:
         wanted = {"namespace": namespace, "verb": verb, "group": resource.group, "resource": resource.plural}
         if not client.create(_ACCESS_REVIEWS, {"spec": {"resourceAttributes": wanted}})["status"]["allowed"]:
-            return f"you may not {verb} {resource.plural} in {namespace}, which watching it and rolling it back need"
+            return f"you may not {verb} {resource.plural} in {namespace}, which is needed to watch it and roll it back"
     return ""
 
 
-def _why_change_fails(client: Client, movable: Movable) -> str:
-    answer = _dry_run(client, movable, {"hostUsers": False})
+def _why_unhealthy(client: Client, live: LiveWorkload) -> str:
+    """A failure from before the change could not be told from one that the change causes."""
+    finished = [job for job in jobs_of(client, live) if job.job_finished and not has_change(job.spec.template)]
+    if finished and finished[-1].job_failed:
+        return f"its last run, Job {finished[-1].metadata.name}, failed"
+    return live.why_not_rolled_out
+
+
+def _why_change_fails(client: Client, live: LiveWorkload) -> str:
+    answer = _dry_run(client, live, {"hostUsers": False})
     if isinstance(answer, str):
         return f"the API server would refuse the change: {answer}"
-    if not answer.asks:
-        return "the API server drops hostUsers; turn on its feature gate UserNamespacesSupport"
-    return ""
+    return "" if answer.asks else "the API server drops hostUsers; turn on its feature gate UserNamespacesSupport"
 
 
-def _why_rollback_fails(client: Client, movable: Movable, view: View) -> str:
-    """A step from hostUsers: false cannot be rehearsed before the field is there, so the engine judges it.
+def _why_rollback_fails(client: Client, live: LiveWorkload, state: ClusterState) -> str:
+    """Removing hostUsers: false cannot be dry-run before the field is there, so the engine judges it.
 
-    The server is asked about the nearest thing, another change that ends in the rollback's value. A refusal of that
-    which the engine did not foresee shows a policy that we do not know.
+    The API server is asked about the nearest thing: another change that ends with the rollback's value. If it refuses
+    that and the engine would not, some admission policy that we do not know of is in force.
     """
-    spec, injects = movable.workload.spec, view.injects(movable.target.namespace)
-    value = value_on_rollback(False, _record_of(movable), injects)
-    if refusals := _refusals(movable, False, value, view):
+    value = host_users_after_rollback(False, live.new_record(), injects(state, live.target.namespace))
+    if refusals := _refusals(live, False, value, state):
         return f"the policy would refuse its rollback (allowRollback is false): {refusals[0]}"
 
-    grace = movable.template["spec"].get("terminationGracePeriodSeconds", 30)
-    answer = _dry_run(client, movable, {"hostUsers": value, "terminationGracePeriodSeconds": grace + 1})
-    if isinstance(answer, str) and not any(f.rule in answer for f in _refusals(movable, spec.host_users, value, view)):
+    grace = live.template["spec"].get("terminationGracePeriodSeconds", 30)
+    answer = _dry_run(client, live, {"hostUsers": value, "terminationGracePeriodSeconds": grace + 1})
+    if isinstance(answer, str) and not any(f.rule in answer for f in _refusals(live, live.host_users, value, state)):
         return (
-            f"the API server may refuse its rollback, and the policy from {view.chosen.origin} does not say why "
-            f"(name the webhook's own with --policy): {answer}"
+            f"the API server may refuse its rollback, and the policy from {state.chosen_policy.origin} does not "
+            f"say why (name the webhook's own with --policy): {answer}"
         )
     return ""
 
 
-def _refusals(movable: Movable, old: bool | None, value: bool | None, view: View) -> tuple[Finding, ...]:
-    new, injects = replace(movable.workload.spec, host_users=value), view.injects(movable.target.namespace)
-    occasion = occasion_of_update(old, value, injects=injects, allow_rollback=view.policy.allow_rollback)
-    decision = decide(replace(movable.workload, spec=new), view.cluster, view.policy, occasion, view.now)
+def _refusals(live: LiveWorkload, old: bool | None, new: bool | None, state: ClusterState) -> tuple[Finding, ...]:
+    """Returns the findings for which the webhook would refuse to change hostUsers from `old` to `new`."""
+    spec, injected = replace(live.workload.spec, host_users=new), injects(state, live.target.namespace)
+    occasion = occasion_of_update(old, new, injects=injected, allow_rollback=state.policy.allow_rollback)
+    decision = decide(replace(live.workload, spec=spec), state.cluster, state.policy, occasion, datetime.now(UTC))
     return decision.refusals if decision.mode == "enforce" else ()
 
 
-def _dry_run(client: Client, movable: Movable, pod_spec: Json) -> Movable | str:
-    """What would be stored, or why nothing would."""
-    namespace, kind, name = movable.target
+def _dry_run(client: Client, live: LiveWorkload, pod_spec: Json) -> LiveWorkload | str:
+    """Returns the workload as it would be stored, or the API server's reason for refusing."""
+    namespace, kind, name = live.target
     try:
-        return Movable(kind, client.patch(movable.resource, name, namespace, in_pod_spec(kind, pod_spec), dry_run=True))
+        stored = client.patch(live.resource, name, namespace, pod_spec_patch(kind, pod_spec), dry_run=True)
     except ApiError as error:
-        if may_pass(error):
+        if is_transient(error):
             raise
         return str(error)
+    return LiveWorkload(kind, stored)

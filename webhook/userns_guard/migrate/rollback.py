@@ -1,53 +1,169 @@
-"""Undoes changes because a person asks."""
+"""`migrate rollback`: restores hostUsers, deletes the pods that are stuck, and waits until the workload is healthy."""
 
+import time
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 
-from userns_guard.migrate.lock import Lock
-from userns_guard.migrate.movable import fetch, fetch_recorded
-from userns_guard.migrate.record import RecordError
-from userns_guard.migrate.recovery import Recovery
-from userns_guard.migrate.session import Session
-from userns_guard.migrate.target import Target, choose
-from userns_guard.migrate.watching import Outcome, follow
-from userns_guard.migrate.writes import Writer
+from userns_guard.kube.client import Client
+from userns_guard.kube.errors import ApiError
+from userns_guard.kube.resources import JOBS, PODS
+from userns_guard.migrate.limits import format_duration
+from userns_guard.migrate.pods import creation_problems, has_change, has_ended, is_ready, jobs_of, pods_of, pods_of_job
+from userns_guard.migrate.run import GONE, Migration, Outcome, is_transient
+from userns_guard.migrate.workload import LiveWorkload, MigrationRecord, Target, fetch, fetch_recorded, find_targets
+from userns_guard.model import keys
+from userns_guard.model.status import PodWithStatus
+from userns_guard.model.stored import UnreadableRecordError
+from userns_guard.model.text import counted
 
 _NOTHING_TO_UNDO = ("untouched", "rolled-back", "superseded")
+# A StatefulSet can create a pod from the failed revision once more. Beyond that, deleting it does not help.
+_MAX_DELETIONS_PER_POD = 3
 
 
-def to_roll_back(session: Session, names: Sequence[str], namespace: str) -> list[Target]:
-    """With no names, all that hold a change of ours. The last to be changed comes first."""
-    recorded = fetch_recorded(session.client, namespace)
-    named = choose(names, namespace, [movable.target for movable in recorded], "the workloads that migrate has changed")
+def targets_to_roll_back(client: Client, names: Sequence[str], namespace: str) -> list[Target]:
+    """Returns the named workloads that have a change to undo, or all without names. The last changed comes first."""
+    recorded = fetch_recorded(client, namespace)
+    named = find_targets(names, namespace, [live.target for live in recorded], "the workloads that migrate has changed")
     found = []
-    for movable in recorded:
-        if not names or movable.target in named:
+    for live in recorded:
+        if not names or live.target in named:
             try:
-                if movable.record and movable.standing not in _NOTHING_TO_UNDO:
-                    found.append((movable.record.time, movable.target))
-            except RecordError:  # its turn will say so, and hold up no other
-                found.append(("", movable.target))
+                if live.record and live.state not in _NOTHING_TO_UNDO:
+                    found.append((live.record.time, live.target))
+            except UnreadableRecordError:  # it fails in its turn, and holds up no other
+                found.append(("", live.target))
     return [target for _, target in sorted(found, reverse=True)]
 
 
-def roll_back(session: Session, targets: Sequence[Target], lock: Lock) -> dict[Target, Outcome]:
-    """One at a time, so that a whole cluster never restarts at once. One that fails does not stop the rest."""
-    writer, outcomes = Writer(session.client, lock), dict[Target, Outcome]()
-    for target in targets:
-        look = partial(_look, session, writer, target, {})
-        outcomes |= follow({target: look}, session.limits.timeout, session.say)
-    return outcomes
+def roll_back(run: Migration, targets: Sequence[Target]) -> dict[Target, Outcome]:
+    """Takes one at a time, so that a whole cluster never restarts at once. One that fails does not stop the rest."""
+    by_uid: dict[str, Rollback] = {}
+
+    def poll(target: Target) -> Outcome | None:
+        live = fetch(run.client, target)
+        if live is None:
+            return Outcome("left", GONE)
+        if live.meta.uid not in by_uid:
+            if live.record is None or live.state in _NOTHING_TO_UNDO:
+                return Outcome("left", "it has no change to undo")
+            failure = live.record.detail if live.record.state == "rolling-back" else ""
+            by_uid[live.meta.uid] = Rollback(run, live.record, failure, run.injects(target))
+        return by_uid[live.meta.uid].poll(live)
+
+    return {target: run.poll_until_done({target: partial(poll, target)})[target] for target in targets}
 
 
-def _look(session: Session, writer: Writer, target: Target, recoveries: dict[str, Recovery]) -> Outcome | None:
-    writer.lock.check()
-    movable = fetch(session.client, target)
-    if movable is None:
-        return Outcome("left", "it is not in the cluster any more")
-    if movable.meta.uid not in recoveries:
-        record = movable.record
-        if record is None or movable.standing in _NOTHING_TO_UNDO:
-            return Outcome("left", "it holds no change of ours")
-        failure = record.detail if record.state == "rolling-back" else ""
-        recoveries[movable.meta.uid] = Recovery(session, writer, record, failure, session.injects(target.namespace))
-    return recoveries[movable.meta.uid].look(movable)
+def host_users_after_rollback(current: bool | None, record: MigrationRecord, injects: bool) -> bool | None:
+    if injects:  # a template without the field would get a user namespace all the same
+        return True
+    if current is not False:  # someone else has changed it since
+        return current
+    return True if record.host_users == "true" else None
+
+
+class Rollback:
+    """Rolls one workload back. `failure` is the cause, and is empty if the user asked for the rollback."""
+
+    def __init__(self, run: Migration, record: MigrationRecord, failure: str, injects: bool) -> None:
+        self._run, self._client = run, run.client
+        self._record, self._failure, self._injects = record, failure, injects
+        self._deadline = time.monotonic() + run.limits.timeout
+        self._deletions: Counter[str] = Counter()
+        self._restored = not record.expects_user_namespace
+        self._refusal = ""
+
+    def poll(self, live: LiveWorkload) -> Outcome | None:
+        if live.asks and self._restored:
+            return self._failed("Someone else has set hostUsers: false again since the rollback.")
+        if live.state not in ("rolling-back", "rolled-back"):
+            return self._restore(live)
+        self._restored = True
+
+        pods = pods_of(self._client, live)
+        changed = [pod for pod in pods if has_change(pod) and not has_ended(pod)]
+        if live.kind == "CronJob":
+            self._delete_stuck_jobs(live)
+        elif live.kind != "Deployment" and live.rollout.is_observed:
+            self._delete_stuck_pods(live, [pod for pod in changed if not is_ready(pod)])
+        if live.why_not_rolled_out or any(_will_be_replaced(live, pod) for pod in changed):
+            return self._wait(live, live.why_not_rolled_out or "pods with hostUsers: false are still there")
+
+        if live.state != "rolled-back":
+            self._run.write(live, self._record.with_state("rolled-back", self._failure))
+        return Outcome("rolled-back", self._with_cause(self._describe(live, pods, len(changed))))
+
+    def _restore(self, live: LiveWorkload) -> Outcome | None:
+        value = host_users_after_rollback(live.host_users, self._record, self._injects)
+        try:
+            self._run.write(live, self._record.with_state("rolling-back", self._failure), {"hostUsers": value})
+        except ApiError as error:
+            if is_transient(error):
+                raise
+            return self._failed(f"It could NOT be rolled back: {error}")
+        self._restored = True
+        why = ", as its namespace would otherwise inject a user namespace" if self._injects else ""
+        how = f"hostUsers: true is written{why}" if value else "hostUsers is removed"
+        self._run.say(f"{live.target}: rolling back; {how}")
+        return None
+
+    def _delete_stuck_pods(self, live: LiveWorkload, stuck: list[PodWithStatus]) -> None:
+        """A StatefulSet waits for ever for a pod to become ready before it replaces it, even with a fixed template."""
+        for pod in stuck:
+            if self._deletions[pod.metadata.name] < _MAX_DELETIONS_PER_POD:
+                self._run.delete(PODS, pod.metadata)
+                self._deletions[pod.metadata.name] += 1
+                self._run.say(f"{live.target}: deleted pod {pod.metadata.name}, which was not ready")
+
+    def _delete_stuck_jobs(self, live: LiveWorkload) -> None:
+        """A Job whose pods cannot start never ends, and under concurrencyPolicy: Forbid no other begins."""
+        for job in jobs_of(self._client, live):
+            if job.job_finished or not has_change(job.spec.template):
+                continue
+            pods = pods_of_job(self._client, job)
+            if not any(container.state.running for pod in pods for container in pod.status.containers):
+                self._run.delete(JOBS, job.metadata)
+                self._run.say(f"{live.target}: deleted Job {job.metadata.name}, in which nothing was running")
+
+    def _wait(self, live: LiveWorkload, waiting_for: str) -> Outcome | None:
+        # Refused pods are reported at once: the service may be down, and only a person can lift the refusal.
+        since = (live.record or self._record).time
+        if not self._refusal and (problems := creation_problems(self._client, live, (), since)):
+            self._refusal = f" {problems[0]}"
+            self._run.say(f"{live.target}: waiting, but its pods are REFUSED.{self._refusal}")
+        if time.monotonic() < self._deadline:
+            return None
+        waited = f"after {format_duration(self._run.limits.timeout)}, {waiting_for}"
+        return self._failed(f"The change is undone, but it is NOT healthy: {waited}.{self._refusal}")
+
+    def _describe(self, live: LiveWorkload, pods: list[PodWithStatus], still_changed: int) -> str:
+        same = live.template_hash == self._record.template_hash
+        template = "its old template" if same else "a template that keeps what others have changed since"
+        if live.kind == "CronJob":
+            return f"Its next run will be from {template}."
+        if still_changed:
+            # Under a pause or a partition, a deleted pod comes back as it was.
+            way_out = "lower the partition" if live.rollout.replaces_pods else "delete those pods"
+            way_out = "resume it" if live.rollout.spec.paused else way_out
+            left = f"leaves {counted(still_changed, 'pod')} in a user namespace until you {way_out}"
+            return f"It has {template}, but {live.why_not_rolling}, which {left}."
+        if not live.host_users and any(keys.INJECTED in pod.metadata.annotations for pod in pods):
+            return f"It has {template}, but injection gave its pods a user namespace; hostUsers: true ends that."
+        if failure := self._run.why_checks_fail(live.target):
+            return f"Its pods are ready again, on {template}, but even so {failure}."
+        return f"It is healthy again, on {template}."
+
+    def _failed(self, text: str) -> Outcome:
+        return Outcome("failed", self._with_cause(text))
+
+    def _with_cause(self, text: str) -> str:
+        return f"{text} Cause: {self._failure}" if self._failure else text
+
+
+def _will_be_replaced(live: LiveWorkload, pod: PodWithStatus) -> bool:
+    """True if the controller gives this pod the new template by itself."""
+    partition, ordinal = live.rollout.partition, pod.metadata.name.rpartition("-")[2]
+    if partition and ordinal.isdecimal() and int(ordinal) - live.workload.ordinals.start < partition:
+        return False
+    return live.rollout.replaces_pods

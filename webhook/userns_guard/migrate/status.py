@@ -1,16 +1,16 @@
-"""Where each workload that `migrate` has touched stands, and what comes next for it."""
+"""`migrate status`: the state of each workload that has a migration record, and what to do next."""
 
 from contextlib import suppress
 
 from userns_guard.documents.output import SCHEMA, JsonRecord
 from userns_guard.kube.client import Client
 from userns_guard.kube.errors import ForbiddenError
-from userns_guard.migrate.lock import running
-from userns_guard.migrate.movable import Movable, fetch_recorded
-from userns_guard.migrate.record import RecordError
-from userns_guard.migrate.rollout import outstanding
+from userns_guard.migrate.lock import current_holder
+from userns_guard.migrate.plan import TargetRow
+from userns_guard.migrate.workload import LiveWorkload, fetch_recorded
+from userns_guard.model.stored import UnreadableRecordError
 
-_MEANINGS = {
+_NEXT = {
     "changed": "Not yet watched to the end. `migrate apply` resumes it, and `migrate rollback` undoes it.",
     "unverified": "`migrate apply` looks at it again.",
     "rolling-back": "Not yet seen to be healthy again. `migrate apply` or `migrate rollback` finishes that.",
@@ -19,44 +19,38 @@ _MEANINGS = {
 }
 
 
-class StatusRow(JsonRecord, kw_only=True):
-    namespace: str
-    kind: str
-    name: str
+class StatusRow(TargetRow, kw_only=True):
     state: str
     since: str = ""
     detail: str = ""  # why it is unverified, failed or unreadable
-    rollout: str = ""  # what its controller has yet to do
+    rollout: str = ""  # what its controller still has to do
     next: str = ""
 
 
-class Status(JsonRecord, kw_only=True):
+class MigrationStatus(JsonRecord, kw_only=True):
     schema: int = SCHEMA
     running: str  # who holds the lock
     workloads: tuple[StatusRow, ...]
 
 
-def status_of(client: Client, namespace: str) -> Status:
+def status_of(client: Client, namespace: str) -> MigrationStatus:
     holder = ""
     with suppress(ForbiddenError):
-        holder = running(client)
-    touched = fetch_recorded(client, namespace)
-    return Status(running=holder, workloads=tuple(map(_row, sorted(touched, key=lambda movable: movable.target))))
+        holder = current_holder(client)
+    recorded = sorted(fetch_recorded(client, namespace), key=lambda live: live.target)
+    return MigrationStatus(running=holder, workloads=tuple(map(_row, recorded)))
 
 
-def _row(movable: Movable) -> StatusRow:
-    namespace, kind, name = movable.target
+def _row(live: LiveWorkload) -> StatusRow:
     try:
-        record = movable.record
-    except RecordError as error:
-        return StatusRow(namespace=namespace, kind=kind, name=name, state="unreadable", detail=str(error))
+        record = live.record
+    except UnreadableRecordError as error:
+        return StatusRow(**live.target._asdict(), state="unreadable", detail=str(error))
     return StatusRow(
-        namespace=namespace,
-        kind=kind,
-        name=name,
-        state=movable.standing,
-        since=record.time if record and record.state == movable.standing else "",
+        **live.target._asdict(),
+        state=live.state,
+        since=record.time if record and record.state == live.state else "",
         detail=record.detail if record else "",
-        rollout=outstanding(movable),
-        next=_MEANINGS.get(movable.standing, ""),
+        rollout=live.why_not_rolled_out,
+        next=_NEXT.get(live.state, ""),
     )

@@ -1,0 +1,109 @@
+"""Decides from the engine's findings whether a workload may be moved, and if not, what would move it."""
+
+import re
+from collections.abc import Collection
+from datetime import UTC, datetime
+from typing import Literal, NamedTuple
+
+from userns_guard.engine.rules import RULES_BY_NAME, node_incompatible, privileged, volume_unproven
+from userns_guard.migrate.run import settings_of
+from userns_guard.migrate.workload import RESOURCES, Target
+from userns_guard.report.rows import FindingRow
+from userns_guard.report.workloads import judge_workload
+from userns_guard.sources.owners import Deployed
+from userns_guard.sources.source import ClusterState
+
+Category = Literal["nodes", "storage", "uncertain", "ci-runner", "needs-exception", "excepted", "exempt", "by-hand"]
+
+_CI_NAMES = re.compile(r"dind|docker(:|$)|runner|buildkit|buildah|podman|kaniko|jenkins|drone|woodpecker|concourse")
+
+
+class Exclusion(NamedTuple):
+    """Why a workload is not moved, and what would move it."""
+
+    category: Category
+    why: str
+    remedy: str = ""
+
+
+class Eligibility:
+    """`plan` works this out for each workload, and `apply` does so again just before the change."""
+
+    def __init__(self, deployed: Deployed, state: ClusterState) -> None:
+        self.deployed = deployed
+        self.row = judge_workload(deployed, state.cluster, state.policy, datetime.now(UTC))
+        self._enforced = settings_of(state, deployed.namespace).mode == "enforce"
+        # A waived blocker counts too: the waiver lets a person try, and is no reason for us to.
+        self._findings = [
+            finding
+            for finding in self.row.findings
+            if RULES_BY_NAME[finding.rule].judges == "fitness" and (finding.counts or finding.level == "blocker")
+        ]
+        self.rules_to_accept = tuple(sorted({finding.rule for finding in self._findings}))
+        self.stateful = deployed.kind == "StatefulSet" or self.row.stateful
+
+    def why_unsafe(self, accepted: Collection[str]) -> Exclusion | None:
+        """Judges by the findings and the policy. `accepted` names the rules whose risks the user has weighed."""
+        if self.row.excepted:
+            return Exclusion("excepted", "an exception keeps its host users.")
+        if self.row.exempt:
+            return Exclusion("exempt", "the policy exempts its namespace.")
+        if blockers := [finding for finding in self._findings if finding.level == "blocker" and not finding.waived]:
+            if lasting := [finding for finding in blockers if finding.rule != node_incompatible.RULE.name]:
+                return _because_of(lasting[0], "needs-exception")
+            return _because_of(blockers[0], "nodes")
+        if self.row.needs_steering and not self._enforced:
+            why = "it could land on an incompatible node, as only enforce mode steers pods off them."
+            return Exclusion("nodes", why, "Fix those nodes, or put its namespace in enforce mode.")
+        for finding in self._findings:
+            if self.stateful and finding.rule == volume_unproven.RULE.name:
+                return _because_of(finding, "storage")
+        return next((_because_of(f, "uncertain") for f in self._findings if f.rule not in accepted), None)
+
+    def why_not_planned(self, included: bool) -> Exclusion | None:
+        """Judges by the kind of workload too. `included` says that the user named it with --include."""
+        deployed = self.deployed
+        unsafe, by_hand = self.why_unsafe(self.rules_to_accept if included else ()), _why_by_hand(deployed)
+        if unsafe is None or unsafe.category != "uncertain":
+            return unsafe or by_hand
+        target = Target(deployed.namespace, deployed.kind, deployed.name)
+        way = by_hand.remedy if by_hand else f"--include {target.argument} moves it."
+        if privileged.RULE.name in self.rules_to_accept and _looks_like_ci_runner(deployed):
+            gain = "Once privileged is confined to a user namespace, a build can no longer take over the node."
+            return Exclusion("ci-runner", gain, f"Readiness proves nothing here: run a real build with --check. {way}")
+        return unsafe._replace(remedy=f"{unsafe.remedy} {way}")
+
+
+def can_patch(deployed: Deployed) -> bool:
+    """True for the four kinds that `migrate` changes, but not for another API group's kind of the same name."""
+    if deployed.kind not in RESOURCES or deployed.template is None:
+        return False
+    document = deployed.templates[0].document
+    return document is None or document.data["apiVersion"] == RESOURCES[deployed.kind].api_version
+
+
+def _because_of(finding: FindingRow, category: Category) -> Exclusion:
+    return Exclusion(category, f"{finding.rule}: {finding.message}", finding.fix)
+
+
+def _why_by_hand(deployed: Deployed) -> Exclusion | None:
+    if can_patch(deployed):
+        return None
+    if deployed.kind == "Pod":
+        why, remedy = "a pod cannot be changed.", "Add hostUsers: false to its manifest, and create it again."
+    elif deployed.kind == "Job":
+        why, remedy = "a Job's template cannot be changed.", "Add hostUsers: false to whatever creates the Job."
+    elif deployed.template:
+        why = "migrate does not change this kind."
+        remedy = "Add hostUsers: false to its template, and make sure that its pods are replaced."
+    else:
+        why = "an operator creates its pods, and would undo a change to them."
+        remedy = f"Set hostUsers: false through the {deployed.kind}, if it has such a setting; else use injection."
+    return Exclusion("by-hand", why, remedy)
+
+
+def _looks_like_ci_runner(deployed: Deployed) -> bool:
+    """This is a guess from names. It decides only under which heading the workload is listed."""
+    containers = (found for member in deployed.members for _, found in member.workload.spec.all_containers())
+    words = (deployed.kind.lower(), deployed.name, *(word for c in containers for word in (c.name, c.image)))
+    return deployed.kind != "DaemonSet" and any(map(_CI_NAMES.search, words))

@@ -1,0 +1,194 @@
+"""The saved plan: a YAML file that the user can edit, or one Kustomize component for each wave."""
+
+import os
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+from msgspec.structs import replace
+
+from userns_guard.catalog import Data
+from userns_guard.documents.reader import MIB, Document, parse, read_text
+from userns_guard.documents.strict import read_strictly
+from userns_guard.documents.writer import to_yaml, write_whole
+from userns_guard.engine.rules import RULES_BY_NAME
+from userns_guard.kube.client import Client
+from userns_guard.kube.errors import ForbiddenError
+from userns_guard.kube.resources import resource_of
+from userns_guard.migrate.workload import NAME, RESOURCES, Target, pod_spec_patch
+from userns_guard.model.cluster import NAMESPACES
+from userns_guard.model.errors import GuardError, InputError
+from userns_guard.model.stored import why_too_new
+from userns_guard.model.text import suggestion
+from userns_guard.model.wire import Object
+
+KIND = "MigrationPlan"
+FROM_FILES = "from-files"
+MAX_PLAN_BYTES = 16 * MIB
+
+_HEADER = f"""\
+# For `userns-guard migrate apply`. Waves run in order, and the workloads of a wave together. Reorder or remove freely.
+#   cluster       identifies the cluster that the plan is for; "{FROM_FILES}" fits any cluster
+#   templateHash  the pod template when the plan was made; without it, any template is accepted
+#   optedOut      the template said hostUsers: true, which the plan overrules
+#   accept        rules whose findings you have weighed; any other stops the run
+"""
+
+
+class PlanEntry(Data):
+    namespace: str
+    kind: Literal["Deployment", "StatefulSet", "DaemonSet", "CronJob"]
+    name: str
+    template_hash: str = ""
+    opted_out: bool = False  # the template said hostUsers: true, which the hash leaves out
+    accept: tuple[str, ...] = ()
+
+    @property
+    def target(self) -> Target:
+        return Target(self.namespace, self.kind, self.name)
+
+
+class Wave(Data, kw_only=True):
+    name: str = ""
+    workloads: tuple[PlanEntry, ...]
+
+
+class Plan(Data):
+    api_version: Literal["userns-guard.io/v1"]
+    kind: Literal["MigrationPlan"]
+    cluster: str
+    waves: tuple[Wave, ...]
+
+    @property
+    def entries(self) -> dict[Target, PlanEntry]:
+        return {entry.target: entry for wave in self.waves for entry in wave.workloads}
+
+    def within(self, namespace: str) -> "Plan":
+        if not namespace:
+            return self
+        waves = [replace(w, workloads=tuple(e for e in w.workloads if e.namespace == namespace)) for w in self.waves]
+        if not any(wave.workloads for wave in waves):
+            raise GuardError(f'the plan has no workload in namespace "{namespace}"')
+        return replace(self, waves=tuple(waves))
+
+
+def cluster_identity(client: Client, namespace: str) -> str:
+    """Returns the best identity that the user may read: a namespace's UID survives a change of the server's address."""
+    with suppress(ForbiddenError):
+        return _uid_of(client, "kube-system")
+    with suppress(ForbiddenError):
+        if namespace:
+            return f"{namespace}/{_uid_of(client, namespace)}"
+    return client.server
+
+
+def check_cluster(plan: Plan, source: Path, client: Client) -> None:
+    """Refuses a plan that was made for another cluster."""
+    namespace, slash, _ = plan.cluster.partition("/")
+    if "://" in plan.cluster:
+        identity = client.server
+    elif slash and NAME.fullmatch(namespace):
+        identity = f"{namespace}/{_uid_of(client, namespace)}"
+    else:
+        identity = _uid_of(client, "kube-system")
+    if plan.cluster != identity:
+        cause = f"this plan is for another cluster ({plan.cluster}), not for {client.server} ({identity})"
+        raise InputError(str(source), None, f"{cause}; choose that one with --context, or make a new plan")
+
+
+def _uid_of(client: Client, namespace: str) -> str:
+    found = client.get(resource_of(NAMESPACES), namespace, shape=Object)
+    if found is None:
+        raise GuardError(f"{client.server} has no namespace {namespace}, by which the plan identifies its cluster")
+    return found.metadata.uid
+
+
+def save_plan(plan: Plan, path: Path) -> None:
+    write_whole(path, [(_HEADER + to_yaml(plan)).encode()])
+
+
+def load_plan(path: Path) -> Plan:
+    document = _only_document(path)
+    if not _is_plan(document):
+        raise document.error("kind", f"not a {KIND}; make one with `userns-guard migrate plan --save FILE`")
+    plan = read_strictly(document, Plan)
+    seen = set()
+    for wave_index, wave in enumerate(plan.waves):
+        for index, entry in enumerate(wave.workloads):
+            at = ("waves", wave_index, "workloads", index)
+            check_names(entry.target, document, at)
+            if entry.target in seen:
+                raise document.error(at, f"{entry.target} is in the plan twice")
+            seen.add(entry.target)
+            for rule in entry.accept:
+                if rule not in RULES_BY_NAME:
+                    hint = suggestion(rule, RULES_BY_NAME)
+                    raise document.error((*at, "accept"), f'there is no rule "{rule}"; {hint}')
+    return plan
+
+
+def check_names(target: Target, document: Document, at: tuple[str | int, ...]) -> None:
+    for key, name in (("namespace", target.namespace), ("name", target.name)):
+        if not NAME.fullmatch(name):
+            raise document.error((*at, key), f'"{name}" cannot be a {key} in Kubernetes')
+
+
+def check_replaceable(path: Path) -> None:
+    """Refuses to overwrite a plan that a newer release wrote."""
+    try:
+        document = _only_document(path) if path.is_file() else None
+    except InputError:
+        return
+    if document and _is_plan(document) and (cause := why_too_new(document.data.get("apiVersion"))):
+        raise document.error("apiVersion", cause)
+
+
+def _only_document(path: Path) -> Document:
+    documents = parse(read_text(path, MAX_PLAN_BYTES), str(path), unique_keys=True)
+    if not documents:
+        raise InputError(str(path), 1, "empty; make a plan with `userns-guard migrate plan --save FILE`")
+    if len(documents) > 1:
+        raise documents[1].error((), "a second document; a plan file holds one")
+    return documents[0]
+
+
+def _is_plan(document: Document) -> bool:
+    return isinstance(document.data, dict) and document.data.get("kind") == KIND
+
+
+def check_empty(folder: Path) -> None:
+    """Refuses a folder that holds an earlier plan's waves: they may be deployed, and would move workloads unwatched."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(str(folder), None, "exists, and is not an empty folder; name a new one for the patches")
+
+
+def write_patches(plan: Plan, folder: Path) -> None:
+    """Writes the Kustomize components of all waves, or of none."""
+    folder, width = Path(os.path.realpath(folder)), len(str(len(plan.waves)))
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=f".{folder.name}.", dir=folder.parent) as scratch:
+            (draft := Path(scratch, "patches")).mkdir()
+            for number, wave in enumerate(plan.waves, 1):
+                _write_component(wave, draft / f"wave-{number:0{width}}")
+            draft.replace(folder)
+    except OSError as error:
+        raise InputError(str(folder), None, f"cannot be written: {error.strerror}") from None
+
+
+def _write_component(wave: Wave, folder: Path) -> None:
+    files: dict[str, object] = {
+        f"{entry.namespace}_{entry.kind.lower()}_{entry.name}.yaml": {
+            "apiVersion": RESOURCES[entry.kind].api_version,
+            "kind": entry.kind,
+            "metadata": {"name": entry.name, "namespace": entry.namespace},
+            **pod_spec_patch(entry.kind, {"hostUsers": False}),
+        }
+        for entry in wave.workloads
+    }
+    component = {"apiVersion": "kustomize.config.k8s.io/v1alpha1", "kind": "Component"}
+    files["kustomization.yaml"] = component | {"patches": [{"path": name} for name in files]}
+    folder.mkdir()
+    for name, content in files.items():
+        (folder / name).write_text(to_yaml(content), encoding="utf-8")
