@@ -46,7 +46,11 @@ def mutate_pod(
     now: datetime,
     deadline: Deadline | None,
 ) -> Answer:
-    if request.kind.kind != "Pod" or request.sub_resource or (pod := workload_in(request, request.object)) is None:
+    if (
+        request.kind.kind != "Pod"
+        or request.sub_resource
+        or (pod := workload_in(request, request.object, policy.known_kinds)) is None
+    ):
         return Answer()
     if request.operation != "CREATE":
         return _keep_steering(request, pod, policy)
@@ -83,7 +87,7 @@ def mutate_pod(
 
 def _keep_steering(request: Request, pod: Workload, policy: Policy) -> Answer:
     """A pod's node affinity is immutable, so applying its manifest again would fail unless we repeat the steering."""
-    stored = workload_in(request, request.old_object)
+    stored = workload_in(request, request.old_object, policy.known_kinds)
     if stored is None or not drops_only_steering(stored, pod, policy.nodes.label):
         return Answer()
     before: mutation.Json = dict(wire.decode(request.object, _Editable))

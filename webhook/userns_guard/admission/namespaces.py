@@ -22,6 +22,7 @@ from userns_guard.policy.settings import Settings
 from userns_guard.report.workloads import OwnerRow, judge_workload
 from userns_guard.sources.live import LiveSource
 from userns_guard.sources.owners import Workloads
+from userns_guard.sources.policies import ChosenPolicy
 
 # The API server gives a namespace's review one second, so that nothing we do can hold it up for longer.
 _LIST_SECONDS = 0.6
@@ -86,7 +87,7 @@ def _is_tightened(before: Settings, after: Settings) -> bool:
 def _preview(namespace: str, view: ClusterView, cluster: Cluster, policy: Policy, now: datetime) -> list[str]:
     full_answer = f"`userns-guard report -n {namespace}`"
     try:
-        workloads = _workloads_of(namespace, view)
+        workloads = _workloads_of(namespace, view, policy)
     except ClusterError as error:
         return [f"could not see what enforce mode would refuse here ({error}); ask {full_answer}."]
     rows = [judge_workload(each, cluster, policy, now) for each in workloads.deployed]
@@ -101,9 +102,9 @@ def _preview(namespace: str, view: ClusterView, cluster: Cluster, policy: Policy
     return lines + refused
 
 
-def _workloads_of(namespace: str, view: ClusterView) -> Workloads:
+def _workloads_of(namespace: str, view: ClusterView, policy: Policy) -> Workloads:
     if view.watched:
-        return LiveSource(view.watched.client, namespace, timeout=_LIST_SECONDS).workloads()
+        return LiveSource(view.watched.client, namespace, ChosenPolicy(policy, ""), timeout=_LIST_SECONDS).workloads()
     return Workloads([each for each in view.workloads.deployed if each.namespace == namespace], view.workloads.unlisted)
 
 

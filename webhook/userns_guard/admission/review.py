@@ -7,17 +7,11 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Raw
 
+from userns_guard.catalog.kinds import Kinds, layout_of
 from userns_guard.model import wire
 from userns_guard.model.errors import GuardError
 from userns_guard.model.wire import Wire
-from userns_guard.model.workload import (
-    POD_SPEC_PATHS,
-    ControllerObject,
-    Template,
-    Workload,
-    pod_workload,
-    template_workload,
-)
+from userns_guard.model.workload import Workload
 
 T = TypeVar("T")
 
@@ -67,9 +61,8 @@ class Request(Wire):
     object: Raw = _NULL
     old_object: Raw = _NULL
 
-    @property
-    def holds_workload(self) -> bool:
-        return (self.kind.group, self.kind.kind) in POD_SPEC_PATHS
+    def holds_workload(self, kinds: Kinds) -> bool:
+        return kinds.with_pod_spec(self.kind.group, self.kind.kind) is not None
 
 
 class Review(Wire):
@@ -124,15 +117,11 @@ def object_in(raw: Raw, shape: type[T]) -> T | None:
     return wire.decode(raw, shape)
 
 
-def workload_in(request: Request, raw: Raw) -> Workload | None:
+def workload_in(request: Request, raw: Raw, kinds: Kinds) -> Workload | None:
     """The namespace is the request's: an object need not name it."""
-    if request.kind.kind == "Pod":
-        pod = object_in(raw, Template)
-        return pod_workload(pod, request.namespace) if pod else None
-    controller = object_in(raw, ControllerObject)
-    return (
-        template_workload(request.kind.group, request.kind.kind, controller, request.namespace) if controller else None
-    )
+    entry = kinds[request.kind.group, request.kind.kind]
+    item = object_in(raw, layout_of(entry).shape)
+    return kinds.workload(entry, item, request.namespace) if item else None
 
 
 def _check_size(raw: Raw) -> None:
@@ -146,23 +135,23 @@ def _check_size(raw: Raw) -> None:
             raise GuardError(f"the object holds more than the limit of {MAX_VALUES:,} values")
 
 
-def changes_pod_spec(request: Request) -> bool:
+def changes_pod_spec(request: Request, kinds: Kinds) -> bool:
     """Compares whole specs, with the fields that no rule reads: a new image is a change too."""
-    old, new = _pod_specs(request)
+    old, new = _pod_specs(request, kinds)
     return old != new and msgspec.json.decode(old) != msgspec.json.decode(new)
 
 
-def host_users_before_and_after(request: Request) -> tuple[bool | None, bool | None]:
+def host_users_before_and_after(request: Request, kinds: Kinds) -> tuple[bool | None, bool | None]:
     """Reads nothing else, so it serves even where the rest cannot be read."""
-    old, new = (_decode_level(spec) or {} for spec in _pod_specs(request))
+    old, new = (_decode_level(spec) or {} for spec in _pod_specs(request, kinds))
     return msgspec.json.decode(old.get("hostUsers", _NULL)), msgspec.json.decode(new.get("hostUsers", _NULL))
 
 
-def _pod_specs(request: Request) -> list[Raw]:
+def _pod_specs(request: Request, kinds: Kinds) -> list[Raw]:
     specs = []
     for raw in (request.old_object, request.object):
         _check_size(raw)
-        for step in POD_SPEC_PATHS[request.kind.group, request.kind.kind].split("."):
+        for step in kinds[request.kind.group, request.kind.kind].pod_spec.split("."):
             raw = (_decode_level(raw) or {}).get(step, _NULL)
         specs.append(raw)
     return specs

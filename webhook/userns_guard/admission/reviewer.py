@@ -45,7 +45,7 @@ class Reviewer:
     def _answer(
         self, endpoint: str, request: Request, policy: Policy, now: datetime, deadline: Deadline | None
     ) -> Answer:
-        if request.holds_workload:
+        if request.holds_workload(policy.known_kinds):
             judge = validate_workload if endpoint == "validate" else mutate_pod
         elif endpoint == "validate" and (request.kind.group, request.kind.kind) == ("", "Namespace"):
             judge = validate_namespace
@@ -66,7 +66,7 @@ class Reviewer:
         answer = Answer(mode=settings.mode, warnings=[line])
         if (
             endpoint == "validate"
-            and request.holds_workload
+            and request.holds_workload(policy.known_kinds)
             and settings.mode == "enforce"
             and not settings.exempt
             and may_be_a_change(request, view.cluster, policy, now)

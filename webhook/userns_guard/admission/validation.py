@@ -29,9 +29,12 @@ def validate_workload(
     now: datetime,
     deadline: Deadline | None,
 ) -> Answer:
-    if not _is_judged(request) or (workload := workload_in(request, request.object)) is None:
+    if (
+        not _is_judged(request, policy)
+        or (workload := workload_in(request, request.object, policy.known_kinds)) is None
+    ):
         return Answer()
-    debugged = workload_in(request, request.old_object) if request.sub_resource else None
+    debugged = workload_in(request, request.old_object, policy.known_kinds) if request.sub_resource else None
     with view.around(workload, policy, now, deadline) as (workload, cluster):
         occasion = _occasion(request, workload.meta, cluster, policy, now)
         if debugged:
@@ -46,7 +49,11 @@ def validate_workload(
                 is_rollback, notes = _may_be_a_rollback(request, view, deadline)
                 if is_rollback:
                     occasion, decision = Occasion.EARLIER_REVISION, as_rollback
-        if decision.inject and decision.mode == "enforce" and host_users_before_and_after(request)[0] is False:
+        if (
+            decision.inject
+            and decision.mode == "enforce"
+            and host_users_before_and_after(request, policy.known_kinds)[0] is False
+        ):
             notes.append(_injected_again(workload, cluster, policy, now))
     if decision.exempt or not (decision.concerns or notes):
         return Answer(mode=decision.mode)
@@ -60,7 +67,7 @@ def may_be_a_change(request: Request, cluster: Cluster, policy: Policy, now: dat
     if request.sub_resource:
         return False
     try:
-        if not _is_judged(request):
+        if not _is_judged(request, policy):
             return False
         return _occasion(request, _readable_metadata(request), cluster, policy, now) is Occasion.CHANGE
     except (msgspec.DecodeError, GuardError, RecursionError):
@@ -79,7 +86,7 @@ def _decide_after_mutation(
 ) -> Decision:
     """Injection fails open. A pod that it has missed will never be given a user namespace, and is judged so."""
     decision = decide(workload, cluster, policy, occasion, now)
-    if decision.inject and workload.kind == "Pod" and decision.mode == "enforce":
+    if decision.inject and workload.is_pod and decision.mode == "enforce":
         on_host_users = replace(workload, spec=replace(workload.spec, host_users=True))
         return decide(on_host_users, cluster, policy, occasion, now)
     return decision
@@ -93,7 +100,7 @@ def _decide_as_earlier_revision(
             return decide(template, cluster, policy, Occasion.EARLIER_REVISION, now)
 
     earlier = judge(workload)
-    if earlier.denied and (present := workload_in(request, request.old_object)):
+    if earlier.denied and (present := workload_in(request, request.old_object, policy.known_kinds)):
         return without_refusals_shared_with(judge(present), earlier)
     return earlier
 
@@ -120,11 +127,11 @@ def _occasion(request: Request, meta: Meta, cluster: Cluster, policy: Policy, no
     if request.operation == "CREATE":
         return occasion_of_creation(request.user_info.username, meta if request.kind.kind == "Pod" else None, policy)
     injects = namespace_settings(request.namespace, cluster, policy, now.date()).inject
-    old, new = host_users_before_and_after(request)
+    old, new = host_users_before_and_after(request, policy.known_kinds)
     return occasion_of_update(old, new, injects=injects, allow_rollback=policy.allow_rollback)
 
 
-def _is_judged(request: Request) -> bool:
+def _is_judged(request: Request, policy: Policy) -> bool:
     """Scaling, restarting, relabelling, finalizers and deleting are not."""
     if request.operation == "CREATE":
         return not request.sub_resource
@@ -132,7 +139,7 @@ def _is_judged(request: Request) -> bool:
         return False
     if request.kind.kind == "Pod":
         return request.sub_resource == "ephemeralcontainers"
-    return not request.sub_resource and changes_pod_spec(request)
+    return not request.sub_resource and changes_pod_spec(request, policy.known_kinds)
 
 
 def _answer(decision: Decision, occasion: Occasion, notes: list[str]) -> Answer:

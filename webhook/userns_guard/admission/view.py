@@ -161,7 +161,7 @@ class _FreshReader(Struct, gc=False):
 
 def _job_that_may_be_excepted(pod: Workload, cluster: Cluster, policy: Policy, now: datetime) -> OwnerReference | None:
     """The pod's Job, if only that can say whether a CronJob's exception covers the pod. A scheduled Job's name does."""
-    owner = pod.meta.controller if pod.kind == "Pod" else None
+    owner = pod.meta.controller if pod.is_pod else None
     if owner is None or owner.kind != "Job" or pod.top_owner.kind == "CronJob":
         return None
     settings = namespace_settings(pod.namespace, cluster, policy, now.date())

@@ -15,7 +15,7 @@ from userns_guard.engine.steering import without_steering
 from userns_guard.model.cluster import Cluster, Scheduling
 from userns_guard.model.status import ContainerStatus, Event, PodWithStatus
 from userns_guard.model.text import listed, shorten
-from userns_guard.model.workload import Workload, pod_workload
+from userns_guard.model.workload import Workload
 from userns_guard.policy.policy import Policy, default_policy
 
 _STARTING = ("", "ContainerCreating", "PodInitializing")
@@ -56,10 +56,10 @@ def explain_pod(
 
     Events about other objects are ignored. With a cluster, a fault is followed through PVCs to a volume's driver.
     """
-    workload = pod_workload(pod, pod.metadata.namespace)
+    cluster, policy = cluster or Cluster(), policy or default_policy()
+    workload = policy.known_kinds.pod_workload(pod, pod.metadata.namespace)
     if workload is None or pod.metadata.deletion_timestamp or pod.status.phase == "Succeeded":
         return None
-    cluster, policy = cluster or Cluster(), policy or default_policy()
     symptoms = list(_in_status(pod)) or list(_in_events(pod, events))
     for symptom in symptoms:
         if found := _user_namespace_cause(symptom, workload, cluster, policy):

@@ -2,15 +2,14 @@
 
 from msgspec import Struct
 
+from userns_guard.catalog.kinds import catalog_kinds
 from userns_guard.diagnose.controllers import explain_controller
 from userns_guard.diagnose.diagnosis import Diagnosis
 from userns_guard.diagnose.pods import explain_pod
 from userns_guard.diagnose.scene import Scene
-from userns_guard.kube.resources import WORKLOAD_KINDS, workload_kind
 from userns_guard.model.errors import GuardError
-from userns_guard.model.text import suggestion
-from userns_guard.model.wire import Meta
-from userns_guard.model.workload import Owner, pod_workload
+from userns_guard.model.wire import Meta, OwnerReference
+from userns_guard.model.workload import Owner
 
 
 class StuckPod(Struct, frozen=True):
@@ -35,13 +34,7 @@ class Survey(Struct, rename="camel", kw_only=True):
 
 def parse_target(text: str) -> Owner:
     """KIND/NAME as kubectl takes it. A name alone is a pod's."""
-    word, _, name = text.rpartition("/")
-    word = (word or "pod").lower().partition(".")[0]
-    if not name:
-        raise GuardError(f'"{text}" has no name; write KIND/NAME')
-    if kind := workload_kind(word):
-        return Owner(kind, name)
-    raise GuardError(f'"{word}" is not a kind that has pods; {suggestion(word, map(str.lower, WORKLOAD_KINDS))}')
+    return catalog_kinds().parse_reference(text if "/" in text else f"pod/{text}")
 
 
 def survey(scene: Scene, target: Owner | None = None) -> Survey:
@@ -54,10 +47,8 @@ def survey(scene: Scene, target: Owner | None = None) -> Survey:
         return problems.setdefault(key, Problem(namespace, owner.kind, owner.name, diagnosis))
 
     for pod in scene.pods:
-        meta, workload = pod.metadata, pod_workload(pod, pod.metadata.namespace)
+        meta, workload = pod.metadata, catalog_kinds().pod_workload(pod, pod.metadata.namespace)
         owners = _owners("Pod", meta, scene)
-        if workload and len(owners) == 2 and workload.top_owner.kind != owners[1].kind:
-            owners.append(workload.top_owner)  # its ReplicaSet or Job is not in sight, but its name tells
         if workload is None or (target and target not in owners):
             continue
         found_target, result.pods_examined = True, result.pods_examined + 1
@@ -82,10 +73,10 @@ def survey(scene: Scene, target: Owner | None = None) -> Survey:
 
 def _owners(kind: str, meta: Meta, scene: Scene) -> list[Owner]:
     """The object itself, its controller, and so on upward."""
-    owners = [Owner(kind, meta.name)]
-    while (above := meta.controller) and Owner(above.kind, above.name) not in owners:
-        owners.append(Owner(above.kind, above.name))
-        if (known := scene.controllers.get((above.kind, meta.namespace, above.name))) is None:
-            break
-        meta = known.metadata
-    return owners
+
+    def find(owner: Owner) -> Meta | None:
+        known = None if "." in owner.group else scene.controllers.get((owner.kind, meta.namespace, owner.name))
+        return known.metadata if known else None
+
+    kinds = catalog_kinds()
+    return kinds.owners_of(kinds.owner(OwnerReference(kind=kind, name=meta.name)), meta, meta.labels, find)

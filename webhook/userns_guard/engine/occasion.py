@@ -36,7 +36,7 @@ def occasion_of_update(old: bool | None, new: bool | None, *, injects: bool, all
 
 def occasion_of_next_pod(workload: Workload, policy: Policy) -> Occasion:
     """How the webhook will see this workload's next pod. There is no request yet, so it goes by the owner's kind."""
-    if workload.kind != "Pod":
+    if not workload.is_pod:
         return Occasion.REPLACEMENT
     if (owner := workload.meta.controller) is None:
         return Occasion.CHANGE

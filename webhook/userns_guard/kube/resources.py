@@ -3,6 +3,7 @@
 from typing import NamedTuple
 from urllib.parse import quote
 
+from userns_guard.catalog.kinds import kind_catalog
 from userns_guard.model.cluster import Part
 
 
@@ -35,31 +36,16 @@ POD_TEMPLATES = Resource("v1", "PodTemplate", "podtemplates")
 SECRETS = Resource("v1", "Secret", "secrets")
 
 CONTROLLER_REVISIONS = Resource("apps/v1", "ControllerRevision", "controllerrevisions")
-CRON_JOBS = Resource("batch/v1", "CronJob", "cronjobs")
-DAEMON_SETS = Resource("apps/v1", "DaemonSet", "daemonsets")
-DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments")
-JOBS = Resource("batch/v1", "Job", "jobs")
-REPLICA_SETS = Resource("apps/v1", "ReplicaSet", "replicasets")
-REPLICATION_CONTROLLERS = Resource("v1", "ReplicationController", "replicationcontrollers")
-STATEFUL_SETS = Resource("apps/v1", "StatefulSet", "statefulsets")
-
 # The built-in kinds that hold a pod template
-CONTROLLERS = (DEPLOYMENTS, STATEFUL_SETS, DAEMON_SETS, CRON_JOBS, JOBS, REPLICA_SETS, REPLICATION_CONTROLLERS)
-
-_SHORT_NAMES = {
-    PODS: "po",
-    DEPLOYMENTS: "deploy",
-    STATEFUL_SETS: "sts",
-    DAEMON_SETS: "ds",
-    REPLICA_SETS: "rs",
-    REPLICATION_CONTROLLERS: "rc",
-    JOBS: "job",
-    CRON_JOBS: "cj",
-}
-WORKLOAD_KINDS = tuple(resource.kind for resource in _SHORT_NAMES)
-
-
-def workload_kind(spelling: str) -> str | None:
-    """From any name that kubectl takes for it, such as deploy or deployments.apps."""
-    word = spelling.lower().partition(".")[0]
-    return next((r.kind for r, short in _SHORT_NAMES.items() if word in (r.kind.lower(), r.plural, short)), None)
+CONTROLLERS = tuple(
+    Resource(f"{entry.group}/v1".lstrip("/"), entry.kind, entry.resource)
+    for entry in kind_catalog().built_in
+    if entry.kind != PODS.kind
+)
+_BY_PLURAL = {resource.plural: resource for resource in CONTROLLERS}
+CRON_JOBS = _BY_PLURAL["cronjobs"]
+DAEMON_SETS = _BY_PLURAL["daemonsets"]
+DEPLOYMENTS = _BY_PLURAL["deployments"]
+JOBS = _BY_PLURAL["jobs"]
+REPLICA_SETS = _BY_PLURAL["replicasets"]
+STATEFUL_SETS = _BY_PLURAL["statefulsets"]

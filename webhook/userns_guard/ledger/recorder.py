@@ -59,7 +59,7 @@ class Recorder:
         self, workload: Workload, rule: str, message: str, now: datetime, *, would_refuse: bool, refused: bool
     ) -> None:
         # Whoever can reach the webhook can send anything, so even lengths that the API server ensures are capped.
-        kind, name = workload.top_owner
+        kind, name, _ = workload.top_owner
         second = now.replace(microsecond=0)
         names = workload.namespace[:63], kind[:63], name[:253]
         row = Row(*names, rule, 1, second, second, int(would_refuse), int(refused), shorten(message, 240))

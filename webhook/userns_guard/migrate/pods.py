@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from userns_guard.catalog.kinds import catalog_kinds
 from userns_guard.diagnose import Diagnosis, events_by_subject, events_of, explain_pod, explain_refusal
 from userns_guard.diagnose.controllers import ObservedController, RolloutSpec
 from userns_guard.kube.client import Client
@@ -12,7 +13,7 @@ from userns_guard.model import keys, wire
 from userns_guard.model.cluster import Cluster
 from userns_guard.model.selectors import LabelSelector
 from userns_guard.model.status import PodWithStatus
-from userns_guard.model.workload import Template, pod_workload
+from userns_guard.model.workload import Template
 from userns_guard.sources.owners import FINISHED
 
 
@@ -55,11 +56,11 @@ def pods_of(client: Client, live: LiveWorkload) -> list[PodWithStatus]:
     """Leaves out pods that are being deleted, and those of other workloads with overlapping selectors."""
     if live.kind == "CronJob":  # its pods belong to its Jobs
         return []
-    namespace, kind, name = live.target
+    namespace, kinds = live.target.namespace, catalog_kinds()
     return [
         pod
         for pod in _selected(client, namespace, selector_of(live))
-        if (workload := pod_workload(pod, namespace)) and workload.top_owner == (kind, name)
+        if (workload := kinds.pod_workload(pod, namespace)) and workload.top_owner == live.workload.identity
     ]
 
 

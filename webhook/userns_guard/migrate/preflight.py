@@ -19,7 +19,7 @@ from userns_guard.model import keys
 from userns_guard.model.cluster import NAMESPACES, NODES
 from userns_guard.model.decision import Finding
 from userns_guard.model.wire import Object
-from userns_guard.model.workload import pod_workload
+from userns_guard.policy.policy import Policy
 from userns_guard.sources.owners import Deployed, Owners
 from userns_guard.sources.source import ClusterState
 
@@ -55,7 +55,7 @@ def why_not_change(run: Migration, entry: PlanEntry, live: LiveWorkload, state: 
         return "it cannot be judged, as you may not read the installed policy; name it with --policy"
     if owner := live.meta.controller:
         return f"{owner.kind} {owner.name} owns it, and would undo the change"
-    if unsafe := Eligibility(_with_pods(run.client, live), state).why_unsafe(entry.accept):
+    if unsafe := Eligibility(_with_pods(run.client, live, state.policy), state).why_unsafe(entry.accept):
         how = " To move it even so, name it with --include when you plan." if unsafe.category == "uncertain" else ""
         return f"{unsafe.why} {unsafe.remedy}".rstrip() + how
     if missing := _missing_permission(run.client, live):
@@ -81,12 +81,12 @@ def _had_a_record(client: Client, live: LiveWorkload) -> bool:
     return any(m.controller and m.controller.uid == live.meta.uid and keys.MIGRATION in m.annotations for m in sets)
 
 
-def _with_pods(client: Client, live: LiveWorkload) -> Deployed:
+def _with_pods(client: Client, live: LiveWorkload, policy: Policy) -> Deployed:
     """Running pods show what other webhooks add to the template."""
-    owners = Owners()
-    owners.add_controller(live.workload, None)
+    owners = Owners(policy)
+    owners.add_controller(live.workload)
     for pod in pods_of(client, live):
-        if workload := pod_workload(pod, live.target.namespace):
+        if workload := policy.known_kinds.pod_workload(pod, live.target.namespace):
             owners.add_pod(workload, pod.status.phase)
     return owners.grouped()[0]
 

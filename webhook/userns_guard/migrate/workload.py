@@ -10,15 +10,16 @@ from typing import Literal, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from userns_guard.catalog.kinds import catalog_kinds, layout_of
 from userns_guard.diagnose.controllers import ObservedController
 from userns_guard.kube.client import Client, Json
 from userns_guard.kube.errors import ForbiddenError
-from userns_guard.kube.resources import CRON_JOBS, DAEMON_SETS, DEPLOYMENTS, STATEFUL_SETS, workload_kind
+from userns_guard.kube.resources import CRON_JOBS, DAEMON_SETS, DEPLOYMENTS, STATEFUL_SETS
 from userns_guard.model import keys, wire
 from userns_guard.model.errors import GuardError
 from userns_guard.model.stored import VERSION, NewerVersionError, UnreadableRecordError, decode_record
 from userns_guard.model.text import closest, listed, shorten
-from userns_guard.model.workload import POD_SPEC_PATHS, ControllerObject, Workload, template_workload
+from userns_guard.model.workload import Workload
 from userns_guard.sources.live import read_namespace
 
 RESOURCES = {resource.kind: resource for resource in (DEPLOYMENTS, STATEFUL_SETS, DAEMON_SETS, CRON_JOBS)}
@@ -93,7 +94,8 @@ class LiveWorkload:
         self.meta = self.rollout.metadata
         self.target = Target(self.meta.namespace or default_namespace, kind, self.meta.name)
         self._managers = wire.convert(raw["metadata"], _FieldManagers).managed_fields
-        found = template_workload(self.resource.group, kind, wire.convert(raw, ControllerObject), self.target.namespace)
+        entry = catalog_kinds()[self.resource.group, kind]
+        found = catalog_kinds().workload(entry, wire.convert(raw, layout_of(entry).shape), self.target.namespace)
         assert found is not None  # these kinds are not valid without a template
         self.workload: Workload = found
         self.asks, self.host_users = found.asks, found.spec.host_users
@@ -146,7 +148,7 @@ class LiveWorkload:
 
 def pod_spec_patch(kind: str, fields: Json) -> Json:
     """Nests the fields as deep as this kind keeps its pod spec."""
-    for key in reversed(POD_SPEC_PATHS[RESOURCES[kind].group, kind].split(".")):
+    for key in reversed(catalog_kinds()[RESOURCES[kind].group, kind].pod_spec.split(".")):
         fields = {key: fields}
     return fields
 
@@ -195,7 +197,7 @@ def _parse_target(text: str, namespace: str) -> Target:
         namespace = parts.pop(0)
     if len(parts) != 2 or not NAME.fullmatch(parts[1]):
         raise GuardError(f'"{text}" does not name a workload; write KIND/NAME, as in deployment/web')
-    kind = workload_kind(parts[0])
-    if kind is None or kind not in RESOURCES:
+    kind, _, group = catalog_kinds().parse_reference("/".join(parts))
+    if kind not in RESOURCES or group != RESOURCES[kind].group:
         raise GuardError(f'"{text}": migrate changes only these kinds: {", ".join(RESOURCES)}')
     return Target(namespace, kind, parts[1])

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
+import msgspec
 from msgspec import Struct
 
 from userns_guard.model import keys
@@ -11,185 +12,175 @@ from userns_guard.model.pod import PodSpec
 from userns_guard.model.storage import ClaimObject
 from userns_guard.model.wire import Meta, Object, Wire
 
-_TEMPLATE = "spec.template.spec"
+_FIELD = r"[A-Za-z][A-Za-z0-9_]*"
+_Path = Annotated[str, msgspec.Meta(pattern=rf"^({_FIELD}(\.{_FIELD})*)?$", max_length=253)]
+_Group = Annotated[str, msgspec.Meta(pattern=r"^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$", max_length=253)]
+_Kind = Annotated[str, msgspec.Meta(pattern=r"^[A-Z][A-Za-z0-9]*$", max_length=63)]
+_ClaimName = Annotated[str, msgspec.Meta(pattern=r"^([-a-z0-9.]|\{(template|name|ordinal)\})*$")]
+_TemplateName = Annotated[str, msgspec.Meta(pattern=r"^([-a-z0-9.]|\{name\})*$")]
+_Name = Annotated[str, msgspec.Meta(pattern=r"^[a-z0-9]*$", max_length=63)]
 
-# (API group, kind) -> where its pod spec is
-POD_SPEC_PATHS = {
-    ("", "Pod"): "spec",
-    ("", "ReplicationController"): _TEMPLATE,
-    ("apps", "DaemonSet"): _TEMPLATE,
-    ("apps", "Deployment"): _TEMPLATE,
-    ("apps", "ReplicaSet"): _TEMPLATE,
-    ("apps", "StatefulSet"): _TEMPLATE,
-    ("batch", "CronJob"): "spec.jobTemplate.spec.template.spec",
-    ("batch", "Job"): _TEMPLATE,
-    ("extensions", "DaemonSet"): _TEMPLATE,
-    ("extensions", "Deployment"): _TEMPLATE,
-    ("extensions", "ReplicaSet"): _TEMPLATE,
-    ("", "DeploymentConfig"): _TEMPLATE,
-    ("actions.github.com", "AutoscalingRunnerSet"): _TEMPLATE,
-    ("apps.kruise.io", "BroadcastJob"): _TEMPLATE,
-    ("apps.kruise.io", "CloneSet"): _TEMPLATE,
-    ("apps.kruise.io", "DaemonSet"): _TEMPLATE,
-    ("apps.kruise.io", "StatefulSet"): _TEMPLATE,
-    ("apps.openshift.io", "DeploymentConfig"): _TEMPLATE,
-    ("argoproj.io", "Rollout"): _TEMPLATE,
-    ("keda.sh", "ScaledJob"): "spec.jobTargetRef.template.spec",
-}
 
-_TEMPLATE_HASH_LABELS = {"pod-template-hash": "Deployment", "rollouts-pod-template-hash": "Rollout"}
-_SCHEDULE_SUFFIX = re.compile(r"(.+)-(\d{8,10})")
-# A CronJob's suffix counts minutes since 1970. One below this is from before 2017, and more likely a date.
-_FIRST_SCHEDULED_MINUTE = 25_000_000
-_RANDOM_SUFFIX = re.compile(r"(.+)-[bcdfghjklmnpqrstvwxz2456789]{5}")
+class MadeKind(Wire, frozen=True, forbid_unknown_fields=True):
+    """A kind of object that stands between a workload and its pods, and how a pod tells the workload's name."""
+
+    group: _Group
+    kind: _Kind
+    name_label: str = ""
+    name_pattern: str = ""
+    hash_label: str = ""
+    revision: bool = False
+
+    def maker_name(self, name: str, pod_labels: Mapping[str, str]) -> str:
+        """The name of the workload that made the object called `name`, or "" if this rule does not fit."""
+        if self.hash_label:
+            suffix = f"-{pod_labels.get(self.hash_label)}"
+            return name.removesuffix(suffix) if name.endswith(suffix) else ""
+        labelled = pod_labels.get(self.name_label, "")
+        if not self.name_pattern:
+            return labelled
+        match = re.fullmatch(self.name_pattern, name)
+        return match[1] if match and (not self.name_label or match[1] == labelled) else ""
+
+
+class KindEntry(Wire, frozen=True, forbid_unknown_fields=True, eq=False):
+    """A kind of object that has pods. Its keys are described in docs/policy.md."""
+
+    group: _Group
+    kind: _Kind
+    pod_spec: _Path = ""
+    host_users: _Path | None = None
+    pod_labels: _Path | None = None
+    volume_mounts: _Path = ""
+    claim_templates: _Path = ""
+    claim_name: _ClaimName = "{template}-{name}-{ordinal}"
+    unnamed_claim_template: _TemplateName = ""
+    storage_classes: tuple[str, ...] = ()
+    replicas: _Path = ""
+    first_ordinal: _Path = ""
+    every_node: bool = False
+    replaces_pods: bool = False
+    short_lived: bool = False
+    makes: tuple[MadeKind, ...] = ()
+    plural: _Name = ""
+    short_names: tuple[_Name, ...] = ()
+    source: str = ""
+
+    @property
+    def resource(self) -> str:
+        return self.plural or f"{self.kind.lower()}s"
+
+    @property
+    def host_users_path(self) -> str:
+        """Where its hostUsers setting is, or "" if it has none."""
+        if self.host_users is not None:
+            return self.host_users
+        return self.pod_spec and f"{self.pod_spec}.hostUsers"
+
+    @property
+    def pod_labels_path(self) -> str:
+        """Where its pods' labels are set, or "" if nowhere. A pod template has them beside its spec."""
+        if self.pod_labels is not None:
+            return self.pod_labels
+        template, _, last = self.pod_spec.rpartition(".")
+        return f"{template}.metadata.labels" if template and last == "spec" else ""
 
 
 class Template(Object):
     spec: PodSpec | None = None
 
 
-class JobSpec(Wire):
-    template: Template | None = None
-
-
-class JobTemplate(Wire):
-    spec: JobSpec = JobSpec()
-
-
-class Ordinals(Wire):
-    start: int = 0
-
-
-class ControllerSpec(JobSpec):
-    job_template: JobTemplate | None = None
-    job_target_ref: JobSpec | None = None
-    replicas: int | None = None
-    ordinals: Ordinals = Ordinals()
-    volume_claim_templates: tuple[ClaimObject, ...] = ()
-
-
-class ControllerObject(Object):
-    """Any kind in POD_SPEC_PATHS but Pod."""
-
-    spec: ControllerSpec = ControllerSpec()
-
-    @property
-    def template(self) -> Template | None:
-        spec = self.spec
-        return (spec.job_template.spec if spec.job_template else spec.job_target_ref or spec).template
-
-
-class PodStatus(Wire):
+class _Phase(Wire):
     phase: str = ""
 
 
 class PodObject(Template):
-    status: PodStatus = PodStatus()
+    status: _Phase = _Phase()
 
 
 class Owner(NamedTuple):
+    """Identifies a workload within its namespace."""
+
     kind: str
     name: str
+    group: str
 
 
 class Workload(Struct, frozen=True, gc=False):
+    """Made by `catalog.kinds.Kinds`, which knows where each kind keeps these parts."""
+
     namespace: str
-    kind: str
+    entry: KindEntry
     meta: Meta
     pod_meta: Meta
     spec: PodSpec
-    path: str  # of the pod spec within the object
+    names: tuple[str, ...]  # those that its pods can tell without an API call, the lasting one first
+    top_owner: Owner  # the best guess, from this object alone, at what a person deployed
     claim_templates: tuple[ClaimObject, ...] = ()
-    ordinals: range = range(0)
+    replicas: int | None = None
+    first_ordinal: int = 0
     cron_job: str = ""  # for a pod: the CronJob that owns its Job, where the Job has been looked up
+
+    @property
+    def group(self) -> str:
+        return self.entry.group
+
+    @property
+    def kind(self) -> str:
+        return self.entry.kind
 
     @property
     def name(self) -> str:
         return self.meta.name or self.meta.generate_name.rstrip("-")
 
     @property
+    def identity(self) -> Owner:
+        return Owner(self.entry.kind, self.name, self.entry.group)
+
+    @property
+    def path(self) -> str:
+        """The path of the pod spec within the object."""
+        return self.entry.pod_spec
+
+    @property
     def asks(self) -> bool:
         return self.spec.host_users is False
 
     @property
+    def is_pod(self) -> bool:
+        return self.entry.kind == "Pod" and not self.entry.group
+
+    @property
     def is_mirror(self) -> bool:
-        return self.kind == "Pod" and keys.MIRROR_POD in self.meta.annotations
+        return self.is_pod and keys.MIRROR_POD in self.meta.annotations
+
+    @property
+    def is_old_revision(self) -> bool:
+        return self.replicas == 0 and self.entry.short_lived and self.meta.controller is not None
 
     @property
     def goes_by(self) -> str:
-        """The name that exceptions match: the one that its pods can tell without an API call."""
+        """The name to write in an exception."""
         return self.exception_names[0]
 
     @property
     def exception_names(self) -> tuple[str, ...]:
-        """A Job from `kubectl create job --from=cronjob/NAME`, and its pods, go by the CronJob's name as well."""
-        cron_job = cron_job_of(self.meta) if self.kind == "Job" else self.cron_job
-        return (cron_job, self._told().name) if cron_job else (self._told().name,)
+        """Every name by which an exception covers it."""
+        return (self.cron_job, *self.names) if self.cron_job else self.names
 
     @property
-    def top_owner(self) -> Owner:
-        """The best guess at what a person deployed, with generated names collapsed."""
-        if self.kind != "Pod" and (controller := self.meta.controller):
-            owner = Owner(controller.kind, controller.name)
-        elif self.meta.generate_name and not self.meta.controller:
-            return Owner(self.kind, self.meta.generate_name.rstrip("-"))
-        else:
-            owner = self._told()
-        long_lived = owner.kind in ("Deployment", "StatefulSet", "DaemonSet", "CronJob")
-        if not long_lived and (generated := _RANDOM_SUFFIX.fullmatch(owner.name)):
-            return Owner(owner.kind, generated[1])
-        return owner
+    def ordinals(self) -> range:
+        """A workload that is scaled to zero is judged as the first replica that it will have."""
+        return range(self.first_ordinal, self.first_ordinal + max(self.replicas or 1, 1))
 
     def replica_claim(self, template_name: str, ordinal: int) -> str:
-        return f"{template_name}-{self.name}-{ordinal}"
+        return self.entry.claim_name.format(template=template_name, name=self.name, ordinal=ordinal)
 
-    def _told(self) -> Owner:
-        if self.kind != "Pod":
-            # The API server will fill in the rest of a generated name. This stands for it, and is a glob that fits.
-            name = self.meta.name or (self.meta.generate_name and f"{self.meta.generate_name}?????")
-            return _without_revision(self.kind, name, self.pod_meta.labels)
-        if controller := self.meta.controller:
-            return _without_revision(controller.kind, controller.name, self.meta.labels)
-        # A mutating webhook sees no generated name, so the prefix is all that every caller can agree on.
-        return Owner("Pod", self.meta.generate_name.rstrip("-") or self.meta.name)
+    def claim_template_path(self, index: int) -> str:
+        path = self.entry.claim_templates
+        return f"{path}[{index}]" if path.endswith("s") or len(self.claim_templates) > 1 else path
 
 
 def cron_job_of(job: Meta) -> str:
     """The name of the CronJob that owns a Job, or "". Older kubectl does not mark it as the controller."""
     return next((owner.name for owner in job.owner_references if owner.kind == "CronJob"), "")
-
-
-def _without_revision(kind: str, name: str, pod_labels: Mapping[str, str]) -> Owner:
-    if kind == "ReplicaSet":
-        for label, maker in _TEMPLATE_HASH_LABELS.items():
-            if label in pod_labels and name.endswith(suffix := "-" + pod_labels[label]):
-                return Owner(maker, name.removesuffix(suffix))
-    elif kind == "Job" and (match := _SCHEDULE_SUFFIX.fullmatch(name)):
-        return Owner("CronJob" if int(match[2]) >= _FIRST_SCHEDULED_MINUTE else kind, match[1])
-    elif kind == "ReplicationController" and name.rpartition("-")[0] == pod_labels.get("deploymentconfig"):
-        return Owner("DeploymentConfig", pod_labels["deploymentconfig"])
-    return Owner(kind, name)
-
-
-def pod_workload(pod: Template, namespace: str) -> Workload | None:
-    return Workload(namespace, "Pod", pod.metadata, pod.metadata, pod.spec, "spec") if pod.spec else None
-
-
-def template_workload(group: str, kind: str, controller: ControllerObject, namespace: str) -> Workload | None:
-    """None where there is no template, as in a Rollout that refers to a Deployment."""
-    template, spec = controller.template, controller.spec
-    if template is None or template.spec is None:
-        return None
-    # One that is scaled to zero is judged as the first replica that it will have.
-    ordinals = range(spec.ordinals.start, spec.ordinals.start + max(spec.replicas or 1, 1))
-    path = POD_SPEC_PATHS[group, kind]
-    return Workload(
-        namespace,
-        kind,
-        controller.metadata,
-        template.metadata,
-        template.spec,
-        path,
-        spec.volume_claim_templates,
-        ordinals,
-    )

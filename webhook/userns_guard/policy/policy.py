@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from userns_guard.catalog import Data
+from userns_guard.catalog.kinds import Kinds, catalog_kinds, why_invalid
 from userns_guard.catalog.storage import BLOCK, DriverEntry, filesystems
 from userns_guard.documents.reader import Document
 from userns_guard.documents.strict import read_strictly
@@ -14,6 +15,7 @@ from userns_guard.model import keys
 from userns_guard.model.decision import Mode
 from userns_guard.model.patterns import DRIVER_GLOB, LABEL_KEY, NAMESPACE, is_pattern, matches
 from userns_guard.model.text import shorten, suggestion
+from userns_guard.model.workload import KindEntry
 from userns_guard.policy.exceptions import MAX_IN_POLICY, ExceptionEntry, check_entries
 
 DEFAULT_IDS_PER_POD = 65536
@@ -64,8 +66,15 @@ class Policy(Data, eq=False, dict=True):
     ] = {}
     nodes: NodeSettings = NodeSettings()
     storage: Annotated[tuple[DriverEntry, ...], Meta(description="Read before the built-in catalog.")] = ()
+    kinds: Annotated[
+        tuple[KindEntry, ...], Meta(description="Custom resources that have pods. Read before the built-in catalog.")
+    ] = ()
     namespace_exceptions: NamespaceExceptions = NamespaceExceptions()
     exceptions: tuple[ExceptionEntry, ...] = ()
+
+    @cached_property
+    def known_kinds(self) -> Kinds:
+        return Kinds(self.kinds) if self.kinds else catalog_kinds()
 
     def exceptions_for(self, namespace: str) -> list[ExceptionEntry]:
         by_name, by_pattern = self._exceptions_by_namespace
@@ -109,6 +118,9 @@ def read_policy(document: Document, rules: Collection[str]) -> Policy:
             "nodes.label", f'nodes.label: "{policy.nodes.label}" cannot be used; try {keys.COMPATIBLE}'
         )
     _check_storage(policy, document)
+    for index, kind in enumerate(policy.kinds):
+        if cause := why_invalid(kind, policy.kinds[:index]):
+            raise document.error(("kinds", index), f"kinds[{index}]: {cause}")
     for index, entry in enumerate(policy.exceptions):
         if not entry.namespace:
             raise document.error(("exceptions", index), f'exceptions[{index}]: namespace must be given; "*" means all')

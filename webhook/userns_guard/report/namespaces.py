@@ -145,5 +145,5 @@ def _by_ledger_name(judged: Sequence[Judged]) -> dict[tuple[str, str], OwnerRow]
     for each in judged:
         found[each.row.kind, each.row.name] = each.row
         for member in each.deployed.members:
-            found.setdefault(member.workload.top_owner, each.row)
+            found.setdefault(member.workload.top_owner[:2], each.row)
     return found

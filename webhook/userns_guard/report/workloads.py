@@ -101,7 +101,7 @@ def judge_workload(deployed: Deployed, cluster: Cluster, policy: Policy, now: da
 
 
 def _is_replaced(member: Member) -> bool:
-    return member.workload.kind != "Pod" or member.workload.meta.controller is not None
+    return not member.workload.is_pod or member.workload.meta.controller is not None
 
 
 def _as_written(member: Member, cluster: Cluster, policy: Policy, now: datetime) -> Decision:
@@ -140,7 +140,7 @@ def _row(finding: Finding, member: Member, applies: bool, refuses: bool) -> Find
     document, place = member.document, None
     if document:
         place = (document.source, document.line(finding.path) if len(document.text) <= _MAX_LOCATED else None)
-    is_owned_pod = member.workload.path == "spec" and _is_replaced(member)
+    is_owned_pod = (member.workload.is_pod or member.has_template) and _is_replaced(member)
     pod = member.workload.pod_meta.name if is_owned_pod else None
     return FindingRow.of(finding, applies=applies, refuses=refuses, place=place, pod=pod)
 

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from userns_guard.catalog.kinds import Kinds, layout_of
 from userns_guard.kube.errors import ClusterError, ForbiddenError
 from userns_guard.kube.resources import CONFIG_MAPS, CONTROLLERS, PODS, Resource, resource_of
 from userns_guard.ledger.records import Ledger
@@ -12,7 +13,7 @@ from userns_guard.model import keys
 from userns_guard.model.cluster import NAMESPACES, PARTS, Cluster, Part
 from userns_guard.model.errors import GuardError
 from userns_guard.model.wire import Meta, Object
-from userns_guard.model.workload import ControllerObject, PodObject, pod_workload, template_workload
+from userns_guard.model.workload import PodObject, Workload
 from userns_guard.sources.manifests import Inventory
 from userns_guard.sources.owners import FINISHED, Owners, Workloads
 from userns_guard.sources.policies import ChosenPolicy, defaults, policy_from_text
@@ -56,19 +57,21 @@ class LiveSource(Source):
         return cluster
 
     def workloads(self) -> Workloads:
-        owners = Owners()
-        for resource, controller in self.controllers():
-            if workload := template_workload(resource.group, resource.kind, controller, controller.metadata.namespace):
-                owners.add_controller(workload, controller.spec.replicas)
+        owners = Owners(policy := self.policy(required=False).policy)
+        for _, _, controller in self.controllers(policy.known_kinds):
+            owners.add_controller(controller)
         for pod in self.pods():
-            if workload := pod_workload(pod, pod.metadata.namespace):
+            if workload := policy.known_kinds.pod_workload(pod, pod.metadata.namespace):
                 owners.add_pod(workload, pod.status.phase)
         return Workloads(owners.grouped(), frozenset(self.unlisted - {part.plural for part in PARTS}))
 
-    def controllers(self) -> Iterator[tuple[Resource, ControllerObject]]:
+    def controllers(self, kinds: Kinds) -> Iterator[tuple[Resource, Object, Workload]]:
+        """Lists the built-in kinds that hold a pod template, but for old revisions. Short-lived kinds come last."""
         for resource in CONTROLLERS:
-            for controller in self.objects(resource, ControllerObject):
-                yield resource, controller
+            entry = kinds[resource.group, resource.kind]
+            for item in self.objects(resource, layout_of(entry).shape):
+                if (workload := kinds.workload(entry, item, item.metadata.namespace)) and not workload.is_old_revision:
+                    yield resource, item, workload
 
     def pods(self) -> Iterator[PodObject]:
         """The unfinished pods. Call it after `controllers`: it raises if no kind of workload could be listed."""

@@ -3,25 +3,23 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Struct, field
 
+from userns_guard.catalog.kinds import Kinds, catalog_kinds, is_policy_engine, kind_catalog, layout_of
 from userns_guard.documents.reader import Document, parse
 from userns_guard.documents.strict import explain, read_strictly
 from userns_guard.documents.yaml_stream import MAX_DEPTH, TOO_DEEP
 from userns_guard.model import keys, wire
 from userns_guard.model.cluster import CLAIMS, PARTS, Cluster, Part
 from userns_guard.model.errors import InputError
-from userns_guard.model.workload import (
-    POD_SPEC_PATHS,
-    ControllerObject,
-    PodObject,
-    Workload,
-    pod_workload,
-    template_workload,
-)
+from userns_guard.model.pod import PodSpec
+from userns_guard.model.wire import Meta, Object
+from userns_guard.model.workload import KindEntry, PodObject, Workload
+from userns_guard.policy.policy import Policy
 from userns_guard.sources import snapshot
 from userns_guard.sources.files import File
 from userns_guard.sources.misspellings import check_fields, check_kind, is_meant_as_policy
@@ -30,7 +28,9 @@ from userns_guard.sources.policies import ChosenPolicy, policy_from_document
 T = TypeVar("T")
 
 _PARTS = {(part.api_version.rpartition("/")[0], part.kind): part for part in PARTS}
-_OUR_KINDS = sorted({kind for _, kind in (*POD_SPEC_PATHS, *_PARTS)})
+# Other tools have a Service or a Cluster too, so a custom kind's name counts only if it has a plain pod template.
+_TEMPLATED = [e for e in kind_catalog().custom if e.pod_spec and e.host_users is None and e.pod_labels is None]
+_OUR_KINDS = sorted({entry.kind for entry in (*kind_catalog().built_in, *_TEMPLATED)} | {part.kind for part in PARTS})
 _MENTIONS_OUR_KIND = rf"""(?m)^(?:- |\s*")?kind"?\s*:\s*["']?(?:{"|".join(_OUR_KINDS)})\b"""
 _DIRECTIVE = r"(?m)^[ \t]*(?:\{\{|\{%|<%|%\{|#@)"
 _PLACEHOLDER = r"\{\{|\{%|<%|\$[{(\w]"
@@ -64,11 +64,20 @@ class Inventory(Struct):
         return policy_from_document(self.policies[0]) if self.policies else None
 
 
-def read_manifests(files: Iterable[File], namespace: str = "default", keep_kinds: Iterable[str] = ()) -> Inventory:
-    """`namespace` is for objects that name none. A file that the user named and that cannot be read raises."""
-    reader = _Reader(Inventory(), namespace, frozenset(keep_kinds))
+def read_manifests(
+    files: Iterable[File], namespace: str = "default", keep_kinds: Iterable[str] = (), policy: Policy | None = None
+) -> Inventory:
+    """`namespace` is for objects that name none. A file that the user named and that cannot be read raises.
+
+    Custom kinds are known from `policy`, or else from a policy among the files, wherever it stands.
+    """
+    reader = _ManifestReader(Inventory(), namespace, frozenset(keep_kinds))
     for file in files:
         reader.read(file)
+    if policy is None:
+        with suppress(InputError):  # whoever needs the policy reports that
+            policy = found.policy if (found := reader.inventory.policy()) else None
+    reader.find_workloads(policy.known_kinds if policy else catalog_kinds())
     return reader.inventory
 
 
@@ -88,10 +97,12 @@ def decode_document(document: Document, shape: type[T]) -> T:
         raise document.error((), TOO_DEEP) from None
 
 
-class _Reader(Struct):
+class _ManifestReader(Struct):
     inventory: Inventory
     namespace: str
     keep_kinds: frozenset[str]
+    # What may be a workload waits until the policy is known. The flag says whether its file mentions hostUsers.
+    waiting: list[tuple[File, Document, bool]] = []
 
     def read(self, file: File) -> None:
         if not file.may_hold_manifests:
@@ -108,11 +119,20 @@ class _Reader(Struct):
             self.inventory.files_read += 1
         else:
             self.inventory.skipped_files["no Kubernetes object"] += 1
+        mentions_host_users = "hostUsers" in text
         for document in documents:
             try:
-                self._sort(document, alone=len(documents) == 1)
+                if not self._sort(document, alone=len(documents) == 1):
+                    self.waiting.append((file, document, mentions_host_users))
             except InputError as error:
                 self.inventory.skipped_workloads[self._set_aside(file, text, error, ours=True)] += 1
+
+    def find_workloads(self, kinds: Kinds) -> None:
+        for file, document, mentions_host_users in self.waiting:
+            try:
+                self._find_workloads(document, kinds, mentions_host_users=mentions_host_users)
+            except InputError as error:
+                self.inventory.skipped_workloads[self._set_aside(file, document.text, error, ours=True)] += 1
 
     def _set_aside(self, file: File, text: str | None, error: InputError, *, ours: bool = False) -> str:
         """Returns the reason. Whole repositories hold much that was never meant for kubectl as it is."""
@@ -124,12 +144,10 @@ class _Reader(Struct):
             self.inventory.unreadable.append(error)
         return "cannot be read"
 
-    def _sort(self, document: Document, *, alone: bool) -> None:
-        api_version, kind = document.data["apiVersion"], document.data["kind"]
-        group = api_version.rpartition("/")[0]
-        if (group, kind) in POD_SPEC_PATHS:
-            self._add_workload(document, group, kind)
-        elif part := _PARTS.get((group, kind)):
+    def _sort(self, document: Document, *, alone: bool) -> bool:
+        """Returns False for what is neither part of the cluster, nor a policy, nor kept."""
+        api_version, (group, kind) = document.data["apiVersion"], _group_and_kind(document)
+        if part := _PARTS.get((group, kind)):
             item = decode_document(document, part.shape)
             meta = item.metadata
             key = f"{meta.namespace or self.namespace}/{meta.name}" if part.namespaced else meta.name
@@ -145,22 +163,68 @@ class _Reader(Struct):
         elif kind in self.keep_kinds:
             self.inventory.others.append(document)
         else:
-            check_kind(document, holds_pod_template=(makes_pods := _holds_pod_template(document.data)))
-            if makes_pods:
-                self.inventory.skipped_workloads[f"{kind} of {api_version} is not a kind that we know"] += 1
+            return False
+        return True
 
-    def _add_workload(self, document: Document, group: str, kind: str) -> None:
-        if kind == "Pod":
-            pod = decode_document(document, PodObject)
-            workload = pod_workload(pod, pod.metadata.namespace or self.namespace)
+    def _find_workloads(self, document: Document, kinds: Kinds, *, mentions_host_users: bool) -> None:
+        group, kind = _group_and_kind(document)
+        entry = kinds.with_pod_spec(group, kind)
+        if not entry and is_policy_engine(group):
+            return
+        asking = _asking_mappings(document.data) if mentions_host_users and (not entry or "." in group) else {}
+        if entry:
+            item = decode_document(document, PodObject if entry is kinds.pod else layout_of(entry).shape)
+            check_fields(document, entry)
+            asking.pop(entry.pod_spec, None)
+            if workload := kinds.workload(entry, item, item.metadata.namespace or self.namespace):
+                self.inventory.manifests.append(Manifest(workload, document))
+            elif not asking:
+                self.inventory.skipped_workloads["no pod template, as in a patch"] += 1
         else:
-            controller = decode_document(document, ControllerObject)
-            workload = template_workload(group, kind, controller, controller.metadata.namespace or self.namespace)
-        check_fields(document, POD_SPEC_PATHS[group, kind])
-        if workload is None:
-            self.inventory.skipped_workloads["no pod template, as in a patch"] += 1
-        else:
-            self.inventory.manifests.append(Manifest(workload, document))
+            check_kind(document, holds_pod_template=(has_template := _holds_pod_template(document.data)))
+            if has_template and not asking:
+                self._skip(document, "is not a kind that we know")
+        for path, (parent, mapping) in asking.items():
+            self._add_pod_spec(document, KindEntry(group, kind, pod_spec=path), parent, mapping, kinds)
+
+    def _add_pod_spec(self, document: Document, entry: KindEntry, parent: Any, mapping: Any, kinds: Kinds) -> None:
+        """Wherever it stands, a mapping with `hostUsers: false` beside `containers` is judged as a pod spec."""
+        if not mapping.get("containers"):
+            self._skip(document, "sets hostUsers: false outside a pod spec")
+            return
+        try:
+            meta, spec = wire.convert(document.data, Object).metadata, wire.convert(mapping, PodSpec)
+            pod_meta = wire.convert(parent, Object).metadata if entry.pod_spec.endswith("spec") else Meta()
+        except (msgspec.ValidationError, RecursionError):
+            self._skip(document, "sets hostUsers: false in something that is not a valid pod spec")
+            return
+        workload = kinds.assemble(meta.namespace or self.namespace, entry, meta, pod_meta, spec)
+        self.inventory.manifests.append(Manifest(workload, document))
+
+    def _skip(self, document: Document, why: str) -> None:
+        """The one place for a readable object that has pods and cannot be judged. That is never an error."""
+        self.inventory.skipped_workloads[f"{document.data['kind']} of {document.data['apiVersion']} {why}"] += 1
+
+
+def _group_and_kind(document: Document) -> tuple[str, str]:
+    return document.data["apiVersion"].rpartition("/")[0], document.data["kind"]
+
+
+def _asking_mappings(data: Any) -> dict[str, tuple[Any, Any]]:
+    """Finds each mapping with `hostUsers: false`, and what holds it, by its path. A status does not count."""
+    waiting: list[tuple[str, Any, Any]] = [("", None, data)]
+    found, seen = {}, set()  # YAML aliases can repeat one mapping any number of times
+    while waiting:
+        path, parent, value = waiting.pop()
+        if id(value) in seen or path == ".status":
+            continue
+        seen.add(id(value))
+        if isinstance(value, dict) and value.get("hostUsers") is False:
+            found[path.lstrip(".")] = parent, value
+        for key, child in reversed(list(value.items() if isinstance(value, dict) else enumerate(value))):
+            if isinstance(child, dict | list):
+                waiting.append((f"{path}.{key}" if str(key).isidentifier() else f"{path}[{key}]", value, child))
+    return found
 
 
 def _objects_in(document: Document, depth: int = 0) -> Iterator[Document]:

@@ -5,16 +5,17 @@ from functools import lru_cache
 from typing import Any
 
 from userns_guard.documents.reader import Document, Step, steps_of
-from userns_guard.kube.resources import CONTROLLERS, PODS
+from userns_guard.kube.resources import CONTROLLERS, PODS, resource_of
 from userns_guard.model import keys
 from userns_guard.model.cluster import PARTS
 from userns_guard.model.pod import Container, PodSecurityContext, PodSpec, SecurityContext, Volume
 from userns_guard.model.text import shorten, slip_for, suggestion
+from userns_guard.model.workload import KindEntry
 
 _HOST_USERS = "hostUsers"
 _SHORTEST_FIELD_WITH_SLIPS = 6  # shorter names lie too close together
 
-_VERSIONS = {known.kind: known.api_version for known in (PODS, *CONTROLLERS, *PARTS)}
+_VERSIONS = {known.kind: known.api_version for known in (PODS, *CONTROLLERS, *map(resource_of, PARTS))}
 # With what people write in place of them
 _BUILT_IN_GROUPS = ("", "apps", "batch", "core", "apps.k8s.io", "batch.k8s.io", "node.k8s.io", "storage.k8s.io")
 
@@ -37,10 +38,13 @@ def is_meant_as_policy(api_version: str, kind: str) -> bool:
     return bool(slip_for(kind, ["Policy"])) and keys.resembles_ours(api_version)
 
 
-def check_fields(document: Document, pod_spec_path: str) -> None:
+def check_fields(document: Document, entry: KindEntry) -> None:
     """Raises where kubectl would: for a misspelt field, or hostUsers in the wrong place."""
-    for steps, mapping, known in _places(document.data, steps_of(pod_spec_path)):
-        for key in mapping:
+    pod_spec_path = entry.pod_spec
+    # Above a pod spec in an unusual place stand the operator's own fields, which may resemble ours.
+    is_usual = "." not in entry.group or pod_spec_path == "spec.template.spec"
+    for steps, mapping, known in _places(document.data, path := steps_of(pod_spec_path)):
+        for key in mapping if is_usual or len(steps) >= len(path) else ():
             if (meant := _field_meant(key, known)) is None:
                 continue
             if meant in known:

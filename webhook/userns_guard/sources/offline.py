@@ -11,7 +11,7 @@ from userns_guard.model.cluster import Cluster
 from userns_guard.model.errors import InputError
 from userns_guard.sources.files import File, find_files
 from userns_guard.sources.manifests import decode_document, read_manifests
-from userns_guard.sources.owners import REVISIONS, Owners, Workloads
+from userns_guard.sources.owners import Owners, Workloads
 from userns_guard.sources.policies import ChosenPolicy, defaults
 from userns_guard.sources.source import Progress, Source, T, no_progress
 
@@ -33,7 +33,8 @@ class FileSource(Source):
         partial: bool = False,
     ) -> None:
         self._default_namespace = namespace or default_namespace
-        inventory = read_manifests(_counted(find_files(paths), progress), self._default_namespace, [EVENTS.kind])
+        files = _counted(find_files(paths), progress)
+        inventory = read_manifests(files, self._default_namespace, [EVENTS.kind], policy.policy if policy else None)
         if inventory.unreadable and not partial:
             raise inventory.unreadable[0]
         super().__init__(", ".join(paths), namespace, policy, inventory)
@@ -43,14 +44,14 @@ class FileSource(Source):
         return self.inventory.cluster
 
     def workloads(self) -> Workloads:
-        owners = Owners()
+        owners = Owners(self.policy(required=False).policy)
         manifests = [each for each in self.inventory.manifests if self.namespace in ("", each.workload.namespace)]
-        manifests.sort(key=lambda manifest: (manifest.workload.kind == "Pod", manifest.workload.kind in REVISIONS))
+        manifests.sort(key=lambda manifest: (manifest.workload.is_pod, manifest.workload.entry.short_lived))
         for workload, document in manifests:
-            if workload.kind == "Pod":
+            if workload.is_pod:
                 owners.add_pod(workload, (document.data.get("status") or {}).get("phase") or "", document)
             else:
-                owners.add_controller(workload, document.data["spec"].get("replicas"), document)
+                owners.add_controller(workload, document)
         unlisted = self.unlisted - self.cluster().unlisted - {CONFIG_MAPS.plural}
         return Workloads(owners.grouped(), frozenset(unlisted), frozenset(owners.rewritten))
 

@@ -1,34 +1,34 @@
-"""Groups templates and pods under what a person deployed, and keeps one pod of each sort."""
+"""Groups templates and live pods under the workload that a person deployed, keeping one of each distinct pod."""
 
+import re
+
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from userns_guard.catalog.kinds import ANY_SUFFIX, without_random_suffix
 from userns_guard.documents.reader import Document
+from userns_guard.engine.mutation import was_injected
+from userns_guard.engine.steering import without_steering
 from userns_guard.model import keys
-from userns_guard.model.wire import Meta, OwnerReference
-from userns_guard.model.workload import Workload
-from userns_guard.sources.live_pods import as_submitted, likeness
+from userns_guard.model.wire import Meta
+from userns_guard.model.workload import Owner, Workload, cron_job_of
+from userns_guard.policy.policy import Policy
 
 FINISHED = ("Succeeded", "Failed")
-# A kind that is only a revision or a run of another, and the kinds that make it from a template of their own
-REVISIONS = {
-    "ReplicaSet": ("Deployment", "Rollout"),
-    "ReplicationController": ("DeploymentConfig",),
-    "Job": ("CronJob", "ScaledJob"),
-}
 
-_Key = tuple[str, str, str]  # namespace, kind, name
+_Key = tuple[str, Owner]  # with its namespace
 
-_MAX_OWNERS_DEEP = 16  # references can form a ring
 _POD_ANNOTATIONS = (keys.MIRROR_POD, keys.OPENSHIFT_REQUIRED_SCC)
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_TOKEN_VOLUME = re.compile(rb"kube-api-access-\w{5}")
 
 
 class Member(Struct, frozen=True, gc=False):
-    """A template, or a pod as it would be made again."""
+    """A template, or a pod as it would be created again."""
 
     workload: Workload
-    document: Document | None = None  # where it came from a file
+    document: Document | None = None  # set where it came from a file
     has_template: bool = False  # for a pod: the template that makes it is among its owner's
 
 
@@ -38,104 +38,135 @@ class Deployed(Struct, gc=False):
     namespace: str
     kind: str
     name: str
+    group: str
     templates: list[Member] = []
-    pods: list[Member] = []  # one of each sort
+    pods: list[Member] = []  # one of each that differs from the others
     pod_count: int = 0  # neither finished nor being deleted
     running: int = 0
     in_user_namespace: int = 0  # of those running
 
     @property
     def template(self) -> Workload | None:
-        """Its own, which a person can edit."""
+        """The owner's own template, which a person can edit."""
         own = (member.workload for member in self.templates)
-        return next((workload for workload in own if (workload.kind, workload.name) == (self.kind, self.name)), None)
+        return next((workload for workload in own if workload.identity == (self.kind, self.name, self.group)), None)
 
     @property
     def members(self) -> list[Member]:
         return self.templates + self.pods
 
+    @property
+    def exception_patterns(self) -> tuple[str, ...]:
+        """What an exception must list to cover its pods, including those whose names are yet to be generated."""
+        names = {member.workload.goes_by for member in self.members}
+        generated = {name for name in names if without_random_suffix(name) == self.name != name}
+        return tuple(sorted({f"{self.name}-{ANY_SUFFIX}" if name in generated else name for name in names}))
+
 
 class Workloads(Struct, frozen=True):
     deployed: list[Deployed]
     unlisted: frozenset[str] = frozenset()  # plurals of the kinds that we were not allowed to list
-    rewritten: frozenset[_Key] = frozenset()  # those that files give in several ways, of which the last is kept
+    # Namespace, kind and name of those that files define in several ways. The last definition is kept.
+    rewritten: frozenset[tuple[str, str, str]] = frozenset()
 
 
 class Owners:
-    """Give it the controllers, with the kinds in REVISIONS last, and then the pods."""
+    """Add the controllers first, with those of short-lived kinds last, and then the pods."""
 
-    def __init__(self) -> None:
-        self.rewritten: set[_Key] = set()
-        self._controller_of: dict[_Key, OwnerReference] = {}
-        self._templates: dict[_Key, Member] = {}
-        self._pods: dict[_Key, Deployed] = {}
-        self._sorts: set[tuple[_Key, bytes]] = set()
+    def __init__(self, policy: Policy) -> None:
+        self.rewritten: set[tuple[str, str, str]] = set()
+        self._kinds, self._node_label = policy.known_kinds, policy.nodes.label
+        self._metadata: dict[_Key, Meta] = {}
+        self._templates: dict[_Key, dict[str, Member]] = {}  # by the path of the pod spec
+        self._with_pods: dict[_Key, Deployed] = {}
+        self._seen: set[tuple[_Key, bytes]] = set()
 
-    def add_controller(self, workload: Workload, replicas: int | None, document: Document | None = None) -> None:
-        key = (workload.namespace, workload.kind, workload.name)
-        if controller := workload.meta.controller:
-            if is_old_revision(workload.kind, workload.meta, replicas):
-                return
-            self._controller_of[key] = controller
-            if self._maker_of(key):
-                return
-        if (known := self._templates.get(key)) and _judged_part(known.workload) != _judged_part(workload):
-            self.rewritten.add(key)
-        self._templates[key] = Member(_lean(workload), document)
+    def add_controller(self, workload: Workload, document: Document | None = None) -> None:
+        if workload.is_old_revision:
+            return
+        key, meta = (workload.namespace, workload.identity), workload.meta
+        self._metadata[key] = Meta(generate_name=meta.generate_name, owner_references=meta.owner_references)
+        if self._template_of(workload.namespace, self._owners_of(workload), skip=1):
+            return  # a revision or a run, for which the template of its maker stands
+        templates = self._templates.setdefault(key, {})
+        if (known := templates.get(workload.path)) and _judged_part(known.workload) != _judged_part(workload):
+            self.rewritten.add((workload.namespace, workload.kind, workload.name))
+        templates[workload.path] = Member(_lean(workload), document)
 
     def add_pod(self, pod: Workload, phase: str, document: Document | None = None) -> None:
         if phase in FINISHED or pod.meta.deletion_timestamp:
             return
-        parent = self._parent_of(pod)
-        member = self._templates.get(parent) or self._maker_of(parent)
-        template = member.workload if member else None
-        key = self._top_of(parent)
-        deployed = self._pods.get(key) or self._pods.setdefault(key, Deployed(*key))
+        owners = self._owners_of(pod)
+        template, key = self._template_of(pod.namespace, owners[1:]), self._top_of(pod, owners)
+        deployed = self._with_pods.get(key) or self._with_pods.setdefault(key, Deployed(key[0], *key[1]))
         deployed.pod_count += 1
         if phase == "Running":
             deployed.running += 1
             deployed.in_user_namespace += pod.asks
-        if parent[1] == "Job" and (owner := self._controller_of.get(parent)) and owner.kind == "CronJob":
-            pod = replace(pod, cron_job=owner.name)
-        pod = as_submitted(pod, template)
-        if (sort := (key, likeness(pod, template))) not in self._sorts:
-            self._sorts.add(sort)
+        if owners[1:] and (job := self._metadata.get((pod.namespace, owners[1]))) and (cron_job := cron_job_of(job)):
+            pod = replace(pod, cron_job=cron_job)
+        pod = _as_submitted(pod, template, self._node_label)
+        if (likeness := (key, _likeness(pod, template))) not in self._seen:
+            self._seen.add(likeness)
             deployed.pods.append(Member(_lean(pod), document, template is not None))
 
     def grouped(self) -> list[Deployed]:
-        found = {key: replace(deployed, templates=[]) for key, deployed in self._pods.items()}
-        for key in sorted(self._templates):
-            top = self._top_of(key)
-            found.setdefault(top, Deployed(*top)).templates.append(self._templates[key])
+        found = {key: replace(deployed, templates=[]) for key, deployed in self._with_pods.items()}
+        for _, templates in sorted(self._templates.items()):
+            for member in templates.values():
+                key = self._top_of(member.workload, self._owners_of(member.workload))
+                found.setdefault(key, Deployed(key[0], *key[1])).templates.append(member)
         return [found[key] for key in sorted(found)]
 
-    def _parent_of(self, pod: Workload) -> _Key:
-        controller = pod.meta.controller
-        if controller is None or pod.is_mirror:
-            return pod.namespace, "Pod", pod.meta.generate_name.rstrip("-") or pod.name
-        key = (pod.namespace, controller.kind, controller.name)
-        if controller.kind in REVISIONS and key not in self._controller_of and key not in self._templates:
-            return pod.namespace, *pod.top_owner
-        return key
+    def _owners_of(self, workload: Workload) -> list[Owner]:
+        def find(owner: Owner) -> Meta | None:
+            return self._metadata.get((workload.namespace, owner))
 
-    def _maker_of(self, key: _Key) -> Member | None:
-        controller = self._controller_of.get(key)
-        if controller and controller.kind in REVISIONS.get(key[1], ()):
-            return self._templates.get((key[0], controller.kind, controller.name))
+        return self._kinds.owners_of(workload.identity, workload.meta, workload.pod_meta.labels, find)
+
+    def _template_of(self, namespace: str, owners: list[Owner], skip: int = 0) -> Workload | None:
+        """The template of the first of these owners, or of the workload that it is a revision or a run of."""
+        for owner in owners[skip:]:
+            if owner is owners[0] or self._kinds.is_made_by(owners[0], owner):
+                entry = self._kinds.with_pod_spec(owner.group, owner.kind)
+                if entry and (member := self._templates.get((namespace, owner), {}).get(entry.pod_spec)):
+                    return member.workload
         return None
 
-    def _top_of(self, key: _Key) -> _Key:
-        for _ in range(_MAX_OWNERS_DEEP):
-            if (controller := self._controller_of.get(key)) is None:
-                break
-            key = (key[0], controller.kind, controller.name)
-        if key[1] == "Job" and (job := self._templates.get(key)) and (prefix := job.workload.meta.generate_name):
-            return key[0], "Job", prefix.rstrip("-")
-        return key
+    def _top_of(self, workload: Workload, owners: list[Owner]) -> _Key:
+        """Short-lived objects with generated names count as one, under the part of the name that lasts."""
+        top = owners[-1]
+        meta = workload.meta if len(owners) == 1 else self._metadata.get((workload.namespace, top))
+        if self._kinds.is_short_lived(top):
+            name = (meta.generate_name.rstrip("-") or top.name) if meta else without_random_suffix(top.name)
+            top = top._replace(name=name)
+        return workload.namespace, top
 
 
-def is_old_revision(kind: str, meta: Meta, replicas: int | None) -> bool:
-    return replicas == 0 and kind in REVISIONS and meta.controller is not None
+def _as_submitted(pod: Workload, template: Workload | None, node_label: str) -> Workload:
+    """A live pod without what the scheduler, a debugger and our own webhook added to it."""
+    spec = without_steering(pod, node_label, template)
+    if spec.ephemeral_containers:
+        spec = replace(spec, ephemeral_containers=())
+    if was_injected(pod.meta):
+        spec = replace(spec, host_users=None)
+    # Nothing replaces a bare pod, so its present node is all that there is to judge.
+    if pod.meta.controller and not pod.is_mirror:
+        spec = replace(spec, node_name=template.spec.node_name if template else "")
+    if template and template.entry.every_node:
+        # Its controller pins each pod to a node. Judged as the controller, one pod stands for them all.
+        entry, spec = replace(template.entry, pod_spec=pod.path), replace(spec, affinity=template.spec.affinity)
+        return replace(pod, entry=entry, meta=template.meta, spec=spec)
+    return replace(pod, spec=spec)
+
+
+def _likeness(pod: Workload, template: Workload | None) -> bytes:
+    """Equal for those of one owner's pods that need only be judged once."""
+    if template is None:
+        return _TOKEN_VOLUME.sub(b"", msgspec.json.encode((pod.spec, pod.goes_by, pod.pod_meta.labels)))
+    text = _TOKEN_VOLUME.sub(b"", msgspec.json.encode((pod.spec, template.name)))
+    # A replica's own PVCs end in its name, and judging the template already follows each of them.
+    return text.replace(f'-{pod.name}"'.encode(), b"") if template.claim_templates else text
 
 
 def _judged_part(workload: Workload) -> object:
@@ -143,7 +174,7 @@ def _judged_part(workload: Workload) -> object:
 
 
 def _lean(workload: Workload) -> Workload:
-    """A pod's annotations can be far larger than all else that we keep of it."""
+    """Drops annotations that nothing reads, as they can be far larger than the rest."""
     annotations = workload.pod_meta.annotations
     pod_meta = replace(workload.pod_meta, annotations={k: annotations[k] for k in _POD_ANNOTATIONS if k in annotations})
     if workload.meta is workload.pod_meta:

@@ -23,7 +23,6 @@ from userns_guard.model.storage import Csi, PersistentVolumeSpec, StorageClassOb
 from userns_guard.model.stored import why_too_new
 from userns_guard.model.wire import Meta, Object, Wire
 from userns_guard.policy.policy import Policy
-from userns_guard.sources.owners import is_old_revision
 
 if TYPE_CHECKING:
     from userns_guard.sources.live import LiveSource
@@ -78,9 +77,7 @@ class Snapshot:
             if part is NAMESPACES and source.namespace and not items and not source.unlisted:
                 raise GuardError(f'there is no namespace "{source.namespace}"')
             yield from ((resource, item) for item in items)
-        for resource, controller in source.controllers():
-            if not is_old_revision(resource.kind, controller.metadata, controller.spec.replicas):
-                yield resource, controller
+        yield from ((resource, item) for resource, item, _ in source.controllers(source.policy().policy.known_kinds))
         yield from ((PODS, pod) for pod in source.pods())
 
     def _line(self, resource: Resource, item: Object) -> bytes:

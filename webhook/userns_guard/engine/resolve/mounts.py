@@ -93,7 +93,7 @@ def _traced(
         name = template.metadata.name
         if sub_paths.pop(name, None):  # a claim template hides the pod's volume of that name
             for mount in tracer.replicas(name, claim_record(template)):
-                mount.name, mount.path = name, f"spec.volumeClaimTemplates[{index}]"
+                mount.name, mount.path = name, workload.claim_template_path(index)
                 mounts.append(mount)
     for index, volume in enumerate(workload.spec.volumes):
         if volume.name in sub_paths and (found := tracer.volume(volume, sub_paths[volume.name])):

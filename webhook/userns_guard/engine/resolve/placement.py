@@ -54,7 +54,7 @@ def place(
         handler, scheduling = (runtime_class.handler, runtime_class.scheduling) if runtime_class else (None, scheduling)
     support = support_index(nodes, handler, settings)
 
-    everywhere = workload.kind == "DaemonSet"
+    everywhere = workload.entry.every_node
     volumes = scheduling_volumes(workload, mounts, cluster)
     candidates = unavoidable = 0
     for replica in _replica_candidates(allowed_by_spec(spec, scheduling, nodes), volumes, cluster):

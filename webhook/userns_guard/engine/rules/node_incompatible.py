@@ -11,7 +11,7 @@ def check(subject: Subject) -> Iterator[Problem]:
         what, fix = "no node that the pod can land on can run", "let the pod onto others"
         if subject.spec.runtime_class_name:
             fix += ", choose another RuntimeClass"
-    elif subject.workload.kind == "DaemonSet":
+    elif subject.workload.entry.every_node:
         what, fix = "the DaemonSet covers nodes that cannot run", "keep the DaemonSet off them"
     else:
         what, fix = "a replica's PersistentVolume holds it to nodes that cannot run", "move the volume"

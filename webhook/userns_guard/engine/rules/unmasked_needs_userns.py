@@ -5,7 +5,7 @@ from userns_guard.engine.rules.rule import Problem, Rule, Subject
 
 def check(subject: Subject) -> Iterator[Problem]:
     # Injection saves only a bare pod: the API server refuses such a template before any pod is made.
-    if subject.workload.asks or (subject.injected and subject.workload.kind == "Pod"):
+    if subject.workload.asks or (subject.injected and subject.workload.is_pod):
         return
     for path, container in subject.containers:
         if container.security_context.proc_mount == "Unmasked":
