@@ -9,8 +9,8 @@ from tests.support.kubelet import Kubelet
 from tests.support.processes import userns_guard
 from tests.support.waiting import wait_for
 from userns_guard.kube.client import connect
-from userns_guard.probe.pods import Options
-from userns_guard.probe.runner import Runner
+from userns_guard.probe.pods import ProbeOptions
+from userns_guard.probe.runner import ProbeRunner
 
 
 @pytest.fixture(scope="session")
@@ -39,8 +39,8 @@ class Bench:
         return self.plane.namespace(labels={"pod-security.kubernetes.io/enforce": level})
 
     def runner(self, **options):
-        options = Options(**{"namespace": self.namespace, "timeout": 60} | options)
-        return Runner(self.client, options, self.stop, lambda step: None, self.warnings.append)
+        options = ProbeOptions(**{"namespace": self.namespace, "timeout": 60} | options)
+        return ProbeRunner(self.client, options, self.stop, lambda step: None, self.warnings.append)
 
     def command(self, *args):
         return userns_guard("probe", *args, "-n", self.namespace, env={"KUBECONFIG": self.plane.kubeconfig})

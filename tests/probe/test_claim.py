@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import objects
 from tests.support.waiting import wait_for
-from userns_guard.probe.claim import _vet, probe_claim
+from userns_guard.probe.claim import _check_admitted, probe_claim
 from userns_guard.probe.result import InconclusiveError
 
 CONTEXT = {"runAsUser": 2000, "fsGroup": 3000, "seLinuxOptions": {"level": "s0:c1,c2"}}
@@ -126,6 +126,6 @@ def test_a_pod_that_admission_would_make_unsafe_is_not_started(change):
         "containers": [{"name": "probe", "volumeMounts": [{"name": "data", "readOnly": True}]}],
         "volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data", "readOnly": True}}],
     }
-    _vet(safe)
+    _check_admitted(safe)
     with pytest.raises(InconclusiveError, match="so it was not started"):
-        _vet(safe | change)
+        _check_admitted(safe | change)

@@ -6,7 +6,7 @@ import pytest
 from tests.support.kubelet import NO_RUNTIME_SUPPORT, asks, container_failure, idmap_error, sandbox_failure
 from tests.support.waiting import wait_for
 from userns_guard.probe.result import StoppedError
-from userns_guard.probe.storage_class import Scratch, probe_class
+from userns_guard.probe.storage_class import ScratchClaim, probe_class
 
 ONLY_WORKER_2 = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": ["worker-2"]}]}
 
@@ -40,7 +40,7 @@ def provisioning(bench, name, probe, **spec):
 
 
 def probe(bench, name, **spec):
-    return provisioning(bench, name, lambda: probe_class(bench.runner(), name, Scratch()), **spec)
+    return provisioning(bench, name, lambda: probe_class(bench.runner(), name, ScratchClaim()), **spec)
 
 
 def test_data_is_read_back_after_a_restart_on_a_second_node_and_with_host_users(bench, name):
@@ -123,11 +123,11 @@ def test_a_fault_of_the_node_is_not_recorded(bench, name):
 
 def test_a_volume_that_exists_already_is_not_taken(bench, name):
     bench.api.create(volume(name))
-    result = probe_class(bench.runner(), name, Scratch())
+    result = probe_class(bench.runner(), name, ScratchClaim())
     assert (result.result, bench.node.pods) == ("inconclusive", [])
     assert "claimRef" not in bench.api.get("PersistentVolume", name)["spec"]
 
 
 def test_the_record_keeps_the_access_mode_that_was_tried(bench, name):
-    provisioning(bench, name, lambda: probe_class(bench.runner(), name, Scratch(access_mode="ReadWriteMany")))
+    provisioning(bench, name, lambda: probe_class(bench.runner(), name, ScratchClaim(access_mode="ReadWriteMany")))
     assert bench.record("StorageClass", name)["accessMode"] == "ReadWriteMany"

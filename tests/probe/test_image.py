@@ -20,6 +20,18 @@ def facts(user, group, groups):
     return exits(0, f"user {user}\ngroup {group}\ngroups {groups}\nend\n")
 
 
+def test_the_id_range_is_the_installed_policys_by_default(bench):
+    bench.kubelet.rule = lambda pod: facts(100000, 0, "")
+    assert "failed: its USER is 100000, outside 0-65535" in bench.command("image", "shop/web:1").stdout
+    metadata = {"name": "policy", "labels": {"userns-guard.io/policy": "true"}}
+    data = {"policy.yaml": "apiVersion: userns-guard.io/v1\nkind: Policy\nidsPerPod: 131072\n"}
+    bench.api.create({"kind": "ConfigMap", "metadata": metadata, "data": data}, bench.namespace)
+    try:
+        assert "groups lie in 0-131071" in bench.command("image", "shop/web:1").stdout
+    finally:
+        bench.api.delete("ConfigMap", "policy", bench.namespace)
+
+
 @pytest.mark.parametrize(
     ("fate", "outcome", "words"),
     [

@@ -21,7 +21,7 @@ from tests.support.kubelet import (
 from tests.support.processes import USERNS_GUARD, Process, free_port, run, userns_guard
 from tests.support.waiting import wait_for
 from userns_guard.probe.node import named_node, probe_node
-from userns_guard.probe.report import Report
+from userns_guard.probe.pods import ScriptOutput
 
 
 def probe(bench, name="worker-1", **options):
@@ -38,7 +38,10 @@ def test_a_pass_settles_the_node_and_its_range_for_the_engine_until_an_upgrade(b
     bench.kubelet.register("talos", {"pool": "new"}, osImage="Talos (v1.14.2)")
     bench.node.map_when_asked = "0 1703936 131072"
     result = bench.command("node", "-l", "pool=new")
-    assert (result.returncode, result.stderr) == (0, "node talos: starting a pod in a user namespace\n")
+    assert (result.returncode, result.stderr.partition("\n")[2]) == (
+        0,
+        "node talos: starting a pod in a user namespace\n",
+    )
     assert result.stdout == (
         "node talos: passed: a pod ran in a user namespace of 131,072 IDs, and used each kind of built-in volume.\n"
         "  Recorded on the node.\n"
@@ -192,7 +195,7 @@ def test_the_script_reads_the_real_map_and_finds_a_volume_that_it_cannot_use(ben
     (tmp_path / "memory" / "file").mkdir()
     nested = ("unshare", "--user", "--map-root-user")
     may_nest = run(*nested, "true").returncode == 0  # some distributions forbid it
-    report = Report(run_script(command, tmp_path, nested if may_nest else ())[1])
+    report = ScriptOutput(run_script(command, tmp_path, nested if may_nest else ())[1])
     assert report.uid_map == (f"0 {os.geteuid()} 1" if may_nest else IDENTITY_MAP)
     assert report.ids_per_pod == 0
     assert [fault.partition(":")[0] for fault in report.all("fault")] == ["volume memory cannot be written"]

@@ -1,4 +1,4 @@
-"""Asks the real node."""
+"""The `probe` commands: node, class, claim and image."""
 
 import functools
 import signal
@@ -18,38 +18,40 @@ from userns_guard.policy.policy import DEFAULT_IDS_PER_POD
 from userns_guard.probe.claim import probe_claim
 from userns_guard.probe.image import probe_image
 from userns_guard.probe.node import linux_nodes, named_node, probe_nodes
-from userns_guard.probe.output import results_text
-from userns_guard.probe.pods import DEFAULT_IMAGE, DEFAULT_TIMEOUT, Options
-from userns_guard.probe.result import Result, Results, StoppedError
-from userns_guard.probe.runner import Runner
-from userns_guard.probe.storage_class import Scratch, probe_class
+from userns_guard.probe.pods import DEFAULT_IMAGE, DEFAULT_TIMEOUT, ProbeOptions
+from userns_guard.probe.result import ProbeResult, ProbeResults, StoppedError, results_text
+from userns_guard.probe.runner import ProbeRunner
+from userns_guard.probe.storage_class import ScratchClaim, probe_class
+from userns_guard.sources.live import LiveSource
 
-_ENDINGS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+_STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
-record_option = click.option("--record/--no-record", default=True, help="Leave the result where the engine reads it.")
+record_option = click.option(
+    "--record/--no-record", default=True, help="Record the result on the Node or StorageClass."
+)
 range_option = click.option(
     "--ids-per-pod",
     type=click.IntRange(min=DEFAULT_IDS_PER_POD),
-    default=DEFAULT_IDS_PER_POD,
-    show_default=True,
-    help="The size of a pod's ID range, as `probe node` gives it.",
+    help="The size of a pod's ID range, as `probe node` reports it.  [default: the installed policy's idsPerPod]",
 )
 
 
 @click.group()
 def command() -> None:
-    """Settle what the API cannot show, by running a small pod.
+    """Find out what the API cannot show, by running a small pod.
 
     Exit status: 0 passed, 1 failed, 2 inconclusive or could not run.
     """
 
 
-def _probe(work: Callable[..., list[Result]]) -> Callable[..., int]:
-    """Adds the options that all probes share, hands `work` a Runner, and prints what it finds."""
+def _probe(work: Callable[..., list[ProbeResult]]) -> Callable[..., int]:
+    """Adds the options that all probes share, hands `work` a ProbeRunner, and prints what it finds."""
 
     @click.option("-n", "--namespace", metavar="NAME", help="Where the probe's pods run.  [default: the context's]")
-    @click.option("--image", default=DEFAULT_IMAGE, show_default=True, metavar="REF", help="A BusyBox image.")
-    @click.option("--pull-secret", "secrets", multiple=True, metavar="NAME", help="A pull secret. May be repeated.")
+    @click.option("--image", default=DEFAULT_IMAGE, show_default=True, metavar="REF", help="The BusyBox image to run.")
+    @click.option(
+        "--pull-secret", "secrets", multiple=True, metavar="NAME", help="An image pull Secret. May be repeated."
+    )
     @click.option(
         "--timeout",
         type=click.IntRange(1, 86400),
@@ -73,12 +75,12 @@ def _probe(work: Callable[..., list[Result]]) -> Callable[..., int]:
     ) -> int:
         client, stop = access.connect(), threading.Event()
         announce(client)
-        for ending in _ENDINGS:  # an exception could strike between making a pod and noting that we did
-            signal.signal(ending, lambda *_: stop.set())
-        chosen = Options(namespace or client.default_namespace, image, secrets, timeout, record)
-        runner = Runner(client, chosen, stop, _say, functools.partial(complain, "warning"))
+        for number in _STOP_SIGNALS:  # an exception could strike between making a pod and noting that we did
+            signal.signal(number, lambda *_: stop.set())
+        chosen = ProbeOptions(namespace or client.default_namespace, image, secrets, timeout, record)
+        runner = ProbeRunner(client, chosen, stop, _say, functools.partial(complain, "warning"))
         try:
-            results = Results(probes=work(runner, **own))
+            results = ProbeResults(probes=work(runner, **own))
         except StoppedError:
             raise click.Abort from None
         show(to_json(results) if output == "json" else results_text(results))
@@ -87,18 +89,24 @@ def _probe(work: Callable[..., list[Result]]) -> Callable[..., int]:
     return run
 
 
+def _ids_per_pod(runner: ProbeRunner) -> int:
+    return LiveSource(runner.client).policy(required=False).policy.ids_per_pod
+
+
 def _say(step: str) -> None:
     click.echo(printable(step), err=True)
 
 
 @command.command("node")
 @click.argument("names", metavar="[NAME]...", nargs=-1)
-@click.option("-l", "--selector", metavar="SELECTOR", help="The Linux nodes with these labels.")
-@click.option("--all", "every", is_flag=True, help="Every Linux node.")
-@click.option("--parallel", type=click.IntRange(1, 32), default=10, show_default=True, help="Nodes at a time.")
+@click.option("-l", "--selector", metavar="SELECTOR", help="Probe the Linux nodes with these labels.")
+@click.option("--all", "every", is_flag=True, help="Probe every Linux node.")
+@click.option("--parallel", type=click.IntRange(1, 32), default=10, show_default=True, help="Nodes to probe at once.")
 @record_option
 @_probe
-def node(runner: Runner, names: tuple[str, ...], selector: str | None, every: bool, parallel: int) -> list[Result]:
+def node(
+    runner: ProbeRunner, names: tuple[str, ...], selector: str | None, every: bool, parallel: int
+) -> list[ProbeResult]:
     """Start a pod in a user namespace on each node, and record the size of its ID range."""
     if sum(map(bool, (names, selector, every))) != 1:
         raise click.UsageError("give names, or --selector, or --all")
@@ -111,35 +119,36 @@ def node(runner: Runner, names: tuple[str, ...], selector: str | None, every: bo
 
 @command.command("class")
 @click.argument("name")
-@click.option("--size", default=Scratch().size, show_default=True, help="Of the scratch claim.")
+@click.option("--size", default=ScratchClaim().size, show_default=True, help="The size of the scratch PVC.")
 @click.option(
     "--access-mode",
     type=click.Choice(["ReadWriteOnce", "ReadWriteMany", "ReadWriteOncePod"]),
-    default=Scratch().access_mode,
+    default=ScratchClaim().access_mode,
     show_default=True,
+    help="The access mode of the scratch PVC.",
 )
-@click.option("--node", default="", metavar="NAME", help="Where to begin.  [default: the scheduler's choice]")
-@click.option("--allow-existing-volume", is_flag=True, help="Let the claim use up a free volume of the class.")
+@click.option("--node", default="", metavar="NAME", help="The node to start on.  [default: the scheduler's choice]")
+@click.option("--allow-existing-volume", is_flag=True, help="Let the PVC use up a free PersistentVolume.")
 @record_option
 @_probe
-def storage_class(runner: Runner, name: str, **scratch: Any) -> list[Result]:
-    """Write to a scratch volume in a user namespace, and read it back in new pods."""
-    return [probe_class(runner, name, Scratch(**scratch))]
+def storage_class(runner: ProbeRunner, name: str, **scratch: Any) -> list[ProbeResult]:
+    """Write to a new volume of a StorageClass in a user namespace, and read it back in new pods."""
+    return [probe_class(runner, name, ScratchClaim(**scratch))]
 
 
 @command.command("claim")
 @click.argument("name")
 @range_option
 @_probe
-def claim(runner: Runner, name: str, ids_per_pod: int) -> list[Result]:
-    """List a claim's files whose owner or group cannot be mapped. It mounts the claim read-only."""
-    return [probe_claim(runner, name, ids_per_pod)]
+def claim(runner: ProbeRunner, name: str, ids_per_pod: int | None) -> list[ProbeResult]:
+    """List the files on a PVC whose owner or group cannot be mapped. The PVC is mounted read-only."""
+    return [probe_claim(runner, name, ids_per_pod or _ids_per_pod(runner))]
 
 
 @command.command("image")
 @click.argument("reference", metavar="REF")
 @range_option
 @_probe
-def image(runner: Runner, reference: str, ids_per_pod: int) -> list[Result]:
+def image(runner: ProbeRunner, reference: str, ids_per_pod: int | None) -> list[ProbeResult]:
     """Find a USER or group in an image that cannot be mapped. The image's own command is not run."""
-    return [probe_image(runner, reference, ids_per_pod)]
+    return [probe_image(runner, reference, ids_per_pod or _ids_per_pod(runner))]

@@ -19,9 +19,8 @@ from userns_guard.model.probe import read_record
 from userns_guard.model.wire import Object
 from userns_guard.probe.node import ObservedNode, probe_node
 from userns_guard.probe.pods import STARTED_BY
-from userns_guard.probe.record import is_from_a_later_version
-from userns_guard.probe.result import Outcome, StoppedError
-from userns_guard.probe.runner import Runner
+from userns_guard.probe.result import ProbeOutcome, StoppedError, has_newer_record
+from userns_guard.probe.runner import ProbeRunner
 from userns_guard.sources.watched import WatchedCluster
 
 FIRST_WAIT_SECONDS = 30.0
@@ -42,7 +41,7 @@ class NodeProber:
     def __init__(
         self,
         view: WatchedCluster,
-        runner: Runner,
+        runner: ProbeRunner,
         registry: CollectorRegistry,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
@@ -50,7 +49,7 @@ class NodeProber:
         self._visits: dict[str, _Visit] = {}
         self._swept = False
         self._probes = Counter("userns_guard_node_probes", "Nodes that were probed", ["result"], registry=registry)
-        for outcome in get_args(Outcome):
+        for outcome in get_args(ProbeOutcome):
             self._probes.labels(outcome)
 
     def reconcile(self, operators_label: str) -> None:
@@ -105,5 +104,5 @@ class NodeProber:
 def _needs_a_probe(node: ObservedNode) -> bool:
     record = read_record(node.metadata.annotations.get(keys.PROBE))
     if record is None:
-        return not is_from_a_later_version(node.metadata)
+        return not has_newer_record(node.metadata)
     return node_record(node).traits.probe is None or record.kubelet != node.status.node_info.kubelet_version

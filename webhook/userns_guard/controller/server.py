@@ -23,7 +23,7 @@ from userns_guard.kube.kubeconfig import ClusterAccess, own_namespace
 from userns_guard.kube.reflector import Reflector
 from userns_guard.model.cluster import NODES
 from userns_guard.probe import pods
-from userns_guard.probe.runner import Runner
+from userns_guard.probe.runner import ProbeRunner
 from userns_guard.report.nodes import node_rows
 from userns_guard.serving.live import GateWatch, LivePolicy
 from userns_guard.serving.ops import create_ops_app, export_cache_metrics, new_registry, serve_ops
@@ -163,8 +163,8 @@ class Controller:
     def _add_node_probes(self) -> None:
         if self._options.probe_nodes:
             image, secrets = self._options.probe_image or pods.DEFAULT_IMAGE, self._options.probe_pull_secret
-            options = pods.Options(self._namespace, image, secrets, started_by="controller")
-            runner = Runner(self._client, options, self._stop, log.debug, log.warning)
+            options = pods.ProbeOptions(self._namespace, image, secrets, started_by="controller")
+            runner = ProbeRunner(self._client, options, self._stop, log.debug, log.warning)
             prober = NodeProber(self._view, runner, self._registry)
             self._tasks.every(
                 _LOOK_EVERY_SECONDS, "node-probes", lambda: prober.reconcile(self._policy.current.nodes.label)

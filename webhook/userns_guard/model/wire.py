@@ -52,15 +52,6 @@ class Object(Wire):
     metadata: Meta = Meta()
 
 
-class _Versioned(Struct):
-    version: int
-
-
-def version_of(record: str) -> int:
-    """Of a record that we stored as JSON. It reads nothing else, as a later version may have changed the rest."""
-    return msgspec.json.decode(record, type=_Versioned).version
-
-
 def timestamp(moment: datetime | None = None) -> str:
     """As the API server writes a time, so that the two compare as text. `moment` is in UTC, and by default now."""
     return f"{moment or datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"

@@ -1,1 +1,1 @@
-"""Settles what the API cannot show, by running a small pod on a real node."""
+"""Finds out what the API cannot show, by running a small pod on a real node."""

@@ -1,24 +1,24 @@
-"""Which files on this claim have an owner or group that a user namespace cannot map? It only ever reads."""
+"""`probe claim`: lists the files on a PVC whose owner or group a user namespace cannot map. It only ever reads."""
 
 import posixpath
 import shlex
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from userns_guard.kube.client import Json
 from userns_guard.kube.resources import PODS, resource_of
 from userns_guard.model.cluster import CLAIMS
 from userns_guard.model.errors import GuardError
 from userns_guard.model.text import counted
-from userns_guard.probe.pods import CONTAINER, ROOT, USER, Json, on_linux, pin, probe_pod, script_command
-from userns_guard.probe.report import Report
-from userns_guard.probe.result import InconclusiveError, OwnedFile, Result
-from userns_guard.probe.runner import PodSecurityError, Run, Runner
+from userns_guard.probe.pods import CONTAINER, ROOT, USER, ScriptOutput, on_linux, pin, probe_pod, script_command
+from userns_guard.probe.result import InconclusiveError, OwnedFile, ProbeResult
+from userns_guard.probe.runner import PodRun, PodSecurityError, ProbeRunner
 
 _SUGGESTED_ID = 1000
 _NOTHING: Json = {}
 
 
-class _User(NamedTuple):
-    """A pod that has the claim mounted."""
+class _MountingPod(NamedTuple):
+    """A pod that has the PVC mounted."""
 
     name: str
     node: str
@@ -26,28 +26,28 @@ class _User(NamedTuple):
     context: Json  # the pod's security context, under that of the container that mounts it
 
 
-def probe_claim(runner: Runner, name: str, ids_per_pod: int) -> Result:
+def probe_claim(runner: ProbeRunner, name: str, ids_per_pod: int) -> ProbeResult:
     namespace = runner.options.namespace
-    claim = runner.client.get(resource_of(CLAIMS), name, namespace, shape=dict[str, Any]) if name else None
+    claim = runner.client.get(resource_of(CLAIMS), name, namespace, shape=Json) if name else None
     if claim is None:
-        raise GuardError(f'there is no claim "{name}" in namespace {namespace}')
-    result = Result("claim", f"{namespace}/{name}", "passed", "")
+        raise GuardError(f'there is no PersistentVolumeClaim "{name}" in namespace {namespace}')
+    result = ProbeResult("claim", f"{namespace}/{name}", "passed", "")
     try:
-        user = _user_of(runner, name)
-        _refuse_what_cannot_be_read(claim, user)
-        run = _scan(runner, name, ids_per_pod, user, result.notes)
-        if run.report is None:
-            raise InconclusiveError(run.trouble)
-        _judge(run.report, result, ids_per_pod, user)
+        holder = _mounting_pod(runner, name)
+        _check_mountable(claim, holder)
+        run = _scan(runner, name, ids_per_pod, holder, result.notes)
+        if run.output is None:
+            raise InconclusiveError(run.problem)
+        _conclude(run.output, result, ids_per_pod, holder)
     except InconclusiveError as error:
         result.result, result.detail, result.fix = "inconclusive", error.detail, error.fix
     return result
 
 
-def _user_of(runner: Runner, claim: str) -> _User | None:
+def _mounting_pod(runner: ProbeRunner, claim: str) -> _MountingPod | None:
     query = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed,spec.nodeName!="}
-    users = []
-    for pod in runner.client.items(PODS, runner.options.namespace, shape=dict[str, Any], query=query):
+    found = []
+    for pod in runner.client.items(PODS, runner.options.namespace, shape=Json, query=query):
         spec, name = pod["spec"], pod["metadata"]["name"]
         volumes = {
             volume["name"]
@@ -60,36 +60,40 @@ def _user_of(runner: Runner, claim: str) -> _User | None:
             container, mount = next(mounts, (_NOTHING, _NOTHING))
             context = spec.get("securityContext", {}) | container.get("securityContext", {})
             path = "" if mount.get("subPath") or mount.get("subPathExpr") else mount.get("mountPath", "")
-            users.append((pod["status"].get("phase") == "Running", _User(name, spec["nodeName"], path, context)))
-    # One that is still Pending may be waiting, on another node, for the volume to be let go.
-    return max(users, key=lambda pair: pair[0])[1] if users else None
+            found.append((pod["status"].get("phase") == "Running", _MountingPod(name, spec["nodeName"], path, context)))
+    # One that is still Pending may be waiting, on another node, for the volume to be detached.
+    return max(found, key=lambda pair: pair[0])[1] if found else None
 
 
-def _refuse_what_cannot_be_read(claim: Json, user: _User | None) -> None:
+def _check_mountable(claim: Json, holder: _MountingPod | None) -> None:
     spec = claim["spec"]
     if not spec.get("volumeName") or claim.get("status", {}).get("phase") != "Bound":
-        raise InconclusiveError("it is not bound to a volume, and mounting it could provision one.")
+        raise InconclusiveError("it is not bound to a PersistentVolume, and mounting it could provision one.")
     if spec.get("volumeMode") == "Block":
         raise InconclusiveError("it is a raw block volume: it has no files, and no pod in a user namespace can use it.")
-    if user and "ReadWriteOncePod" in spec.get("accessModes", ()):
+    if holder and "ReadWriteOncePod" in spec.get("accessModes", ()):
         raise InconclusiveError(
-            f"it is ReadWriteOncePod, and pod {user.name} holds it, so no second pod may mount it.",
+            f"it is ReadWriteOncePod, and pod {holder.name} holds it, so no second pod may mount it.",
             "Probe it while that pod is stopped, or probe a clone of it.",
         )
 
 
-def _scan(runner: Runner, claim: str, ids_per_pod: int, user: _User | None, notes: list[str]) -> Run:
-    step = f"claim {claim}: reading owners" + (f" on node {user.node}" if user else "")
+def _scan(runner: ProbeRunner, claim: str, ids_per_pod: int, holder: _MountingPod | None, notes: list[str]) -> PodRun:
+    step = f"claim {claim}: reading owners" + (f" on node {holder.node}" if holder else "")
     try:
-        run = runner.run(_pod(runner, claim, ids_per_pod, user, as_root=True), step, _vet)
+        run = runner.run(_pod(runner, claim, ids_per_pod, holder, as_root=True), step, _check_admitted)
     except PodSecurityError:
-        notes.append("Pod Security forbids root here, so the probe ran as the claim's user, and read what that may.")
-        return runner.run(_pod(runner, claim, ids_per_pod, user, as_root=False), f"{step}, without root", _vet)
+        notes.append(
+            "Pod Security forbids root here, so the probe ran as the PVC's user, and read only what that user may."
+        )
+        return runner.run(
+            _pod(runner, claim, ids_per_pod, holder, as_root=False), f"{step}, without root", _check_admitted
+        )
     notes.append("To enter every folder the probe ran as root, which meets Pod Security baseline but not restricted.")
     return run
 
 
-def _pod(runner: Runner, claim: str, ids_per_pod: int, user: _User | None, *, as_root: bool) -> Json:
+def _pod(runner: ProbeRunner, claim: str, ids_per_pod: int, holder: _MountingPod | None, *, as_root: bool) -> Json:
     # readOnly on the source, not just on the mount, is what keeps the node from relabelling the files for SELinux.
     volumes: dict[str, Json] = {
         "data": {"persistentVolumeClaim": {"claimName": claim, "readOnly": True}},
@@ -98,7 +102,7 @@ def _pod(runner: Runner, claim: str, ids_per_pod: int, user: _User | None, *, as
     command = script_command("claim", [f"{ROOT}/data", f"{ROOT}/scratch", str(ids_per_pod)])
     # With host users: in a user namespace every high owner would show as 65534.
     pod = probe_pod(runner.options, command, volumes, user_namespace=False)
-    container, theirs = pod["spec"]["containers"][0], user.context if user else {}
+    container, theirs = pod["spec"]["containers"][0], holder.context if holder else {}
     container["volumeMounts"][0]["readOnly"] = True
     # With the label of the pod that uses the files, we may read them, and the mount's options cannot conflict.
     pod["spec"]["securityContext"] |= {k: theirs[k] for k in ("seLinuxOptions", "seLinuxChangePolicy") if k in theirs}
@@ -110,11 +114,11 @@ def _pod(runner: Runner, claim: str, ids_per_pod: int, user: _User | None, *, as
         container["securityContext"]["runAsUser"] = theirs.get("runAsUser") or USER
         groups = [*theirs.get("supplementalGroups", ()), theirs.get("fsGroup"), theirs.get("runAsGroup")]
         pod["spec"]["securityContext"]["supplementalGroups"] = [group for group in groups if group is not None]
-    return pin(pod, user.node) if user else on_linux(pod)
+    return pin(pod, holder.node) if holder else on_linux(pod)
 
 
-def _vet(spec: Json) -> None:
-    """Admission may add to any pod, as OpenShift adds fsGroup."""
+def _check_admitted(spec: Json) -> None:
+    """Refuses a pod that admission has made unsafe for the data, as OpenShift does by adding fsGroup."""
     source: Json = next((v.get("persistentVolumeClaim", {}) for v in spec["volumes"] if v["name"] == "data"), {})
     mounts = [
         (container["name"], mount.get("readOnly"))
@@ -125,7 +129,7 @@ def _vet(spec: Json) -> None:
     if "fsGroup" in spec.get("securityContext", {}):
         change = "give the probe's pod an fsGroup, which can change the group of every file"
     elif not source.get("readOnly") or mounts != [(CONTAINER, True)]:
-        change = "change how the probe's pod mounts the claim"
+        change = "change how the probe's pod mounts the PVC"
     elif spec.get("hostUsers") is False:
         change = "put the probe's pod in a user namespace, where it cannot see true owners"
     else:
@@ -134,10 +138,10 @@ def _vet(spec: Json) -> None:
     raise InconclusiveError(f"admission would {change}, so it was not started.", fix)
 
 
-def _judge(report: Report, result: Result, ids_per_pod: int, user: _User | None) -> None:
-    if not report.sees_true_owners:
-        raise InconclusiveError(f"the probe did not see true owners: its uid_map is {report.uid_map}.")
-    files, outside, unreadable = report.number("files"), report.number("outside"), report.number("unreadable")
+def _conclude(output: ScriptOutput, result: ProbeResult, ids_per_pod: int, holder: _MountingPod | None) -> None:
+    if not output.sees_true_owners:
+        raise InconclusiveError(f"the probe did not see true owners: its uid_map is {output.uid_map}.")
+    files, outside, unreadable = output.number("files"), output.number("outside"), output.number("unreadable")
     unread = f"{counted(unreadable, 'folder or file', 'folders or files')} could not be read"
     ids = f"0-{ids_per_pod - 1}"
     if not outside:
@@ -149,15 +153,15 @@ def _judge(report: Report, result: Result, ids_per_pod: int, user: _User | None)
     result.detail = f"the owner or group of {outside:,} of {files:,} files and folders lies outside {ids}."
     if unreadable:
         result.notes.append(f"{unread}, so there may be more.")
-    for line in report.all("file"):
+    for line in output.all("file"):
         owner, group, path = line.split(" ", 2)
         result.files.append(OwnedFile(posixpath.normpath(path), int(owner), int(group)))
 
-    folder = user.mount_path if user and user.mount_path.startswith("/") else "/data"
-    theirs = user.context if user else {}
+    folder = holder.mount_path if holder and holder.mount_path.startswith("/") else "/data"
+    theirs = holder.context if holder else {}
     for key, tool, field in (("user", "chown", "runAsUser"), ("group", "chgrp", "runAsGroup")):
         new = theirs[field] if theirs.get(field, ids_per_pod) < ids_per_pod else _SUGGESTED_ID
-        for old in report.numbers(key):
+        for old in output.numbers(key):
             result.commands.append(f"find {shlex.quote(folder)} -{key} {old} -exec {tool} -h {new} {{}} +")
     result.fix = (
         f"Back it up and stop its pods. Then, as root in a pod with host users that mounts it at {folder}, run the "

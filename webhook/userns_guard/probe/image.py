@@ -1,57 +1,57 @@
-"""Does this image run as a user or group that a user namespace cannot map?
+"""`probe image`: tests whether an image runs as a user or group that a user namespace cannot map.
 
 The runtime resolves USER and /etc/group, so we ask it: the image is started with our shell in place of its own command.
-With host users it starts whatever its IDs are, on any node, and can tell them all.
+With host users it starts whatever its IDs are, on any node, and can report them all.
 """
 
-from userns_guard.probe.pods import ROOT, Json, container, on_linux, probe_pod, script_command
-from userns_guard.probe.report import Report
-from userns_guard.probe.result import InconclusiveError, Result
-from userns_guard.probe.runner import PodSecurityError, Run, Runner
+from userns_guard.kube.client import Json
+from userns_guard.probe.pods import ROOT, ScriptOutput, container, on_linux, probe_pod, script_command
+from userns_guard.probe.result import InconclusiveError, ProbeResult
+from userns_guard.probe.runner import PodRun, PodSecurityError, ProbeRunner
 
 _SHELL = f"{ROOT}/tools/sh"
 _OVERRIDES = ("runAsUser", "runAsGroup", "fsGroup", "supplementalGroups", "supplementalGroupsPolicy")
 
 
-def probe_image(runner: Runner, image: str, ids_per_pod: int) -> Result:
-    result = Result("image", image, "passed", "")
+def probe_image(runner: ProbeRunner, image: str, ids_per_pod: int) -> ProbeResult:
+    result = ProbeResult("image", image, "passed", "")
     try:
         run = _start(runner, image, result.notes)
-        if run.report:
-            _judge(run.report, result, ids_per_pod)
+        if run.output:
+            _conclude(run.output, result, ids_per_pod)
         elif run.failure and run.failure.cause == "image-id-out-of-range":  # admission gave it a user namespace
             result.result, result.detail, result.fix = "failed", run.failure.message, run.failure.fix
-        elif "runAsNonRoot" in run.trouble:
-            raise InconclusiveError(run.trouble, "Probe it in a namespace whose Pod Security level is baseline (-n).")
+        elif "runAsNonRoot" in run.problem:
+            raise InconclusiveError(run.problem, "Probe it in a namespace whose Pod Security level is baseline (-n).")
         else:
-            raise InconclusiveError(run.trouble, "If you gave --image, its sh must be linked statically.")
+            raise InconclusiveError(run.problem, "If you gave --image, its sh must be linked statically.")
     except InconclusiveError as error:
         result.result, result.detail, result.fix = "inconclusive", error.detail, error.fix
     return result
 
 
-def _start(runner: Runner, image: str, notes: list[str]) -> Run:
+def _start(runner: ProbeRunner, image: str, notes: list[str]) -> PodRun:
     step = f"image {image}: pulling it, and asking who it runs as"
     try:
-        run = runner.run(_pod(runner, image, may_be_root=True), step, _vet)
+        run = runner.run(_pod(runner, image, may_be_root=True), step, _check_admitted)
     except PodSecurityError:
-        return runner.run(_pod(runner, image, may_be_root=False), f"{step}, if not root", _vet)
+        return runner.run(_pod(runner, image, may_be_root=False), f"{step}, if not root", _check_admitted)
     notes.append("The probe ran as the image's user, which meets Pod Security baseline but not restricted.")
     return run
 
 
-def _pod(runner: Runner, image: str, *, may_be_root: bool) -> Json:
+def _pod(runner: ProbeRunner, image: str, *, may_be_root: bool) -> Json:
     command = script_command("image", [], _SHELL)
     pod = probe_pod(runner.options, command, {"tools": {"emptyDir": {}}}, user_namespace=False)
     pod["spec"]["initContainers"] = [container("tools", runner.options.image, ["cp", "/bin/sh", _SHELL], ["tools"])]
-    subject = pod["spec"]["containers"][0]
-    subject |= {"image": image, "workingDir": "/"}
+    probed = pod["spec"]["containers"][0]
+    probed |= {"image": image, "workingDir": "/"}
     for field in ("runAsUser", "runAsGroup", *(["runAsNonRoot"] if may_be_root else [])):
-        del subject["securityContext"][field]
+        del probed["securityContext"][field]
     return on_linux(pod)
 
 
-def _vet(spec: Json) -> None:
+def _check_admitted(spec: Json) -> None:
     context = spec.get("securityContext", {}) | spec["containers"][0].get("securityContext", {})
     if added := [field for field in _OVERRIDES if field in context]:
         raise InconclusiveError(
@@ -60,10 +60,10 @@ def _vet(spec: Json) -> None:
         )
 
 
-def _judge(report: Report, result: Result, ids_per_pod: int) -> None:
-    user, group, ids = report.number("user"), report.number("group"), f"0-{ids_per_pod - 1}"
-    extra = [str(other) for other in report.numbers("groups") if other >= ids_per_pod and other != group]
-    faults = {}  # with what sets each aside
+def _conclude(output: ScriptOutput, result: ProbeResult, ids_per_pod: int) -> None:
+    user, group, ids = output.number("user"), output.number("group"), f"0-{ids_per_pod - 1}"
+    extra = [str(other) for other in output.numbers("groups") if other >= ids_per_pod and other != group]
+    faults = {}  # each with the pod field that overrides it
     if user >= ids_per_pod:
         faults[f"its USER is {user}"] = "runAsUser"
     if group >= ids_per_pod:

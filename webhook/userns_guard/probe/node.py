@@ -1,25 +1,24 @@
-"""Can this node run a pod in a user namespace, and how many IDs does the pod get?"""
+"""`probe node`: tests whether a node can run a pod in a user namespace, and how many IDs the pod gets."""
 
 import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from userns_guard.catalog.node_errors import node_errors
-from userns_guard.kube.client import Client
+from userns_guard.kube.client import Client, Json
 from userns_guard.kube.resources import resource_of
 from userns_guard.model.cluster import NODES
 from userns_guard.model.errors import GuardError
 from userns_guard.model.node import NodeObject, NodeStatus, node_record
 from userns_guard.model.status import Condition
-from userns_guard.probe.pods import ROOT, Json, Options, pin, probe_pod, script_command
-from userns_guard.probe.record import record
-from userns_guard.probe.result import InconclusiveError, Result
-from userns_guard.probe.runner import Run, Runner
+from userns_guard.probe.pods import ROOT, ProbeOptions, pin, probe_pod, script_command
+from userns_guard.probe.result import InconclusiveError, ProbeResult, save_record
+from userns_guard.probe.runner import PodRun, ProbeRunner
 
 # The name, UID, address or container ID by which two pods' errors always differ
-_ID = re.compile(r"userns-guard-probe-\w+|[\w-]*\d[\w-]*")
+_UNIQUE_PARTS = re.compile(r"userns-guard-probe-\w+|[\w-]*\d[\w-]*")
 _OWN_NAME = {"items": [{"path": "name", "fieldRef": {"fieldPath": "metadata.name"}}]}
-# An optional ConfigMap or Secret that does not exist is still mounted, so the probe needs no right to make one.
+# An optional ConfigMap or Secret that does not exist is still mounted, so the probe needs no permission to create one.
 _VOLUMES: dict[str, Json] = {
     "disk": {"emptyDir": {}},
     "memory": {"emptyDir": {"medium": "Memory"}},
@@ -30,12 +29,12 @@ _VOLUMES: dict[str, Json] = {
 }
 
 
-class StatusWithConditions(NodeStatus):
+class _NodeStatusWithConditions(NodeStatus):
     conditions: tuple[Condition, ...] = ()
 
 
 class ObservedNode(NodeObject):
-    status: StatusWithConditions = StatusWithConditions()
+    status: _NodeStatusWithConditions = _NodeStatusWithConditions()
 
     @property
     def is_ready(self) -> bool:
@@ -57,58 +56,58 @@ def named_node(client: Client, name: str) -> ObservedNode:
     raise GuardError(f'there is no node "{name}"')
 
 
-def probe_nodes(runner: Runner, nodes: Sequence[ObservedNode], at_once: int) -> list[Result]:
+def probe_nodes(runner: ProbeRunner, nodes: Sequence[ObservedNode], at_once: int) -> list[ProbeResult]:
     with ThreadPoolExecutor(at_once) as pool:
         return list(pool.map(lambda node: probe_node(runner, node), nodes))
 
 
-def probe_node(runner: Runner, node: ObservedNode) -> Result:
+def probe_node(runner: ProbeRunner, node: ObservedNode) -> ProbeResult:
     name = node.metadata.name
     try:
         if node.is_windows or not node.is_ready:
             raise InconclusiveError("it runs Windows." if node.is_windows else "it is not Ready.")
-        result = _try(runner, name)
+        result = _run_pods(runner, name)
     except InconclusiveError as error:
-        result = Result("node", name, "inconclusive", error.detail, error.fix)
+        result = ProbeResult("node", name, "inconclusive", error.detail, error.fix)
     if runner.options.record:
-        record(runner.client, resource_of(NODES), node.metadata, result, node.status.node_info)
+        save_record(runner.client, resource_of(NODES), node.metadata, result, node.status.node_info)
     return result
 
 
-def _try(runner: Runner, name: str) -> Result:
-    def run(step: str, *, user_namespace: bool) -> Run:
+def _run_pods(runner: ProbeRunner, name: str) -> ProbeResult:
+    def run(step: str, *, user_namespace: bool) -> PodRun:
         return runner.run(_pod(runner.options, name, user_namespace), f"node {name}: {step}")
 
     first = run("starting a pod in a user namespace", user_namespace=True)
-    if result := _plain_result(name, first):
+    if result := _clear_result(name, first):
         return result
-    # An error that we do not know is evidence only if a pod with host users is spared it, and it then comes again.
-    if trouble := run("that failed; starting a control pod", user_namespace=False).trouble:
-        raise InconclusiveError(f"a pod without a user namespace fails too: {trouble}")
+    # An error that we do not know counts only if a pod with host users does not have it, and it then repeats.
+    if problem := run("that failed; starting a control pod", user_namespace=False).problem:
+        raise InconclusiveError(f"a pod without a user namespace fails too: {problem}")
     second = run("the control pod ran; trying once more", user_namespace=True)
-    if result := _plain_result(name, second):
+    if result := _clear_result(name, second):
         return result
-    if _ID.sub("", first.trouble) != _ID.sub("", second.trouble):
-        raise InconclusiveError(f"two pods failed in different ways: {first.trouble} Then {second.trouble}")
-    return Result("node", name, "failed", f"only a pod in a user namespace fails: {second.trouble}")
+    if _UNIQUE_PARTS.sub("", first.problem) != _UNIQUE_PARTS.sub("", second.problem):
+        raise InconclusiveError(f"two pods failed in different ways: {first.problem} Then {second.problem}")
+    return ProbeResult("node", name, "failed", f"only a pod in a user namespace fails: {second.problem}")
 
 
-def _plain_result(name: str, run: Run) -> Result | None:
-    if run.report and not run.report.ids_per_pod:
-        detail = f"the pod started without a user namespace of its own (its uid_map is {run.report.uid_map})."
-        return Result("node", name, "failed", detail, "Upgrade the node's kubelet and container runtime.")
-    if run.report and not run.trouble:
-        size = run.report.ids_per_pod
+def _clear_result(name: str, run: PodRun) -> ProbeResult | None:
+    if run.output and not run.output.ids_per_pod:
+        detail = f"the pod started without a user namespace of its own (its uid_map is {run.output.uid_map})."
+        return ProbeResult("node", name, "failed", detail, "Upgrade the node's kubelet and container runtime.")
+    if run.output and not run.problem:
+        size = run.output.ids_per_pod
         detail = f"a pod ran in a user namespace of {size:,} IDs, and used each kind of built-in volume."
-        return Result("node", name, "passed", detail, ids_per_pod=size)
+        return ProbeResult("node", name, "passed", detail, ids_per_pod=size)
     if run.failure and run.failure.user_namespace:
         if node_errors()[run.failure.cause].blames == "node":
-            return Result("node", name, "failed", run.trouble, run.failure.fix)
+            return ProbeResult("node", name, "failed", run.problem, run.failure.fix)
         # A mount that is none of the pod's volumes is the node's own, which a control pod can confirm.
         if run.failure.cause != "volume-no-idmap" or run.failure.volume:
-            raise InconclusiveError(run.trouble, run.failure.fix)
+            raise InconclusiveError(run.problem, run.failure.fix)
     return None
 
 
-def _pod(options: Options, node: str, user_namespace: bool) -> Json:
+def _pod(options: ProbeOptions, node: str, user_namespace: bool) -> Json:
     return pin(probe_pod(options, script_command("node", [ROOT]), _VOLUMES, user_namespace=user_namespace), node)

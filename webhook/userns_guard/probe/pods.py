@@ -1,16 +1,15 @@
-"""The pod that every probe starts from. It meets Pod Security `restricted`."""
+"""The pod that every probe starts from, and the output of its script. It meets Pod Security `restricted`."""
 
 import secrets
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from msgspec import Struct
 
+from userns_guard.kube.client import Json
 from userns_guard.model import keys
-from userns_guard.probe.report import LAST_LINE
-
-Json = dict[str, Any]
+from userns_guard.policy.policy import DEFAULT_IDS_PER_POD
+from userns_guard.probe.result import InconclusiveError
 
 # Linked statically, so that `probe image` can run its shell inside any other image.
 DEFAULT_IMAGE = "busybox:1.37.0-musl"
@@ -20,10 +19,11 @@ USER = 65532
 ROOT = "/userns-guard"  # where volumes are mounted
 STARTED_BY = keys.PREFIX + "started-by"
 
+_LAST_LINE = "end"
 _TERMINATION_LOG = "/dev/termination-log"
 
 
-class Options(Struct, frozen=True):
+class ProbeOptions(Struct, frozen=True):
     namespace: str
     image: str = DEFAULT_IMAGE
     pull_secrets: tuple[str, ...] = ()
@@ -32,7 +32,7 @@ class Options(Struct, frozen=True):
     started_by: str = "command"
 
 
-def metadata(options: Options) -> Json:
+def metadata(options: ProbeOptions) -> Json:
     """We choose the name, so that we can remove the object even if the answer to its creation is lost."""
     return {
         "name": f"userns-guard-probe-{secrets.token_hex(5)}",
@@ -42,9 +42,9 @@ def metadata(options: Options) -> Json:
 
 
 def script_command(script: str, arguments: Sequence[str], shell: str = "sh") -> list[str]:
-    """Arguments stay arguments, and never become part of the script."""
+    """Passes the arguments to the shell as arguments, so that they never become part of the script."""
     parts = [Path(__file__).with_name("scripts").joinpath(f"{name}.sh").read_text() for name in ("prelude", script)]
-    words = [shell, "-c", "".join([*parts, f"echo {LAST_LINE}\n"]), "probe", _TERMINATION_LOG, *arguments]
+    words = [shell, "-c", "".join([*parts, f"echo {_LAST_LINE}\n"]), "probe", _TERMINATION_LOG, *arguments]
     return [word.replace("$", "$$") for word in words]  # the kubelet expands $(NAME), and turns $$ into $
 
 
@@ -67,10 +67,10 @@ def container(name: str, image: str, command: list[str], volumes: Sequence[str])
     }
 
 
-def probe_pod(options: Options, command: list[str], volumes: dict[str, Json], *, user_namespace: bool) -> Json:
+def probe_pod(options: ProbeOptions, command: list[str], volumes: dict[str, Json], *, user_namespace: bool) -> Json:
     spec = {
         "restartPolicy": "Never",
-        "activeDeadlineSeconds": options.timeout + 30,  # should we be killed outright
+        "activeDeadlineSeconds": options.timeout + 30,  # in case we are killed before we can delete it
         "terminationGracePeriodSeconds": 1,
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
@@ -85,7 +85,7 @@ def probe_pod(options: Options, command: list[str], volumes: dict[str, Json], *,
 
 
 def pin(pod: Json, node: str) -> Json:
-    """Past the scheduler, so that a cordoned or tainted node can be probed before it takes any work."""
+    """Bypasses the scheduler, so that a cordoned or tainted node can be probed before it takes any work."""
     pod["spec"] |= {"nodeName": node, "tolerations": [{"operator": "Exists"}]}
     return pod
 
@@ -93,3 +93,46 @@ def pin(pod: Json, node: str) -> Json:
 def on_linux(pod: Json) -> Json:
     pod["spec"]["nodeSelector"] = {keys.OS: "linux"}
     return pod
+
+
+class ScriptOutput:
+    """The lines that a script leaves in its termination message, each a key and a value."""
+
+    def __init__(self, message: str) -> None:
+        self._lines = [line.partition(" ")[::2] for line in message.split("\n")]
+        if lacking := self.all("lacks"):
+            raise InconclusiveError(f"the probe's image has no {lacking[0]}.", "Give --image a BusyBox image.")
+        if not self.all(_LAST_LINE):
+            raise InconclusiveError(" ".join(["the probe's script did not finish.", *self.all("fault")]))
+
+    def all(self, key: str) -> list[str]:
+        return [value for found, value in self._lines if found == key]
+
+    def numbers(self, key: str) -> list[int]:
+        return [int(word) for value in self.all(key) for word in value.split() if word.isascii() and word.isdigit()]
+
+    def number(self, key: str) -> int:
+        if not (found := self.numbers(key)):
+            raise InconclusiveError(f'the probe\'s script did not report "{key}".')
+        return found[0]
+
+    @property
+    def uid_map(self) -> str:
+        return "; ".join(self.all("map")) or "absent"
+
+    @property
+    def sees_true_owners(self) -> bool:
+        return self.numbers("map") in ([], [0, 0, 2**32 - 1])
+
+    @property
+    def ids_per_pod(self) -> int:
+        """The size of the pod's own user namespace, or 0 if it had none.
+
+        A kubelet hands out one range, in whole blocks and past the node's own IDs. Any other map is that of a node
+        which itself runs in a user namespace, and which its pods share.
+        """
+        match self.numbers("map"):
+            case [0, first, size] if first and not first % DEFAULT_IDS_PER_POD and not size % DEFAULT_IDS_PER_POD:
+                return size
+            case _:
+                return 0

@@ -1,14 +1,33 @@
-"""What a probe finds."""
+"""What a probe found, how that is recorded on a Node or StorageClass, and how it is printed."""
 
+from collections import Counter
+from collections.abc import Iterator
 from typing import Literal
 
+import msgspec
+from click import style
 from msgspec import Struct
 
-Outcome = Literal["passed", "failed", "inconclusive"]
+from userns_guard.documents.output import SCHEMA
+from userns_guard.kube.client import Client
+from userns_guard.kube.errors import ClusterError
+from userns_guard.kube.resources import Resource
+from userns_guard.model import keys
+from userns_guard.model.node import NodeInfo
+from userns_guard.model.probe import USUAL_ACCESS, ProbeRecord
+from userns_guard.model.stored import NewerVersionError, UnreadableRecordError, decode_record
+from userns_guard.model.text import printable, shorten
+from userns_guard.model.wire import Meta, timestamp
+
+ProbeOutcome = Literal["passed", "failed", "inconclusive"]
+
+_COLOURS = {"passed": "green", "failed": "red", "inconclusive": "yellow"}
+_LONGEST_DETAIL = 300  # it ends up in admission warnings
+_NOT_A_NODE = NodeInfo()
 
 
 class InconclusiveError(Exception):
-    """The probe learnt nothing of its subject: a quota, a pull error, a timeout."""
+    """Something unrelated stopped the probe, such as a quota, a pull error or a timeout."""
 
     def __init__(self, detail: str, fix: str = "") -> None:
         super().__init__(detail)
@@ -17,7 +36,7 @@ class InconclusiveError(Exception):
 
 
 class StoppedError(Exception):
-    """We were told to stop, and have removed what we made."""
+    """The probe was interrupted, and has deleted what it created."""
 
 
 class OwnedFile(Struct, frozen=True):
@@ -26,10 +45,10 @@ class OwnedFile(Struct, frozen=True):
     group: int
 
 
-class Result(Struct, rename="camel", omit_defaults=True):
+class ProbeResult(Struct, rename="camel", omit_defaults=True):
     kind: Literal["node", "class", "claim", "image"]
     name: str
-    result: Outcome
+    result: ProbeOutcome
     detail: str
     fix: str = ""
     ids_per_pod: int = 0
@@ -37,16 +56,88 @@ class Result(Struct, rename="camel", omit_defaults=True):
     record_error: str = ""
     files_outside: int = 0
     files: list[OwnedFile] = []  # the first few of those
-    commands: list[str] = []  # that would mend them
+    commands: list[str] = []  # that would fix their owners
     notes: list[str] = []
 
 
-class Results(Struct, kw_only=True):
-    schema: int = 1
-    probes: list[Result]
+class ProbeResults(Struct, kw_only=True):
+    schema: int = SCHEMA
+    probes: list[ProbeResult]
 
     @property
     def exit_status(self) -> int:
         if any(probe.result == "failed" for probe in self.probes):
             return 1
         return 2 if any(probe.result == "inconclusive" or probe.record_error for probe in self.probes) else 0
+
+
+def has_newer_record(meta: Meta) -> bool:
+    """True if a newer release wrote the object's probe record, which must then not be overwritten."""
+    try:
+        decode_record(meta.annotations.get(keys.PROBE, ""), ProbeRecord)
+    except UnreadableRecordError as error:
+        return isinstance(error, NewerVersionError)
+    return False
+
+
+def save_record(
+    client: Client,
+    resource: Resource,
+    meta: Meta,
+    result: ProbeResult,
+    info: NodeInfo = _NOT_A_NODE,
+    access_mode: str = USUAL_ACCESS,
+) -> None:
+    """Annotates the object and sets `result.recorded`. `info` predates the probe, so an upgrade since voids it."""
+    if result.result == "inconclusive":
+        return
+    if has_newer_record(meta):
+        result.record_error = f"a later version of userns-guard wrote its {keys.PROBE} annotation"
+        return
+    stored = ProbeRecord(
+        version=1,
+        result=result.result,
+        time=timestamp(),
+        detail=shorten(result.detail.rstrip("."), _LONGEST_DETAIL),
+        ids_per_pod=result.ids_per_pod,
+        kernel=info.kernel_version,
+        runtime=info.container_runtime_version,
+        os_image=info.os_image,
+        kubelet=info.kubelet_version,
+        access_mode=access_mode,
+    )
+    # With the uid, the patch fails on a new object of the same name.
+    patch = {"metadata": {"uid": meta.uid, "annotations": {keys.PROBE: msgspec.json.encode(stored).decode()}}}
+    try:
+        client.patch(resource, meta.name, "", patch)
+    except ClusterError as error:
+        result.record_error = str(error)
+    else:
+        result.recorded = True
+
+
+def results_text(results: ProbeResults) -> str:
+    lines = []
+    for result in results.probes:
+        title = style(printable(f"{result.kind} {result.name}"), bold=True)
+        lines.append(f"{title}: {style(result.result, _COLOURS[result.result])}: {printable(result.detail)}")
+        lines += (f"  {printable(line)}" for line in _details(result))
+    if len(results.probes) > 1:
+        totals = Counter[str](result.result for result in results.probes)
+        lines += ["", style(", ".join(f"{totals[outcome]:,} {outcome}" for outcome in _COLOURS) + ".", bold=True)]
+    return "\n".join([*lines, ""])
+
+
+def _details(result: ProbeResult) -> Iterator[str]:
+    for file in result.files:
+        yield f"  {file.user}:{file.group}  {file.path}"
+    if more := result.files_outside - len(result.files):
+        yield f"  and {more:,} more"
+    if result.fix:
+        yield result.fix
+    yield from (f"  {command}" for command in result.commands)
+    yield from result.notes
+    if result.recorded:
+        yield f"Recorded on the {result.kind}."
+    elif result.record_error:
+        yield f"Not recorded: {result.record_error}"

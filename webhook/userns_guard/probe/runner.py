@@ -1,4 +1,4 @@
-"""Runs a probe pod until it has something to say, and removes it whatever happens."""
+"""Runs a probe pod until it finishes or fails, and deletes it whatever happens."""
 
 import re
 import threading
@@ -8,19 +8,18 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from userns_guard.diagnose import Diagnosis, events_of, explain_pod, explain_refusal
-from userns_guard.kube.client import Client
+from userns_guard.kube.client import Client, Json
 from userns_guard.kube.errors import ApiError, ClusterError, ForbiddenError, NotFoundError
 from userns_guard.kube.resources import PODS, Resource
 from userns_guard.model import keys
 from userns_guard.model.errors import GuardError
 from userns_guard.model.status import Event, PodWithStatus
-from userns_guard.probe.pods import CONTAINER, Json, Options
-from userns_guard.probe.report import Report
+from userns_guard.probe.pods import CONTAINER, ProbeOptions, ScriptOutput
 from userns_guard.probe.result import InconclusiveError, StoppedError
 
-# Provisioning and attaching pass through these.
-_MAY_PASS = ("unschedulable", "mount-failed")
-_SAY_NOTHING = ("image-pull-failed", "stopped", "crashed")
+# A pod shows these for a while as its volume is provisioned and attached.
+_TRANSIENT_CAUSES = ("unschedulable", "mount-failed")
+_INCONCLUSIVE_CAUSES = ("image-pull-failed", "stopped", "crashed")
 _TIMED_OUT = re.compile(r"deadline ?exceeded|timed out|timeout", re.IGNORECASE)
 _LONGEST_PAUSE = 2.0
 
@@ -29,36 +28,36 @@ class PodSecurityError(InconclusiveError):
     """The namespace's Pod Security level forbids the pod."""
 
 
-class Run(NamedTuple):
-    """Either the script ran, or the node could not start it."""
+class PodRun(NamedTuple):
+    """Holds the script's output if it ran, or else the reason why the node could not start it."""
 
     node: str
-    report: Report | None = None
+    output: ScriptOutput | None = None
     failure: Diagnosis | None = None
 
     @property
-    def trouble(self) -> str:
+    def problem(self) -> str:
         if self.failure:
-            return _told(self.failure)
-        faults = self.report.all("fault") if self.report else []
+            return _describe(self.failure)
+        faults = self.output.all("fault") if self.output else []
         return "; ".join(faults) + "." if faults else ""
 
 
-class Runner:
-    """Safe to share between threads. `say` is given each step; `warn`, whatever we could not remove."""
+class ProbeRunner:
+    """Threads may share a runner. It passes each step to `say`, and anything that it could not delete to `warn`."""
 
     def __init__(
         self,
         client: Client,
-        options: Options,
+        options: ProbeOptions,
         stop: threading.Event,
         say: Callable[[str], None],
         warn: Callable[[str], None],
     ) -> None:
         self.client, self.options, self.stop, self.say, self.warn = client, options, stop, say, warn
 
-    def run(self, pod: Json, step: str, vet: Callable[[Json], None] | None = None) -> Run:
-        """`vet` sees the spec as admission would change it, before anything starts, and may raise."""
+    def run(self, pod: Json, step: str, check: Callable[[Json], None] | None = None) -> PodRun:
+        """Before the pod is created, `check` gets its spec as admission would change it, and may raise."""
         self.say(step)
         with self._refusals_explained():
             admitted = self.client.create(PODS, pod, self.options.namespace, dry_run=True)["spec"]
@@ -72,10 +71,10 @@ class Runner:
                 f"admission gives the pod RuntimeClass {runtime_class}, so the answer would be that handler's.",
                 "Probe in a namespace where it does not, with -n.",
             )
-        if vet:
-            vet(admitted)
+        if check:
+            check(admitted)
         with self.temporary(PODS, pod) as name:
-            return self._await(name, step)
+            return self._wait_for(name, step)
 
     @contextmanager
     def temporary(self, resource: Resource, body: Json) -> Iterator[str]:
@@ -98,7 +97,7 @@ class Runner:
             except ClusterError as error:
                 self.warn(f"{resource.kind} {namespace}/{name} could not be removed; delete it yourself ({error})")
 
-    def _await(self, name: str, step: str) -> Run:
+    def _wait_for(self, name: str, step: str) -> PodRun:
         deadline, pause = time.monotonic() + self.options.timeout, 0.05
         last = "it had not finished."
         while time.monotonic() < deadline:
@@ -106,34 +105,36 @@ class Runner:
                 raise StoppedError
             pause = min(pause * 1.5, _LONGEST_PAUSE)
             try:
-                seen = self._look(name)
+                seen = self._poll(name)
             except ForbiddenError:
                 raise
             except ClusterError as error:
                 seen = f"{error}."
-            if isinstance(seen, Run):
+            if isinstance(seen, PodRun):
                 return seen
             if seen and seen != last:
                 self.say(f"{step}: waiting, as {seen}")
                 last = seen
         raise InconclusiveError(f"the probe's pod timed out after {self.options.timeout} s: {last}", "Raise --timeout.")
 
-    def _look(self, name: str) -> Run | str:
-        """The outcome, or what it waits for."""
+    def _poll(self, name: str) -> PodRun | str:
+        """Returns the outcome, or else what the pod is waiting for."""
         pod = self.client.get(PODS, name, self.options.namespace, shape=PodWithStatus)
         if pod is None or pod.spec is None or pod.metadata.deletion_timestamp:
             raise InconclusiveError("something else deleted the probe's pod.")
         for container in pod.status.container_statuses:  # not the phase, which an injected sidecar would hold back
             if container.name == CONTAINER and (ended := container.state.terminated) and not ended.exit_code:
-                return Run(pod.spec.node_name, Report(ended.message))
+                return PodRun(pod.spec.node_name, ScriptOutput(ended.message))
         events: list[Event] = events_of(self.client, pod.metadata) if pod.status.phase == "Pending" else []
         failure = explain_pod(pod, events)
-        if failure is None or failure.cause in _MAY_PASS:
-            return _told(failure) if failure else ""
-        if failure.cause in _SAY_NOTHING or (not failure.user_namespace and _TIMED_OUT.search(failure.evidence)):
+        if failure is None or failure.cause in _TRANSIENT_CAUSES:
+            return _describe(failure) if failure else ""
+        if failure.cause in _INCONCLUSIVE_CAUSES or (
+            not failure.user_namespace and _TIMED_OUT.search(failure.evidence)
+        ):
             fix = "Check --image and --pull-secret." if failure.cause == "image-pull-failed" else ""
-            raise InconclusiveError(_told(failure), fix)
-        return Run(pod.spec.node_name, failure=failure)
+            raise InconclusiveError(_describe(failure), fix)
+        return PodRun(pod.spec.node_name, failure=failure)
 
     @contextmanager
     def _refusals_explained(self) -> Iterator[None]:
@@ -155,7 +156,7 @@ class Runner:
             raise InconclusiveError(detail) from None
 
 
-def _told(failure: Diagnosis) -> str:
+def _describe(failure: Diagnosis) -> str:
     if failure.user_namespace or not failure.evidence:
         return failure.message
     return f"{failure.message.rstrip('.')} ({failure.evidence})."
