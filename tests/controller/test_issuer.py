@@ -13,7 +13,7 @@ ISSUER = Issuer("guard.guard.svc", 90 * DAY)
 
 
 def step(data, day=0, *, issuer=ISSUER, rotate=False, in_use=True, spread=False):
-    return issuer.next_step(data, START + day * DAY, rotate=rotate, in_use=in_use, has_spread=lambda _: spread)
+    return issuer.next_step(data, START + day * DAY, rotate=rotate, in_use=in_use, has_propagated=lambda _: spread)
 
 
 def issued(issuer=ISSUER):

@@ -30,8 +30,8 @@ def served(release):
     return found
 
 
-def authorities(release):
-    """The one authority that every entry trusts, if that is so."""
+def trusted_cas(release):
+    """The one CA that every entry trusts, if that is so."""
     bundles = {base64.b64decode(bundle or "") for bundle in release.bundles()}
     assert [bundle.count(b"BEGIN") for bundle in bundles] == [1]
     return bundles
@@ -63,14 +63,14 @@ def no_failed_call(release):
 
 @contextmanager
 def everything_replaced(release):
-    old_authority, old_certificates = wait_for(lambda: authorities(release)), served(release)
+    old_ca, old_certificates = wait_for(lambda: trusted_cas(release)), served(release)
     with no_failed_call(release):
         yield
-        wait_for(lambda: authorities(release) != old_authority, what="the old authority to go")
+        wait_for(lambda: trusted_cas(release) != old_ca, what="the old CA to go")
     assert len(served(release) - old_certificates) == len(served(release)) == 1
 
 
-def test_rotating_the_certificate_and_its_authority_fails_no_call(release):
+def test_rotating_the_certificate_and_its_ca_fails_no_call(release):
     with everything_replaced(release):
         release.plane.kubectl("-n", NAMESPACE, "annotate", "secret", SECRET, "userns-guard.io/rotate=now")
     secret = release.api.get("Secret", SECRET, NAMESPACE)
@@ -105,9 +105,9 @@ def test_a_replica_shows_how_old_its_view_of_the_secret_is(release):
 
 @pytest.mark.parametrize("kind", ["ValidatingWebhookConfiguration", "MutatingWebhookConfiguration"])
 def test_a_wiped_bundle_is_restored(release, kind):
-    before = wait_for(lambda: authorities(release))
+    before = wait_for(lambda: trusted_cas(release))
     release.api.patch(kind, RELEASE, [{"op": "remove", "path": "/webhooks/1/clientConfig/caBundle"}])
-    wait_for(lambda: authorities(release) == before)
+    wait_for(lambda: trusted_cas(release) == before)
 
 
 def test_the_emergency_exit_frees_the_cluster_until_the_next_upgrade(release):
@@ -124,8 +124,8 @@ def test_the_emergency_exit_frees_the_cluster_until_the_next_upgrade(release):
 
 
 def test_an_operators_secret_is_served_and_never_written(release):
-    def keep(secret, authority, *trusted):
-        pair = certificates.server(authority, [HOST])
+    def keep(secret, ca, *trusted):
+        pair = certificates.server(ca, [HOST])
         files = {"tls.crt": pair.certificate, "tls.key": pair.key, "ca.crt": b"".join(a.certificate for a in trusted)}
         return release.api.patch("Secret", secret, {"stringData": {k: v.decode() for k, v in files.items()}}, NAMESPACE)
 
@@ -140,7 +140,7 @@ def test_an_operators_secret_is_served_and_never_written(release):
     keep("own", old, old)
     restart_with({"source": "secret", "secretName": "own"})
     try:
-        wait_for(lambda: authorities(release) == {old.certificate})
+        wait_for(lambda: trusted_cas(release) == {old.certificate})
         with everything_replaced(release):
             keep("own", old, old, new)
             wait_for(lambda: all(new.certificate in base64.b64decode(bundle) for bundle in release.bundles()))

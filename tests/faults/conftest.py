@@ -1,4 +1,4 @@
-"""One control plane and one webhook for the faults, with a proxy between them and the chart's own rights."""
+"""One control plane and one webhook for the faults, with a proxy between them and the chart's own permissions."""
 
 import pytest
 

@@ -70,7 +70,7 @@ def test_the_valid_first_half_of_a_policy_that_is_being_written_is_not_taken(tmp
     policy = LivePolicy(file, defaults(), new_registry())
     for text in (HEAD, ENFORCE + "require: true\n", ENFORCE + "require: true\n"):
         file.write_text(text)
-        policy.look()
+        policy.reload()
         assert policy.current.mode == "enforce"
     assert policy.current.require
 

@@ -2,7 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
 
@@ -33,7 +33,7 @@ def without_watches(rig, *resources, status=500):
 
 
 @contextmanager
-def without_right_to_nodes(rig):
+def without_permission_for_nodes(rig):
     rules = rig.api.get("ClusterRole", ACCOUNT)["rules"]
     fewer = [rule | {"resources": [name for name in rule["resources"] if name != "nodes"]} for rule in rules]
     rig.api.patch("ClusterRole", ACCOUNT, {"rules": fewer})
@@ -130,9 +130,13 @@ def test_a_silent_watch_takes_the_idle_connections_with_it(rig):
                     threads.submit(client.request, "GET", "/api/v1/namespaces/default", timeout=10)
                 wait_for(lambda: len(slow.hits) >= 8)
 
-        look_up_eight_at_once()
-        watch = client.lines("/api/v1/namespaces", {"watch": "true", "resourceVersion": "0"}, silence=2)
-        next(watch)
+        def open_a_watch_beside_idle_connections():
+            look_up_eight_at_once()
+            watch = client.lines("/api/v1/namespaces", {"watch": "true", "resourceVersion": "0"}, silence=2)
+            with suppress(ClusterError):  # on a busy machine, even the first event can be that late
+                return next(watch) and watch
+
+        watch = wait_for(open_a_watch_beside_idle_connections)
         proxy.lose_connections()
         with pytest.raises(ClusterError, match="timed out"):
             list(watch)
@@ -141,9 +145,9 @@ def test_a_silent_watch_takes_the_idle_connections_with_it(rig):
         assert not proxy.dead & {call.connection for call in proxy.calls[before:]}
 
 
-def test_a_withdrawn_right_is_named_and_taken_up_again(rig, stream):
+def test_a_withdrawn_permission_is_named_and_taken_up_again(rig, stream):
     pools = Pools(rig)
-    with without_right_to_nodes(rig):
+    with without_permission_for_nodes(rig):
         wait_for(lambda: rig.proxy.cut("nodes") or 'cannot watch resource "nodes"' in causes(rig))
         pools.change()
         pools.assert_no_refusal_rests_on_old_nodes()
@@ -249,8 +253,8 @@ def test_a_watch_that_hangs_again_and_again_stays_stale(rig, stream):
 
 
 @pytest.mark.soak
-def test_a_withdrawn_right_shows_without_any_other_fault(rig, stream):
-    with without_right_to_nodes(rig):
+def test_a_withdrawn_permission_shows_without_any_other_fault(rig, stream):
+    with without_permission_for_nodes(rig):
         rig.becomes_stale("nodes", timeout=20)
 
 

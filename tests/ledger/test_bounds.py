@@ -6,17 +6,24 @@ from datetime import timedelta
 import msgspec
 
 from tests.support.judging import NOW
-from userns_guard.ledger.records import MAX_ROWS_IN_SHARD, MAX_SHARD_BYTES, REMEMBERED, Batch, Row, with_batch
+from userns_guard.ledger.records import (
+    MAX_ROWS_IN_SHARD,
+    MAX_SHARD_BYTES,
+    REMEMBERED,
+    LedgerBatch,
+    LedgerRow,
+    with_batch,
+)
 
 EARLIER = NOW - timedelta(days=1)
 
 
 def row(namespace, name, when=NOW, **fields):
-    return Row(namespace, "Job", str(name), "host-path", 2, when, when, **fields)
+    return LedgerRow(namespace, "Job", str(name), "host-path", 2, when, when, **fields)
 
 
 def shard_of(rows):
-    shard = with_batch(None, Batch("writer", 1, NOW, NOW, rows, 0))
+    shard = with_batch(None, LedgerBatch("writer", 1, NOW, NOW, rows, 0))
     assert sum(kept.count for kept in shard.rows) + shard.dropped == sum(given.count for given in rows)
     return shard
 
@@ -45,6 +52,6 @@ def test_long_rows_are_bounded_by_their_bytes():
 def test_replicas_that_come_and_go_do_not_make_it_grow():
     shard = None
     for replica in range(500):
-        shard = with_batch(shard, Batch(f"{replica:016}", 1, NOW, NOW, [row("ci", "build")], 0))
+        shard = with_batch(shard, LedgerBatch(f"{replica:016}", 1, NOW, NOW, [row("ci", "build")], 0))
     assert [kept.count for kept in shard.rows] == [1000]
     assert len(shard.writers) < 100

@@ -12,9 +12,9 @@ from tests.support.objects import pod, workload
 from tests.support.waiting import wait_for
 from userns_guard.kube.client import connect
 from userns_guard.ledger import recorder as recorder_module
-from userns_guard.ledger.recorder import Recorder
-from userns_guard.ledger.records import MAX_ROWS_IN_SHARD, Ledger, Row
-from userns_guard.ledger.store import SHARDS, Store, read_ledger, shard_of
+from userns_guard.ledger.recorder import LedgerRecorder
+from userns_guard.ledger.records import MAX_ROWS_IN_SHARD, Ledger, LedgerRow
+from userns_guard.ledger.store import SHARDS, LedgerStore, read_ledger, shard_of
 
 # As the first release wrote it. Never edit it: every later release must read it.
 VERSION_1 = json.loads(Path(__file__).with_name("version-1.json").read_text())
@@ -43,10 +43,10 @@ def test_a_version_1_ledger_is_read_and_added_to(control_plane, client, home):
         return datetime(2026, 11, day, hour, minute, tzinfo=UTC)
 
     control_plane.api.create(VERSION_1, home)
-    row = Row("ci", "Job", "build", "id-out-of-range", 14, at(4, 9), at(9, 17, 12), 12, 3, "runAsUser is 100000.")
+    row = LedgerRow("ci", "Job", "build", "id-out-of-range", 14, at(4, 9), at(9, 17, 12), 12, 3, "runAsUser is 100000.")
     assert read_ledger(client, home) == Ledger([row], at(2, 8), at(9, 17, 15), dropped=2)
 
-    recorder = Recorder(Store(client, home))
+    recorder = LedgerRecorder(LedgerStore(client, home))
     count(recorder)
     assert recorder.write()
     (row,) = json.loads(control_plane.api.get("ConfigMap", NAME, home)["data"]["ledger.json"])["rows"]
@@ -66,7 +66,7 @@ def test_a_version_1_ledger_is_read_and_added_to(control_plane, client, home):
 )
 def test_what_cannot_be_read_is_set_aside_and_never_overwritten(control_plane, client, home, data, why):
     stored = control_plane.api.create(VERSION_1 | {"data": data}, home)
-    recorder = Recorder(Store(client, home))
+    recorder = LedgerRecorder(LedgerStore(client, home))
     for _ in range(2):
         count(recorder)
         assert recorder.write()
@@ -83,7 +83,7 @@ def test_a_ledger_that_was_deleted_does_not_claim_the_time_before(control_plane,
         assert recorder.write()
 
     monkeypatch.setattr(recorder_module, "_now", lambda: NOW)
-    recorder = Recorder(Store(client, home))
+    recorder = LedgerRecorder(LedgerStore(client, home))
     count(recorder)
     write_on(1)
     write_on(30)
@@ -95,7 +95,7 @@ def test_a_ledger_that_was_deleted_does_not_claim_the_time_before(control_plane,
 
 
 def test_a_write_that_is_stored_but_whose_reply_is_lost_counts_once(client, home, proxy):
-    recorder = Recorder(Store(connect(str(proxy.kubeconfig)), home))
+    recorder = LedgerRecorder(LedgerStore(connect(str(proxy.kubeconfig)), home))
     for stored in (1, 2):  # a create, then an update
         count(recorder)
         with proxy.losing_replies(WRITES) as lost:
@@ -108,7 +108,7 @@ def test_a_write_that_is_stored_but_whose_reply_is_lost_counts_once(client, home
 
 @pytest.mark.parametrize("status", [403, 500])
 def test_counts_are_kept_while_writes_fail(client, home, proxy, status):
-    recorder = Recorder(Store(connect(str(proxy.kubeconfig)), home))
+    recorder = LedgerRecorder(LedgerStore(connect(str(proxy.kubeconfig)), home))
     with proxy.refusing(status, WRITES):
         for _ in range(3):
             count(recorder)
@@ -119,7 +119,10 @@ def test_counts_are_kept_while_writes_fail(client, home, proxy, status):
 
 
 def test_a_replica_that_has_read_an_older_ledger_does_not_write_over_the_newer(client, home, proxy):
-    slow, quick = Recorder(Store(connect(str(proxy.kubeconfig)), home)), Recorder(Store(client, home))
+    slow, quick = (
+        LedgerRecorder(LedgerStore(connect(str(proxy.kubeconfig)), home)),
+        LedgerRecorder(LedgerStore(client, home)),
+    )
     assert slow.write()
     for total in (2, 4):  # a create, then an update
         count(slow), count(quick)
@@ -132,7 +135,7 @@ def test_a_replica_that_has_read_an_older_ledger_does_not_write_over_the_newer(c
 
 
 def test_a_flood_between_two_writes_drops_only_the_flooders_counts(client, home):
-    recorder = Recorder(Store(client, home))
+    recorder = LedgerRecorder(LedgerStore(client, home))
     neighbour = next(name for n in range(100 * SHARDS) if shard_of(name := f"team-{n}") == shard_of("ci"))
     for n in range(3 * MAX_ROWS_IN_SHARD):
         count(recorder, workload_of(pod(f"flood.{n}")))

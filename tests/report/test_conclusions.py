@@ -7,7 +7,7 @@ import pytest
 from tests.support.judging import namespace
 from tests.support.manifests import NFS, NOW, OLD_KERNEL, exception, in_phase, owned, policy, report_of, write
 from tests.support.objects import ASKS, HIGH_UID, node, pod, workload
-from userns_guard.ledger.records import Ledger, Row
+from userns_guard.ledger.records import Ledger, LedgerRow
 from userns_guard.report.report import build_report
 from userns_guard.sources.offline import FileSource
 
@@ -20,7 +20,7 @@ def snapshot(*unlisted):
 
 def ledger(kind="Job", days_ago=1, would_refuse=3, **more):
     last = NOW - timedelta(days=days_ago)
-    row = Row("default", kind, "build", "id-out-of-range", 3, last, last, would_refuse)
+    row = LedgerRow("default", kind, "build", "id-out-of-range", 3, last, last, would_refuse)
     return Ledger([row], NOW - timedelta(days=90), NOW, **more)
 
 

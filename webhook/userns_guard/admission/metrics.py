@@ -9,7 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from userns_guard.engine.rules import RULES_BY_NAME
-from userns_guard.ledger.recorder import Recorder
+from userns_guard.ledger.recorder import LedgerRecorder
 
 _MODES = ("audit", "enforce")
 ENDPOINTS = ("validate", "mutate")
@@ -57,7 +57,7 @@ class Metrics:
 
 
 class LedgerMetrics(Collector):
-    def __init__(self, recorder: Recorder | None) -> None:
+    def __init__(self, recorder: LedgerRecorder | None) -> None:
         self._recorder = recorder
 
     def collect(self) -> Iterator[Metric]:

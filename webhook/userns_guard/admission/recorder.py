@@ -7,7 +7,7 @@ from datetime import datetime
 from userns_guard.admission.metrics import Metrics
 from userns_guard.admission.reply import Answer
 from userns_guard.admission.review import Request
-from userns_guard.ledger.recorder import Recorder
+from userns_guard.ledger.recorder import LedgerRecorder
 from userns_guard.ledger.records import INJECTION_WITHHELD
 from userns_guard.model.decision import Decision, Occasion
 from userns_guard.model.text import shorten
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 class ReviewRecorder:
-    def __init__(self, metrics: Metrics, ledger: Recorder | None) -> None:
+    def __init__(self, metrics: Metrics, ledger: LedgerRecorder | None) -> None:
         self.metrics = metrics
         self._ledger = ledger
 

@@ -20,8 +20,8 @@ from userns_guard.admission.tls import ServingCertificate
 from userns_guard.admission.view import ClusterView
 from userns_guard.kube.client import Client
 from userns_guard.kube.kubeconfig import ClusterAccess, own_namespace
-from userns_guard.ledger.recorder import WRITE_EVERY_SECONDS, Recorder
-from userns_guard.ledger.store import Store
+from userns_guard.ledger.recorder import WRITE_EVERY_SECONDS, LedgerRecorder
+from userns_guard.ledger.store import LedgerStore
 from userns_guard.model.errors import InputError
 from userns_guard.serving.http import ConnectionLimits, HttpServer, listen
 from userns_guard.serving.live import GateWatch, LivePolicy
@@ -44,7 +44,7 @@ _STALLED_SECONDS = 30
 log = logging.getLogger(__name__)
 
 
-class Options(Struct, kw_only=True):
+class ServeOptions(Struct, kw_only=True):
     policy_file: Path | None
     from_paths: tuple[str, ...]
     host: str
@@ -60,7 +60,7 @@ class Options(Struct, kw_only=True):
     access: ClusterAccess
 
 
-def serve(options: Options) -> None:
+def serve(options: ServeOptions) -> None:
     start_logging()
     # A thread that decodes a list or judges a large review gives way to the event loop this soon, not after 5 ms.
     sys.setswitchinterval(0.0005)
@@ -75,7 +75,7 @@ def serve(options: Options) -> None:
         policy.current, policy.origin, _ = found
     certificate = _certificate(options, client, registry)
     ledger_namespace = options.ledger_namespace or (own_namespace() if view.watched else None)
-    recorder = Recorder(Store(client, ledger_namespace)) if client and ledger_namespace else None
+    recorder = LedgerRecorder(LedgerStore(client, ledger_namespace)) if client and ledger_namespace else None
     registry.register(LedgerMetrics(recorder))
     # The Secret's watch counts too: a replica that misses a rotation fails every call once the old CA is dropped.
     if reflectors := [*(view.watched.reflectors if view.watched else ()), *certificate.reflectors]:
@@ -125,7 +125,7 @@ def serve(options: Options) -> None:
     log.info("stopped")
 
 
-def _view_and_policy(options: Options, client: Client | None) -> tuple[ClusterView, ChosenPolicy | None]:
+def _view_and_policy(options: ServeOptions, client: Client | None) -> tuple[ClusterView, ChosenPolicy | None]:
     """The policy is the one that comes with the cluster, where no file is named."""
     if client and not options.from_paths:
         return ClusterView(WatchedCluster(client)), None if options.policy_file else LiveSource(client).policy()
@@ -133,7 +133,7 @@ def _view_and_policy(options: Options, client: Client | None) -> tuple[ClusterVi
     return ClusterView(source.cluster(), source.workloads()), None if options.policy_file else source.policy()
 
 
-def _certificate(options: Options, client: Client | None, registry: CollectorRegistry) -> ServingCertificate:
+def _certificate(options: ServeOptions, client: Client | None, registry: CollectorRegistry) -> ServingCertificate:
     certificate = ServingCertificate(options.client_ca, registry)
     if options.tls_cert and options.tls_key:
         certificate.from_files(options.tls_cert, options.tls_key)

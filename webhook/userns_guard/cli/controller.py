@@ -55,6 +55,6 @@ def command(**options: Any) -> None:
         if options[option.replace("-", "_")] and not options[needed.replace("-", "_")]:
             raise click.UsageError(f"--{option} needs --{needed}")
 
-    from userns_guard.controller.server import Options, run  # slow to import, and --help does not need it
+    from userns_guard.controller.server import ControllerOptions, run  # slow to import, and --help does not need it
 
-    run(Options(**options))
+    run(ControllerOptions(**options))

@@ -40,6 +40,6 @@ def command(**options: Any) -> None:
     if sum(bool(options[name]) for name in ("tls_cert", "tls_secret", "ca_out")) > 1:
         raise click.UsageError("give only one of --tls-cert, --tls-secret and --ca-out")
 
-    from userns_guard.admission.server import Options, serve  # slow to import, and --help does not need it
+    from userns_guard.admission.server import ServeOptions, serve  # slow to import, and --help does not need it
 
-    serve(Options(**options))
+    serve(ServeOptions(**options))

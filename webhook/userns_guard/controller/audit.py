@@ -25,12 +25,18 @@ from userns_guard.sources.source import ClusterState
 
 MAX_SERIES = 500
 OTHER = "other"
+EXPIRING_DAYS = 30
+
+_FLAG = ("false", "true")
+_NONE = "none"
+# The runtime failed in words that we do not know, which may yet be about the user namespace.
+_UNEXPLAINED = ("sandbox-failed", "start-failed")
 
 Labels = tuple[str, ...]
 
 
 class BoundedGauge(Collector):
-    """A scrape sees one whole count or the next, and nothing before the first."""
+    """Counts things by labels that the cluster chooses, in a bounded number of series. A scrape sees a whole count."""
 
     def __init__(self, name: str, meaning: str, labels: Sequence[str], registry: CollectorRegistry) -> None:
         self._name, self._meaning, self._labels = f"userns_guard_{name}", meaning, labels
@@ -51,11 +57,6 @@ class BoundedGauge(Collector):
         for labels, number in sorted(self._counts.items()):
             family.add_metric(labels, number)
         yield family
-
-
-EXPIRING_DAYS = 30
-
-_FLAG = ("false", "true")
 
 
 def read_whole_cluster(client: Client, policy: ChosenPolicy, *, gate_off: bool) -> ClusterState:
@@ -91,19 +92,16 @@ def _status(row: ExceptionRow) -> str:
     return "expiring" if row.status == "active" and row.days_left <= EXPIRING_DAYS else row.status
 
 
-_NONE = "none"
-# The runtime failed in words that we do not know, which may yet be about the user namespace.
-_UNEXPLAINED = ("sandbox-failed", "start-failed")
-
-
 class StartFailures:
+    """Counts the pods that were admitted with hostUsers: false and then could not start."""
+
     def __init__(self, client: Client, registry: CollectorRegistry) -> None:
         self._client = client
         meaning = "Pods that ask for a user namespace and do not start"
-        self._tally = BoundedGauge("pods_failing_to_start", meaning, ["pool", "volume_type", "cause"], registry)
+        self._gauge = BoundedGauge("pods_failing_to_start", meaning, ["pool", "volume_type", "cause"], registry)
 
     def count(self, cluster: Cluster) -> None:
-        self._tally.count(self._failures(cluster))
+        self._gauge.count(self._failures(cluster))
 
     def _failures(self, cluster: Cluster) -> Iterator[Labels]:
         warnings = None

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import to_builtins
 
-from userns_guard.controller.issuer import SERVED, STAGED, Issuer, Step
+from userns_guard.controller.issuer import SERVED, STAGED, Issuer, SecretUpdate
 from userns_guard.kube.client import Client
 from userns_guard.kube.errors import ConflictError
 from userns_guard.kube.reflector import Reflector, WatchedObject
@@ -26,36 +26,38 @@ _RESOURCES = [
 ]
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----")
 # Each API server learns of a new bundle by a watch of its own, and none tells us when it has.
-_LONGEST_SPREAD = timedelta(seconds=15)
+_PROPAGATION_DELAY = timedelta(seconds=15)
+# Whoever creates an object owns its labels, and Helm's server-side apply refuses to change a label that another owns.
+_LASTING_LABELS = ("app.kubernetes.io/managed-by", "app.kubernetes.io/instance", "app.kubernetes.io/name")
 
 log = logging.getLogger(__name__)
 
 
-class _ClientConfig(Wire):
+class _WebhookClientConfig(Wire):
     ca_bundle: bytes = b""
 
 
-class _Entry(Wire):
+class _Webhook(Wire):
     name: str = ""
-    client_config: _ClientConfig = _ClientConfig()
+    client_config: _WebhookClientConfig = _WebhookClientConfig()
 
 
-class _Configuration(Object):
-    webhooks: tuple[_Entry, ...] = ()
+class _WebhookConfiguration(Object):
+    webhooks: tuple[_Webhook, ...] = ()
 
 
 def certificates_in(pem: bytes) -> list[bytes]:
     return _CERTIFICATE.findall(pem)
 
 
-class Trust:
-    """An authority stays for `overlap` after it was last wanted, since a replica may still serve what it signed.
+class CaBundles:
+    """A CA stays for `overlap` after it was last wanted, since a replica may still serve what it signed.
 
     The times are kept in memory. A restart begins each wait anew, which is always safe.
     """
 
     def __init__(self, client: Client, name: str, overlap: timedelta) -> None:
-        self.configurations = [WatchedObject(client, resource, _Configuration, name) for resource in _RESOURCES]
+        self.configurations = [WatchedObject(client, resource, _WebhookConfiguration, name) for resource in _RESOURCES]
         self._client, self._overlap = client, overlap
         self._last_wanted: dict[bytes, datetime] = {}
         self._everywhere_since: dict[bytes, datetime] = {}
@@ -68,24 +70,22 @@ class Trust:
     def is_empty(self) -> bool:
         return not any(self._bundles())
 
-    def has_spread(self, authority: bytes, now: datetime) -> bool:
-        """Whether every API server can be taken to trust it by now."""
-        wait = min(_LONGEST_SPREAD, self._overlap / 2)
-        return all(now - self._everywhere_since.get(each, now) >= wait for each in certificates_in(authority))
+    def has_propagated(self, ca: bytes, now: datetime) -> bool:
+        """Whether every API server can be assumed to trust this CA by now."""
+        wait = min(_PROPAGATION_DELAY, self._overlap / 2)
+        return all(now - self._everywhere_since.get(each, now) >= wait for each in certificates_in(ca))
 
     def publish(self, wanted: Set[bytes], now: datetime, *, keep_all: bool) -> None:
-        """`keep_all` is for while the replicas have nothing newer to serve, whatever became of the Secret."""
+        """Writes the bundles. `keep_all` drops no CA, for while the replicas have no newer certificate to serve."""
         bundles = self._bundles()
-        present = {authority for bundle in bundles for authority in bundle}
+        present = {ca for bundle in bundles for ca in bundle}
         self._everywhere_since = {
-            authority: self._everywhere_since.get(authority, now)
-            for authority in wanted
-            if all(authority in bundle for bundle in bundles)
+            ca: self._everywhere_since.get(ca, now) for ca in wanted if all(ca in bundle for bundle in bundles)
         }
         still_needed = {*wanted, *present} if keep_all else wanted
         last_wanted = dict.fromkeys(present, now) | self._last_wanted | dict.fromkeys(still_needed, now)
-        trusted = {authority for authority, time in last_wanted.items() if now - time < self._overlap}
-        self._last_wanted = {authority: last_wanted[authority] for authority in trusted | present}
+        trusted = {ca for ca, time in last_wanted.items() if now - time < self._overlap}
+        self._last_wanted = {ca: last_wanted[ca] for ca in trusted | present}
         for watched in self.configurations:
             self._write(watched, sorted(trusted))
 
@@ -93,29 +93,25 @@ class Trust:
         found = filter(None, [watched.current for watched in self.configurations])
         return [certificates_in(entry.client_config.ca_bundle) for each in found for entry in each.webhooks]
 
-    def _write(self, watched: WatchedObject[_Configuration], authorities: Sequence[bytes]) -> None:
-        config, configuration = _ClientConfig(b"\n".join([*authorities, b""])), watched.current
+    def _write(self, watched: WatchedObject[_WebhookConfiguration], cas: Sequence[bytes]) -> None:
+        config, configuration = _WebhookClientConfig(b"\n".join([*cas, b""])), watched.current
         if configuration is None or all(entry.client_config == config for entry in configuration.webhooks):
             return
         patch = {
             "metadata": {"resourceVersion": configuration.metadata.resource_version},
-            "webhooks": [to_builtins(_Entry(entry.name, config)) for entry in configuration.webhooks],
+            "webhooks": [to_builtins(_Webhook(entry.name, config)) for entry in configuration.webhooks],
         }
         self._client.patch(watched.resource, watched.name, "", patch, kind="strategic-merge")
-        log.info("caBundle written", extra={"kind": watched.resource.kind, "authorities": len(authorities)})
-
-
-# Whoever creates an object owns its labels, and Helm's server-side apply refuses to change a label that another owns.
-_LASTING_LABELS = ("app.kubernetes.io/managed-by", "app.kubernetes.io/instance", "app.kubernetes.io/name")
+        log.info("caBundle written", extra={"kind": watched.resource.kind, "authorities": len(cas)})
 
 
 class Certificates:
-    def __init__(self, client: Client, namespace: str, secret: str, trust: Trust, issuer: Issuer | None) -> None:
-        self._client, self._trust, self._issuer = client, trust, issuer
+    def __init__(self, client: Client, namespace: str, secret: str, bundles: CaBundles, issuer: Issuer | None) -> None:
+        self._client, self._ca_bundles, self._issuer = client, bundles, issuer
         self._secret = WatchedObject(client, SECRETS, TlsSecret, secret, namespace)
         self._last_seen = Meta()
         self.reflectors: list[Reflector[Any]] = [self._secret.reflector]
-        self.reflectors += [watched.reflector for watched in trust.configurations]
+        self.reflectors += [watched.reflector for watched in bundles.configurations]
 
     def reconcile(self, now: datetime) -> None:
         if any(reflector.stale for reflector in self.reflectors):
@@ -123,8 +119,8 @@ class Certificates:
         secret = self._secret.current
         # Each write is a compare-and-swap, so a conflict only means that a watch has yet to catch up.
         with suppress(ConflictError):
-            if secret and (authorities := _authorities_in(secret)):
-                self._trust.publish(authorities, now, keep_all=STAGED.certificate in secret.data)
+            if secret and (cas := _cas_in(secret)):
+                self._ca_bundles.publish(cas, now, keep_all=STAGED.certificate in secret.data)
             elif not self._issuer:
                 raise GuardError(f"Secret {self._secret.namespace}/{self._secret.name} holds no certificate")
             if self._issuer:
@@ -133,7 +129,7 @@ class Certificates:
     def _issue(self, issuer: Issuer, secret: TlsSecret | None, now: datetime) -> None:
         if secret:
             self._last_seen = secret.metadata
-        elif not self._trust.is_installed:
+        elif not self._ca_bundles.is_installed:
             return  # an uninstall is under way, and must leave no key behind
         annotations = secret.metadata.annotations if secret else {}
         if cause := why_too_new(annotations.get(keys.FORMAT)):
@@ -142,14 +138,14 @@ class Certificates:
             secret.data if secret else {},
             now,
             rotate=keys.ROTATE in annotations,
-            in_use=not self._trust.is_empty,
-            has_spread=lambda authority: self._trust.has_spread(authority, now),
+            in_use=not self._ca_bundles.is_empty,
+            has_propagated=lambda ca: self._ca_bundles.has_propagated(ca, now),
         )
         if step:
             self._write(step, secret)
             log.info("certificate %s", step.what, extra={"secret": self._secret.name})
 
-    def _write(self, step: Step, secret: TlsSecret | None) -> None:
+    def _write(self, step: SecretUpdate, secret: TlsSecret | None) -> None:
         """A Secret that was deleted comes back with the labels and annotations by which Helm owns it."""
         annotations = {key: value for key, value in self._last_seen.annotations.items() if key != keys.ROTATE}
         labels = {key: value for key, value in self._last_seen.labels.items() if secret or key in _LASTING_LABELS}
@@ -167,10 +163,10 @@ class Certificates:
             self._client.create(SECRETS, body, self._secret.namespace)
 
 
-def _authorities_in(secret: TlsSecret) -> set[bytes]:
-    """`kubectl create secret tls` writes no ca.crt; the end of the served chain then stands for the authority."""
+def _cas_in(secret: TlsSecret) -> set[bytes]:
+    """`kubectl create secret tls` writes no ca.crt; the end of the served chain then stands for the CA."""
 
     def under(key: str) -> list[bytes]:
         return certificates_in(secret.data.get(key, b""))
 
-    return {*(under(SERVED.authority) or under(SERVED.certificate)[-1:]), *under(STAGED.authority)}
+    return {*(under(SERVED.ca) or under(SERVED.certificate)[-1:]), *under(STAGED.ca)}

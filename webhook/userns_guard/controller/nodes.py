@@ -61,7 +61,7 @@ class NodeLabeller:
             raise GuardError(f"{counted(len(failures), 'node')} could not be labelled; {failures[0]}")
 
     def _write_changes(self, node: Node, settings: NodeSettings) -> bool:
-        """Whether there were any."""
+        """Corrects the node's labels and taint, and returns whether anything had to change."""
         support, rootless = support_of(node, settings), node.traits.info.running_in_user_namespace
         labels = {keys.STATUS: support.status, keys.ROOTLESS: "true" if rootless else None}
         if changed := {key: value for key, value in labels.items() if node.labels.get(key) != value}:

@@ -1,4 +1,4 @@
-"""Probes nodes that are new or have been upgraded, so that none stays unproven for want of someone to run a command."""
+"""Probes nodes that are new or have been upgraded, so that none stays unproven until someone runs a command."""
 
 import logging
 import math
@@ -31,7 +31,7 @@ _NODES_A_ROUND = 25
 log = logging.getLogger(__name__)
 
 
-class _Visit(NamedTuple):
+class _ProbeSchedule(NamedTuple):
     traits: NodeTraits
     again_at: float = math.inf
     wait: float = 0
@@ -46,49 +46,53 @@ class NodeProber:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._view, self._runner, self._clock = view, runner, clock
-        self._visits: dict[str, _Visit] = {}
-        self._swept = False
+        self._schedules: dict[str, _ProbeSchedule] = {}
+        self._cleaned_up = False
         self._probes = Counter("userns_guard_node_probes", "Nodes that were probed", ["result"], registry=registry)
         for outcome in get_args(ProbeOutcome):
             self._probes.labels(outcome)
 
-    def reconcile(self, operators_label: str) -> None:
+    def reconcile(self, override_label: str) -> None:
         """A round in which no node has changed, and no wait has ended, calls nothing."""
-        if not self._swept:
+        if not self._cleaned_up:
             self._remove_leftovers()
         with self._view.lock:
             nodes = {
                 name: node.traits
                 for name, node in self._view.cluster.nodes.items()
-                if not node.traits.windows and node.labels.get(operators_label) != "false"
+                if not node.traits.windows and node.labels.get(override_label) != "false"
             }
-        self._visits = {name: visit for name, visit in self._visits.items() if visit.traits == nodes.get(name)}
+        self._schedules = {
+            name: schedule for name, schedule in self._schedules.items() if schedule.traits == nodes.get(name)
+        }
         now = self._clock()
-        due = [name for name in nodes if name not in self._visits or self._visits[name].again_at <= now]
-        due.sort(key=lambda name: (name in self._visits, nodes[name].probe is not None))  # the new ones first
+        due = [name for name in nodes if name not in self._schedules or self._schedules[name].again_at <= now]
+        due.sort(key=lambda name: (name in self._schedules, nodes[name].probe is not None))  # the new ones first
         with ThreadPoolExecutor(_AT_ONCE) as pool, suppress(StoppedError):
-            list(pool.map(lambda name: self._visit(name, nodes[name]), due[:_NODES_A_ROUND]))
+            list(pool.map(lambda name: self._attempt(name, nodes[name]), due[:_NODES_A_ROUND]))
 
     def _remove_leftovers(self) -> None:
-        """Those of a controller that was killed outright."""
+        """Deletes the probe pods that a killed controller left behind."""
         client, options = self._runner.client, self._runner.options
         query = {"labelSelector": f"{keys.PROBE}=true,{STARTED_BY}={options.started_by}"}
         for pod in list(client.items(PODS, options.namespace, shape=Object, query=query)):
             client.delete(PODS, pod.metadata.name, options.namespace)
-        self._swept = True
+        self._cleaned_up = True
 
-    def _visit(self, name: str, traits: NodeTraits) -> None:
+    def _attempt(self, name: str, traits: NodeTraits) -> None:
         try:
-            settled = self._settle(name)
+            settled = self._probe_if_needed(name)
         except GuardError as error:
             log.warning("a node could not be probed", extra={"node": name, "cause": str(error)})
             self._probes.labels("inconclusive").inc()
             settled = False
-        last = self._visits.get(name)
+        last = self._schedules.get(name)
         wait = min(2 * last.wait, LONGEST_WAIT_SECONDS) if last else FIRST_WAIT_SECONDS
-        self._visits[name] = _Visit(traits) if settled else _Visit(traits, self._clock() + wait, wait)
+        self._schedules[name] = (
+            _ProbeSchedule(traits) if settled else _ProbeSchedule(traits, self._clock() + wait, wait)
+        )
 
-    def _settle(self, name: str) -> bool:
+    def _probe_if_needed(self, name: str) -> bool:
         node = self._runner.client.get(resource_of(NODES), name, shape=ObservedNode)
         if node is None or not _needs_a_probe(node):
             return node is not None

@@ -46,7 +46,7 @@ def write_reports(client: Client, rows: Iterable[OwnerRow]) -> None:
 
 
 def report_of(namespace: str, rows: Iterable[OwnerRow]) -> Json:
-    """It holds no time, so that it is the same until a finding changes. The summary counts what was left out too."""
+    """A report has no timestamp, so it changes only with its findings. Its summary also counts omitted results."""
     results = sorted((each for row in rows for each in _results(row)), key=lambda r: _WORST_FIRST.index(r["result"]))
     room = sum(size <= MAX_RESULT_BYTES for size in accumulate(len(msgspec.json.encode(each)) for each in results))
     counts = Counter(each["result"] for each in results)

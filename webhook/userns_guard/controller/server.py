@@ -14,7 +14,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from userns_guard import __version__
 from userns_guard.controller.audit import Audit, BoundedGauge, StartFailures, read_whole_cluster
-from userns_guard.controller.certificates import Certificates, Trust
+from userns_guard.controller.certificates import CaBundles, Certificates
 from userns_guard.controller.issuer import Issuer
 from userns_guard.controller.nodes import NodeLabeller
 from userns_guard.controller.probes import NodeProber
@@ -34,9 +34,16 @@ from userns_guard.sources.watched import WatchedCluster
 
 # After a failure a quick task waits longer than usual, and a slow one less long.
 _SHORTEST_RETRY, _LONGEST_RETRY = 2.0, 60.0
+# For tasks that compare what watches have brought, and call the API server only to change something.
+_RECONCILE_EVERY_SECONDS = 0.5
+_COUNT_NODES_EVERY_SECONDS = 2
+
+log = logging.getLogger(__name__)
 
 
 class Tasks:
+    """Runs each task on a thread of its own, and exports whether it succeeds."""
+
     def __init__(self, registry: CollectorRegistry) -> None:
         self._tasks: dict[str, tuple[Callable[[], object], float]] = {}
         self._pauses: dict[str, float] = {}
@@ -69,14 +76,7 @@ class Tasks:
         self._last_success.labels(name).set_to_current_time()
 
 
-# Rounds that compare what watches have brought, and call the API server only to change something.
-_LOOK_EVERY_SECONDS = 0.5
-_COUNT_NODES_EVERY_SECONDS = 2
-
-log = logging.getLogger(__name__)
-
-
-class Options(Struct, kw_only=True):
+class ControllerOptions(Struct, kw_only=True):
     policy_file: Path | None
     host: str
     ops_port: int
@@ -98,7 +98,7 @@ class Options(Struct, kw_only=True):
 class Controller:
     """Each `_add` method is one task, and adds nothing unless the options ask for it."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: ControllerOptions) -> None:
         self._options, self._registry, self._stop = options, new_registry(), threading.Event()
         self._policy = LivePolicy(options.policy_file, defaults(), self._registry)
         self._client = options.access.connect()
@@ -136,20 +136,20 @@ class Controller:
         options = self._options
         if not options.tls_secret or not options.webhook_configuration:
             return
-        trust = Trust(self._client, options.webhook_configuration, timedelta(seconds=options.certificate_overlap))
+        bundles = CaBundles(self._client, options.webhook_configuration, timedelta(seconds=options.certificate_overlap))
         issuer = Issuer(options.issue_for, timedelta(days=options.certificate_days)) if options.issue_for else None
-        certificates = Certificates(self._client, self._namespace, options.tls_secret, trust, issuer)
+        certificates = Certificates(self._client, self._namespace, options.tls_secret, bundles, issuer)
         self._reflectors += certificates.reflectors
-        self._tasks.every(_LOOK_EVERY_SECONDS, "certificates", lambda: certificates.reconcile(datetime.now(UTC)))
+        self._tasks.every(_RECONCILE_EVERY_SECONDS, "certificates", lambda: certificates.reconcile(datetime.now(UTC)))
 
     def _add_node_counts(self) -> None:
-        tally = BoundedGauge("nodes", "Nodes by pool and status", ["pool", "status"], self._registry)
+        gauge = BoundedGauge("nodes", "Nodes by pool and status", ["pool", "status"], self._registry)
 
         def count() -> None:
             cluster, policy = self._view.cluster, self._policy.current
             with self._view.lock:
                 rows = cluster.nodes.remember((node_rows, policy), lambda: node_rows(cluster, policy))
-            tally.count((row.pool, row.status) for row in rows)
+            gauge.count((row.pool, row.status) for row in rows)
 
         self._tasks.every(_COUNT_NODES_EVERY_SECONDS, "node-counts", count)
 
@@ -157,7 +157,7 @@ class Controller:
         if self._options.label_nodes:
             labeller = NodeLabeller(self._view, taint_rootless=self._options.taint_rootless)
             self._tasks.every(
-                _LOOK_EVERY_SECONDS, "node-labels", lambda: labeller.reconcile(self._policy.current.nodes)
+                _RECONCILE_EVERY_SECONDS, "node-labels", lambda: labeller.reconcile(self._policy.current.nodes)
             )
 
     def _add_node_probes(self) -> None:
@@ -167,7 +167,7 @@ class Controller:
             runner = ProbeRunner(self._client, options, self._stop, log.debug, log.warning)
             prober = NodeProber(self._view, runner, self._registry)
             self._tasks.every(
-                _LOOK_EVERY_SECONDS, "node-probes", lambda: prober.reconcile(self._policy.current.nodes.label)
+                _RECONCILE_EVERY_SECONDS, "node-probes", lambda: prober.reconcile(self._policy.current.nodes.label)
             )
 
     def _add_audit(self) -> None:
@@ -187,6 +187,6 @@ class Controller:
         self._tasks.every(self._options.audit_interval, "audit", one_round)
 
 
-def run(options: Options) -> None:
+def run(options: ControllerOptions) -> None:
     start_logging()
     Controller(options).run()

@@ -36,7 +36,7 @@ def read_strictly(document: Document, shape: type[T]) -> T:
 
 
 def explain(document: Document, error: msgspec.ValidationError) -> InputError:
-    """msgspec's complaint, at the line that it is about."""
+    """Turns msgspec's error into one that names the line."""
     cause, _, path = str(error).partition(" - at `$")
     path = path.rstrip("`").lstrip(".").replace("[...]", "")
     cause = re.sub(r" \| null|`", "", cause[0].lower() + cause[1:])

@@ -8,14 +8,14 @@ from collections import Counter
 from datetime import UTC, datetime, timedelta
 
 from userns_guard.kube.errors import ClusterError
-from userns_guard.ledger.records import MAX_ROWS_IN_SHARD, Batch, Key, Row
-from userns_guard.ledger.store import SHARDS, Store, shard_of
+from userns_guard.ledger.records import MAX_ROWS_IN_SHARD, Key, LedgerBatch, LedgerRow
+from userns_guard.ledger.store import SHARDS, LedgerStore, shard_of
 from userns_guard.model.text import shorten
 from userns_guard.model.workload import Workload
 
 WRITE_EVERY_SECONDS = 5.0
 # With nothing to count, a write still says that someone was watching.
-_SIGN_OF_LIFE = timedelta(minutes=15)
+_HEARTBEAT = timedelta(minutes=15)
 # When a shard's worth of rows is waiting, as many again are kept for namespaces that have fewer than this.
 _FAIR_SHARE = 50
 _LAST_WRITE_SECONDS = 8.0
@@ -23,36 +23,36 @@ _LAST_WRITE_SECONDS = 8.0
 log = logging.getLogger(__name__)
 
 
-class _Waiting:
-    """One shard's counts since its last batch. It vouches for no earlier time, as the ledger may have been deleted."""
+class _PendingCounts:
+    """One shard's counts since its last batch. It claims no earlier time, as the ledger may have been deleted."""
 
     def __init__(self, since: datetime) -> None:
         self.since = since
-        self.rows: dict[Key, Row] = {}
+        self.rows: dict[Key, LedgerRow] = {}
         self.overflow = 0
-        self._held: Counter[str] = Counter()
+        self._rows_by_namespace: Counter[str] = Counter()
 
-    def add(self, row: Row) -> None:
+    def add(self, row: LedgerRow) -> None:
         if known := self.rows.get(row.key):
             self.rows[row.key] = known.plus(row)
-        elif len(self.rows) < MAX_ROWS_IN_SHARD * (2 if self._held[row.namespace] < _FAIR_SHARE else 1):
+        elif len(self.rows) < MAX_ROWS_IN_SHARD * (2 if self._rows_by_namespace[row.namespace] < _FAIR_SHARE else 1):
             self.rows[row.key] = row
-            self._held[row.namespace] += 1
+            self._rows_by_namespace[row.namespace] += 1
         else:
             self.overflow += 1
 
 
-class Recorder:
-    def __init__(self, store: Store) -> None:
+class LedgerRecorder:
+    def __init__(self, store: LedgerStore) -> None:
         self.store = store
         self.write_failures = 0
         self.dropped = 0
         self._writer = secrets.token_hex(8)
         self._batches = 0
-        self._last_sign: datetime | None = None
+        self._last_batch: datetime | None = None
         self._lock = threading.Lock()
-        self._waiting = [_Waiting(_now()) for _ in range(SHARDS)]
-        self._unconfirmed: dict[int, Batch] = {}
+        self._waiting = [_PendingCounts(_now()) for _ in range(SHARDS)]
+        self._unconfirmed: dict[int, LedgerBatch] = {}
         self._writing = threading.Lock()
 
     def record(
@@ -62,16 +62,16 @@ class Recorder:
         kind, name, _ = workload.top_owner
         second = now.replace(microsecond=0)
         names = workload.namespace[:63], kind[:63], name[:253]
-        row = Row(*names, rule, 1, second, second, int(would_refuse), int(refused), shorten(message, 240))
+        row = LedgerRow(*names, rule, 1, second, second, int(would_refuse), int(refused), shorten(message, 240))
         with self._lock:
             self._waiting[shard_of(row.namespace)].add(row)
 
     def finish(self) -> None:
-        """The last write, tried for as long as a terminating pod can spare."""
+        """Writes one last time, and retries for as long as a terminating pod can spare."""
         written = threading.Event()
 
         def keep_trying() -> None:
-            while not self.write(sign_off=True):
+            while not self.write(final=True):
                 time.sleep(0.5)
             written.set()
 
@@ -79,15 +79,15 @@ class Recorder:
         if not written.wait(_LAST_WRITE_SECONDS):
             log.error("the last write of the ledger failed; the counts since the one before may be lost")
 
-    def write(self, *, sign_off: bool = False) -> bool:
-        """Whether everything counted so far is stored."""
+    def write(self, *, final: bool = False) -> bool:
+        """Stores everything counted so far, and returns whether that succeeded."""
         with self._writing:
             now, complete = _now(), True
-            sign = sign_off or self._last_sign is None or now - self._last_sign > _SIGN_OF_LIFE
+            heartbeat = final or self._last_batch is None or now - self._last_batch > _HEARTBEAT
             for shard in range(SHARDS):
                 try:
                     self._send(shard)
-                    self._gather(shard, now, even_if_empty=sign and shard == 0)
+                    self._gather(shard, now, even_if_empty=heartbeat and shard == 0)
                     self._send(shard)
                 except ClusterError as error:
                     self.write_failures += 1
@@ -98,11 +98,11 @@ class Recorder:
 
     def _gather(self, shard: int, now: datetime, *, even_if_empty: bool) -> None:
         with self._lock:
-            waiting, self._waiting[shard] = self._waiting[shard], _Waiting(now)
+            waiting, self._waiting[shard] = self._waiting[shard], _PendingCounts(now)
         if waiting.rows or even_if_empty:
             self._batches += 1
-            self._last_sign = now
-            self._unconfirmed[shard] = Batch(
+            self._last_batch = now
+            self._unconfirmed[shard] = LedgerBatch(
                 self._writer, self._batches, waiting.since, now, [*waiting.rows.values()], waiting.overflow
             )
 

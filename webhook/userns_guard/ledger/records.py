@@ -22,8 +22,8 @@ Key = tuple[str, str, str, str]
 Time = Annotated[datetime, Meta(tz=True)]
 
 
-class Row(Struct, rename="camel", frozen=True, gc=False):
-    """How often one rule spoke of one top owner."""
+class LedgerRow(Struct, rename="camel", frozen=True, gc=False):
+    """How often one rule had a finding for one top-level owner."""
 
     namespace: str
     kind: str
@@ -40,7 +40,7 @@ class Row(Struct, rename="camel", frozen=True, gc=False):
     def key(self) -> Key:
         return self.namespace, self.kind, self.name, self.rule
 
-    def plus(self, other: "Row") -> "Row":
+    def plus(self, other: "LedgerRow") -> "LedgerRow":
         return replace(
             self if self.last > other.last else other,
             count=self.count + other.count,
@@ -50,14 +50,14 @@ class Row(Struct, rename="camel", frozen=True, gc=False):
         )
 
 
-class Batch(Struct, frozen=True):
+class LedgerBatch(Struct, frozen=True):
     """One writer's counts since its last write. The number makes a repeated write harmless."""
 
     writer: str
     number: int
     since: datetime
     until: datetime
-    rows: list[Row]
+    rows: list[LedgerRow]
     dropped: int
 
 
@@ -67,7 +67,7 @@ class Shard(Struct, rename="camel", frozen=True):
     version: Literal[1]
     since: Time
     until: Time
-    rows: list[Row] = []
+    rows: list[LedgerRow] = []
     dropped: int = 0  # counts that there was no room for
     writers: dict[str, int] = {}  # the last batch taken from each, most recent last
 
@@ -75,7 +75,7 @@ class Shard(Struct, rename="camel", frozen=True):
 class Ledger(Struct, rename="camel", frozen=True):
     """All shards together. `since` and `until` are None where no webhook has written any."""
 
-    rows: list[Row] = []
+    rows: list[LedgerRow] = []
     since: Time | None = None
     until: Time | None = None
     dropped: int = 0
@@ -86,15 +86,15 @@ class Ledger(Struct, rename="camel", frozen=True):
         return replace(self, rows=[row for row in self.rows if namespace in ("", row.namespace)])
 
 
-def summed(rows: Iterable[Row]) -> list[Row]:
-    by_key: dict[Key, Row] = {}
+def summed(rows: Iterable[LedgerRow]) -> list[LedgerRow]:
+    by_key: dict[Key, LedgerRow] = {}
     for row in rows:
         known = by_key.get(row.key)
         by_key[row.key] = known.plus(row) if known else row
     return [by_key[key] for key in sorted(by_key)]
 
 
-def with_batch(shard: Shard | None, batch: Batch) -> Shard:
+def with_batch(shard: Shard | None, batch: LedgerBatch) -> Shard:
     shard = shard or Shard(1, batch.since, batch.until)
     if shard.writers.get(batch.writer, 0) >= batch.number:
         return shard
@@ -112,8 +112,8 @@ def with_batch(shard: Shard | None, batch: Batch) -> Shard:
     )
 
 
-def _within_bounds(rows: list[Row], now: datetime) -> list[Row]:
-    """What is gone for good goes first. Then namespaces take turns to keep a row, so a noisy one pushes out its own."""
+def _within_bounds(rows: list[LedgerRow], now: datetime) -> list[LedgerRow]:
+    """Drops expired rows first. Then namespaces take turns to keep a row, so a noisy one pushes out only its own."""
     if len(rows) <= MAX_ROWS_IN_SHARD and len(msgspec.json.encode(rows)) <= MAX_SHARD_BYTES:
         return rows
     turns: Counter[tuple[bool, str]] = Counter()

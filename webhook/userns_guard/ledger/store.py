@@ -8,7 +8,7 @@ import msgspec
 
 from userns_guard.kube.errors import ClusterError, ConflictError
 from userns_guard.kube.resources import CONFIG_MAPS
-from userns_guard.ledger.records import Batch, Ledger, Shard, summed, with_batch
+from userns_guard.ledger.records import Ledger, LedgerBatch, Shard, summed, with_batch
 from userns_guard.model import keys
 from userns_guard.model.stored import UnreadableRecordError, decode_record
 
@@ -31,13 +31,13 @@ def shard_of(namespace: str) -> int:
 
 
 def names_of(shard_number: int) -> list[str]:
-    """Its own, then its spares. The chart's role lists them too."""
+    """The names of a shard's ConfigMap and of its spares. The chart's Role lists them too."""
     first = f"userns-guard-ledger-{shard_number}"
     return [first, *(f"{first}-{spare}" for spare in range(1, _SPARE_NAMES + 1))]
 
 
 def read_ledger(client: "Client", namespace: str = "") -> Ledger:
-    """Finds it by label, in any namespace unless one is named."""
+    """Finds the ledger's ConfigMaps by label, in any namespace unless one is named."""
     shards, damaged = [], []
     query = {"labelSelector": f"{keys.LEDGER}=true"}
     for config_map in client.items(CONFIG_MAPS, namespace, shape=dict[str, Any], query=query):
@@ -54,12 +54,12 @@ def read_ledger(client: "Client", namespace: str = "") -> Ledger:
     )
 
 
-class Store:
+class LedgerStore:
     def __init__(self, client: "Client", namespace: str) -> None:
         self.set_aside: set[str] = set()
         self._client, self._namespace = client, namespace
 
-    def add(self, shard_number: int, batch: Batch) -> int:
+    def add(self, shard_number: int, batch: LedgerBatch) -> int:
         """Returns how many counts were dropped for lack of room. After an error, call again with the same batch."""
         for _ in range(_ATTEMPTS):
             config_map, shard = self._find(shard_number)
@@ -77,10 +77,10 @@ class Store:
             except ConflictError:
                 continue
             return updated.dropped - (shard.dropped if shard else 0)
-        raise ClusterError(f"other replicas wrote the ledger first {_ATTEMPTS} times running")
+        raise ClusterError(f"other replicas wrote the ledger first {_ATTEMPTS} times in a row")
 
     def _find(self, shard_number: int) -> tuple[dict[str, Any], Shard | None]:
-        """One that we cannot read is left exactly as it is, and the shard goes on under the next name."""
+        """A ConfigMap that we cannot read is left as it is, and the shard goes on under the next name."""
         names = names_of(shard_number)
         for name in names:
             config_map = self._client.get(CONFIG_MAPS, name, self._namespace, shape=dict[str, Any], timeout=_TIMEOUT)

@@ -16,10 +16,10 @@ COMPATIBLE = PREFIX + "compatible"
 STATUS = PREFIX + "status"
 ROOTLESS = PREFIX + "rootless"
 
-# An annotation with evidence on nodes and storage classes; a label on the pods that gather it.
+# An annotation with evidence on nodes and StorageClasses; a label on the pods that gather it.
 PROBE = PREFIX + "probe"
 
-# On storage classes and persistent volumes
+# On StorageClasses and PersistentVolumes
 IDMAP = PREFIX + "idmap"
 
 # On pods that admission changed

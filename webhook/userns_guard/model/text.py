@@ -10,6 +10,11 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else " " if c.isspace() else ascii(c)[1:-1] for c in text)
 
 
+def encodable(name: str) -> str:
+    """A file name with its bytes that are not UTF-8 spelt out, so that every output format can hold it."""
+    return name.encode(errors="backslashreplace").decode()
+
+
 def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 3] + "..."
 
@@ -45,21 +50,21 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
 
 
 def slip_for(word: str, choices: Iterable[str]) -> str | None:
-    """The choice that the word is, but for case and a slip or two. Stricter than `closest`, so fit to accuse."""
+    """The choice that differs from the word only by case and a typo or two. Stricter than `closest`."""
     for choice in choices:
-        slips = 0 if len(choice) < 3 else 1 if len(choice) < 10 else 2
-        if _within(word.lower(), choice.lower(), slips):
+        typos = 0 if len(choice) < 3 else 1 if len(choice) < 10 else 2
+        if _within(word.lower(), choice.lower(), typos):
             return choice
     return None
 
 
-def _within(one: str, other: str, slips: int) -> bool:
-    """A slip adds, drops or changes a character, or swaps two."""
-    if one == other or not slips or abs(len(one) - len(other)) > slips:
+def _within(one: str, other: str, typos: int) -> bool:
+    """A typo adds, drops or changes a character, or swaps two."""
+    if one == other or not typos or abs(len(one) - len(other)) > typos:
         return one == other
     while one[:1] == other[:1]:
         one, other = one[1:], other[1:]
-    mended = [(one[1:], other), (one, other[1:]), (one[1:], other[1:])]
+    corrected = [(one[1:], other), (one, other[1:]), (one[1:], other[1:])]
     if one[:2] == other[1::-1]:
-        mended.append((one[2:], other[2:]))
-    return any(_within(*pair, slips - 1) for pair in mended)
+        corrected.append((one[2:], other[2:]))
+    return any(_within(*pair, typos - 1) for pair in corrected)

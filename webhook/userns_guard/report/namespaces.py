@@ -74,7 +74,7 @@ def counts_of(rows: Sequence[OwnerRow]) -> Counts:
 def namespace_row(
     settings: Settings,
     judged: Sequence[Judged],
-    seen: Sequence[records.Row],
+    seen: Sequence[records.LedgerRow],
     unread: str,
     state: ClusterState,
     today: date,

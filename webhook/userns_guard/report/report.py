@@ -34,7 +34,7 @@ class Report(JsonRecord, kw_only=True):
     workloads: tuple[OwnerRow, ...]
     exceptions: tuple[ExceptionRow, ...]
     ledger: Coverage
-    seen: tuple[records.Row, ...]
+    seen: tuple[records.LedgerRow, ...]
 
 
 def build_report(state: ClusterState, ledger: records.Ledger | None, now: datetime) -> Report:

@@ -33,13 +33,13 @@ def coverage_of(ledger: records.Ledger | None) -> Coverage:
     )
 
 
-def recent_refusals(ledger: records.Ledger) -> Iterator[records.Row]:
+def recent_refusals(ledger: records.Ledger) -> Iterator[records.LedgerRow]:
     for row in ledger.rows:
         if row.would_refuse and ledger.until and ledger.until - row.last <= records.REMEMBERED:
             yield row
 
 
-def is_excepted_now(row: records.Row, settings: Settings, today: date) -> bool:
+def is_excepted_now(row: records.LedgerRow, settings: Settings, today: date) -> bool:
     """The ledger holds no labels, so an exception with a selector cannot vouch for a row."""
     if row.rule == userns_required.RULE.name and not settings.require:
         return True

@@ -14,9 +14,11 @@ from userns_guard.model.errors import GuardError
 _STANDARD_FIELDS = frozenset([*vars(logging.makeLogRecord({})), "message", "color_message"])
 _encode = json.JSONEncoder(default=str).encode
 
+log = logging.getLogger(__name__)
+
 
 class _JsonFormatter(logging.Formatter):
-    """A record's `extra` becomes keys."""
+    """Writes one JSON object a line, with `extra` as keys. JSON's escapes keep users' text from forging a line."""
 
     def format(self, record: logging.LogRecord) -> str:
         line: dict[str, object] = {
@@ -41,11 +43,8 @@ def start_logging() -> None:
     logging.getLogger("urllib3").setLevel(logging.ERROR)  # we report the failures that matter, once
 
 
-log = logging.getLogger(__name__)
-
-
 def repeat(name: str, work: Callable[[], object], seconds: float, stop: threading.Event) -> None:
-    """Starts at once, on a thread of its own."""
+    """Calls `work` now and then every `seconds`, on a thread of its own. A failure is logged."""
 
     def run() -> None:
         while not stop.is_set():
