@@ -6,7 +6,7 @@ import logging
 import pytest
 
 from tests.support.judging import NFS, REPLICA_SET_CONTROLLER, Admission, asking, exception, mounting, namespace, review
-from tests.support.objects import ASKS, HIGH_UID, TEMPLATE_KINDS, pod, workload
+from tests.support.objects import ASKS, HIGH_UID, OPERATOR, TEMPLATE_KINDS, operators_pod, pod, workload
 from userns_guard.admission import validation
 
 BAD = ASKS | HIGH_UID
@@ -93,6 +93,27 @@ def test_a_replacement_is_told_by_its_maker_and_not_by_an_owner_reference(requir
 def test_a_controller_manager_with_a_name_of_its_own_makes_replacements_once_it_is_named(require):
     assert not require.validate(pod(), user="kcm")["allowed"]
     assert Admission(mode="enforce", require=True, controllerUsers=["kcm"]).validate(pod(), user="kcm")["allowed"]
+
+
+def test_an_expired_exception_does_not_keep_an_operators_pod_out_of_a_user_namespace():
+    admission = Admission(namespace(exceptions=[exception("2020-01-01")]), mode="enforce", require=True)
+    assert admission.validate(operators_pod(), user=OPERATOR)["allowed"]
+    assert admission.validate(operators_pod(**ASKS), user=OPERATOR)["allowed"]
+    assert not admission.validate(operators_pod(**BAD), user=OPERATOR)["allowed"]
+
+
+def test_an_operators_pod_that_cannot_be_judged_passes_as_it_does_with_the_webhook_down(enforce):
+    item = operators_pod(securityContext={"runAsUser": "root"})
+    assert "could not judge" in enforce.validate(item, user=OPERATOR)["warnings"][0]
+    assert not Admission(mode="enforce", allowRollback=False).validate(item, user=OPERATOR)["allowed"]
+
+
+@pytest.mark.parametrize("name", ["backup", "by-hand"])
+def test_a_job_made_from_a_cron_job_goes_by_both_names(name):
+    job = workload("Job", "by-hand")
+    job["metadata"]["ownerReferences"] = [{"apiVersion": "batch/v1", "kind": "CronJob", "name": "backup"}]
+    excepted = [exception("9999-01-01", namespace="default", workloads=[name])]
+    assert Admission(mode="enforce", require=True, exceptions=excepted).validate(job) == ALLOWED
 
 
 def test_backing_out_passes_and_the_next_change_does_not(require):

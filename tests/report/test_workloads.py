@@ -112,6 +112,32 @@ def test_require_stops_a_change_but_only_an_operators_replacements(tmp_path):
     ]
 
 
+@pytest.mark.parametrize(
+    ("expires", "allow_rollback", "enforce"),
+    [
+        ("2027-01-01", True, "safe"),
+        ("2027-01-12", True, "safe"),
+        ("2027-01-01", False, "unsafe"),
+        ("2027-01-12", False, "unknown"),
+        ("2027-06-30", False, "safe"),
+    ],
+)
+def test_an_operators_pods_outlive_their_exception_only_with_allow_rollback(tmp_path, expires, allow_rollback, enforce):
+    settings = policy(allowRollback=allow_rollback, exceptions=[exception("pg", namespace="default", expires=expires)])
+    report = report_of(tmp_path, settings, namespace(require="true"), owned(pod(), "Cluster", "pg", "db.example/v1"))
+    (row,) = report.namespaces
+    assert row.enforce == enforce
+    assert bool(report.workloads[0].replacements_refused_by) == (enforce == "unsafe")
+    assert ("are refused after 2027-01-12" in str(row.doubts)) == (enforce == "unknown")
+
+
+def test_a_job_made_from_a_cron_job_and_its_pod_share_its_exception(tmp_path):
+    job = owned(workload("Job", "by-hand"), "CronJob", "backup", "batch/v1")
+    items = workload("CronJob", "backup"), job, in_phase(owned(pod(), "Job", "by-hand", "batch/v1"))
+    row = only_row(tmp_path, *NODES, namespace(inject="true", exceptions=[exception("backup")]), *items)
+    assert (row.name, row.pods, row.excepted, row.injected) == ("backup", 1, True, False)
+
+
 def test_an_expired_waiver_still_covers_replacements(tmp_path):
     waiver = policy(exceptions=[exception("web", namespace="default", expires="2027-01-01", waive=["id-out-of-range"])])
     row = only_row(tmp_path, waiver, workload("Deployment", "web", **ASKS, **HIGH_UID), replica(**ASKS, **HIGH_UID))

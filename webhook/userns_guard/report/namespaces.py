@@ -1,20 +1,25 @@
 """Can I turn on enforce here?"""
 
 from collections.abc import Iterator, Sequence
-from datetime import date
+from datetime import UTC, date, datetime, time, timedelta
 from typing import Literal
 
 from userns_guard.documents.output import JsonRecord
+from userns_guard.engine.decide import decide
+from userns_guard.engine.occasion import occasion_of_next_pod
 from userns_guard.ledger import records
 from userns_guard.model.cluster import NAMESPACES
 from userns_guard.model.decision import Mode
 from userns_guard.model.text import counted
+from userns_guard.model.workload import Workload
 from userns_guard.policy.settings import Settings
 from userns_guard.report.seen import is_excepted_now
 from userns_guard.report.workloads import Judged, OwnerRow
 from userns_guard.sources.source import ClusterState
 
 Safety = Literal["safe", "unsafe", "unknown", "exempt"]
+
+_NOTICE_DAYS = 30
 
 
 class Counts(JsonRecord, kw_only=True):
@@ -82,6 +87,7 @@ def namespace_row(
     """`seen` holds the ledger's recent refusals in this namespace, and `unread` says why there may be more."""
     rows = [each.row for each in judged]
     refusals, doubts = list(_refusals(rows)), list(_doubts(settings, rows, state))
+    doubts += _ending_for_operators(settings, judged, state, today)
     if unread:
         doubts.append(unread)
     present = _by_ledger_name(judged) if seen else {}
@@ -137,6 +143,29 @@ def _doubts(settings: Settings, rows: Sequence[OwnerRow], state: ClusterState) -
         yield f"{counted(skipped, 'object')} in the files could not be judged"
     if rewritten := sum(namespace == settings.namespace.name for namespace, _, _ in state.workloads.rewritten):
         yield f"the files hold several versions of {counted(rewritten, 'workload')}"
+
+
+def _ending_for_operators(
+    settings: Settings, judged: Sequence[Judged], state: ClusterState, today: date
+) -> Iterator[str]:
+    """With allowRollback: false, an operator can no longer replace its pods once their exception has expired."""
+    for each in () if state.policy.allow_rollback else judged:
+        last_days = [
+            grant.entry.expires
+            for member in each.deployed.pods
+            if member.workload.meta.controller
+            for grant in settings.grants_for(member.workload)
+            if 0 <= (grant.entry.expires - today).days <= _NOTICE_DAYS
+            and _is_refused_after(grant.entry.expires, member.workload, state)
+        ]
+        if last_days and not each.row.replacements_refused_by:
+            name = f"{each.row.kind} {each.row.name}"
+            yield f"new pods of {name} are refused after {min(last_days)}, when its exception expires"
+
+
+def _is_refused_after(day: date, pod: Workload, state: ClusterState) -> bool:
+    occasion, next_day = occasion_of_next_pod(pod, state.policy), datetime.combine(day + timedelta(days=1), time(), UTC)
+    return decide(pod, state.cluster, state.policy, occasion, next_day).denied
 
 
 def _by_ledger_name(judged: Sequence[Judged]) -> dict[tuple[str, str], OwnerRow]:
