@@ -225,7 +225,11 @@ NOT_ROOT = {"securityContext": {"runAsNonRoot": True}}
         (PRIVILEGED, [], "not ready for one (privileged)"),
         ({}, [old_node("a")], "not ready for one (node-incompatible)"),
         (mounting(NFS), [namespace(exceptions=[exception(waive="*")])], "not ready for one (volume-no-idmap)"),
-        (mounting_claim(), [claim(storageClassName="c"), storage_class("c", "ebs.csi.aws.com")], "mounts a claim"),
+        (
+            mounting_claim(),
+            [claim(storageClassName="c"), storage_class("c", "ebs.csi.aws.com")],
+            "mounts a PersistentVolumeClaim",
+        ),
         ({}, [namespace(exceptions=[exception()])], "an exception keeps its host users"),
         ({}, [RESTRICTED], "Pod Security"),
         (NOT_ROOT | container(securityContext={"runAsUser": 0}), [RESTRICTED], "Pod Security"),

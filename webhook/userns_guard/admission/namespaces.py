@@ -1,4 +1,4 @@
-"""/validate for namespaces: a word at the moment of decision. Only malformed exceptions are ever refused."""
+"""/validate for namespaces: warns of what a new label will refuse. Only malformed exceptions are ever refused."""
 
 from collections import ChainMap
 from datetime import datetime
@@ -41,28 +41,30 @@ def validate_namespace(
     namespace, old = _namespace_in(request.object), _namespace_in(request.old_object)
     if namespace is None or namespace == old:
         return Answer()
-    cluster = _with(namespace, view.cluster)
-    before = namespace_settings(old.name, _with(old, view.cluster), policy, now.date()) if old else None
+    cluster = _cluster_with(namespace, view.cluster)
+    before = namespace_settings(old.name, _cluster_with(old, view.cluster), policy, now.date()) if old else None
     after = namespace_settings(namespace.name, cluster, policy, now.date())
 
     rewritten = old is None or old.annotations.get(keys.EXCEPTIONS) != namespace.annotations.get(keys.EXCEPTIONS)
     refuses = rewritten and after.mode == "enforce" and not after.exempt
     rule = namespace_misconfigured.RULE.name
     refusals, warnings = [], []
-    for mistake in after.mistakes:
-        if mistake.malformed_exceptions and refuses:
-            refusals.append(f"{rule}: {sentence(mistake.message)} Correct it, or use `userns-guard exceptions add`.")
+    for problem in after.misconfigurations:
+        if problem.malformed_exceptions and refuses:
+            refusals.append(f"{rule}: {sentence(problem.message)} Correct it, or use `userns-guard exceptions add`.")
         else:
-            warnings.append(f"{rule}: {sentence(mistake.message)}")
+            warnings.append(f"{rule}: {sentence(problem.message)}")
     if cluster.gate_off and "true" in (namespace.labels.get(keys.REQUIRE), namespace.labels.get(keys.INJECT)):
         warnings.append("the cluster's UserNamespacesSupport gate is off, so require and inject have no effect.")
-    if before and not refusals and _is_tightened(before, after):
+    if before and not refusals and _becomes_stricter(before, after):
         if deadline is None:
             raise WouldBlockError
         warnings += _preview(namespace.name, view, view.detached(cluster), policy, now)
 
-    answer = Answer(mode=after.mode, refusals=refusals, warnings=warnings, rules=[rule] if after.mistakes else [])
-    if after.mistakes:
+    answer = Answer(
+        mode=after.mode, refusals=refusals, warnings=warnings, rules=[rule] if after.misconfigurations else []
+    )
+    if after.misconfigurations:
         recorder.metrics.decisions(rule, answer.mode, answer.outcome).inc()
     if answer.outcome != "allowed":
         recorder.log(request, namespace.name, answer)
@@ -74,31 +76,29 @@ def _namespace_in(raw: Raw) -> Namespace | None:
     return namespace_record(item) if item else None
 
 
-def _with(namespace: Namespace, cluster: Cluster) -> Cluster:
+def _cluster_with(namespace: Namespace, cluster: Cluster) -> Cluster:
     return replace(cluster, namespaces=ChainMap({namespace.name: namespace}, cluster.namespaces))
 
 
-def _is_tightened(before: Settings, after: Settings) -> bool:
+def _becomes_stricter(before: Settings, after: Settings) -> bool:
     starts_enforcing = (before.mode, after.mode) == ("audit", "enforce")
     stops_injecting = after.require and before.inject and not after.inject
     return not after.exempt and (starts_enforcing or stops_injecting or (after.require and not before.require))
 
 
 def _preview(namespace: str, view: ClusterView, cluster: Cluster, policy: Policy, now: datetime) -> list[str]:
-    full_answer = f"`userns-guard report -n {namespace}`"
+    command = f"`userns-guard report -n {namespace}`"
     try:
         workloads = _workloads_of(namespace, view, policy)
     except ClusterError as error:
-        return [f"could not see what enforce mode would refuse here ({error}); ask {full_answer}."]
+        return [f"could not see what enforce mode would refuse here ({error}); run {command}."]
     rows = [judge_workload(each, cluster, policy, now) for each in workloads.deployed]
-    refused = [_line(row) for row in rows if row.would_be_refused]
+    refused = [_preview_line(row) for row in rows if row.would_be_refused]
     lines = []
     if unseen := workloads.unlisted | (view.watched.stale if view.watched else frozenset()):
-        lines.append(f"this preview may be wrong, as {', '.join(sorted(unseen))} could not be read; ask {full_answer}.")
+        lines.append(f"this preview may be wrong, as {', '.join(sorted(unseen))} could not be read; run {command}.")
     if refused:
-        lines.append(
-            f"enforce mode refuses {counted(len(refused), 'workload')} in {namespace}; {full_answer} says why."
-        )
+        lines.append(f"enforce mode refuses {counted(len(refused), 'workload')} in {namespace}; {command} says why.")
     return lines + refused
 
 
@@ -108,7 +108,7 @@ def _workloads_of(namespace: str, view: ClusterView, policy: Policy) -> Workload
     return Workloads([each for each in view.workloads.deployed if each.namespace == namespace], view.workloads.unlisted)
 
 
-def _line(row: OwnerRow) -> str:
+def _preview_line(row: OwnerRow) -> str:
     what = "its next change and its replacement pods" if row.denied else "its replacement pods"
     rules = ", ".join(dict.fromkeys((*row.refused_by, *row.replacements_refused_by)))
     return f"{row.kind} {row.name}: {what if row.replacements_refused_by else 'its next change'} ({rules})"

@@ -32,12 +32,12 @@ class Answer(Struct, kw_only=True, gc=False):
 def encode_reply(review: Review, answer: Answer) -> bytes:
     response: dict[str, Any] = {"uid": review.request.uid, "allowed": not answer.refusals}
     if answer.refusals:
-        message = " | ".join(_within(answer.refusals, _REFUSAL_LIMIT))
+        message = " | ".join(_lines_that_fit(answer.refusals, _REFUSAL_LIMIT))
         response["status"] = {"code": 403, "reason": "Forbidden", "message": message}
     if answer.warnings:
-        response["warnings"] = _within(answer.warnings, _WARNINGS_LIMIT)
+        response["warnings"] = _lines_that_fit(answer.warnings, _WARNINGS_LIMIT)
     if answer.refusals or answer.warnings:
-        findings = " | ".join(_within((*answer.refusals, *answer.warnings), _LINE_LIMIT + 100))
+        findings = " | ".join(_lines_that_fit((*answer.refusals, *answer.warnings), _LINE_LIMIT + 100))
         response["auditAnnotations"] = {
             "outcome": answer.outcome,
             "mode": answer.mode,
@@ -49,7 +49,7 @@ def encode_reply(review: Review, answer: Answer) -> bytes:
     return msgspec.json.encode({"apiVersion": review.api_version, "kind": "AdmissionReview", "response": response})
 
 
-def _within(lines: Sequence[str], limit: int) -> list[str]:
+def _lines_that_fit(lines: Sequence[str], limit: int) -> list[str]:
     """Whole lines, as many as fit. The API server silently drops a warning that holds a control character."""
     kept: list[str] = []
     for line in lines:

@@ -26,8 +26,8 @@ from userns_guard.sources.watched import WatchedCluster
 T = TypeVar("T")
 
 _MAX_JOBS_REMEMBERED = 10_000
-# A StatefulSet's claims are usually missing because they are yet to be made, so only the first few are asked for.
-_REPLICAS_ASKED_FOR = 8
+# A StatefulSet's PVCs are usually missing because they do not exist yet, so only the first few are fetched.
+_REPLICAS_FETCHED = 8
 # Once every record that a review reads has been fetched, it no longer matters how old the cache of these is.
 _READ_BY_NAME = frozenset(part.plural for part in (NAMESPACES, CLAIMS, VOLUMES))
 
@@ -37,7 +37,7 @@ class WouldBlockError(Exception):
 
 
 class Deadline(Struct, frozen=True):
-    """Given only to a review that is being answered on a thread."""
+    """When a review must stop waiting for the API server. Only a review that runs on a worker thread has one."""
 
     at: float  # by time.monotonic()
     lengthy: bool = False  # judging may take so long that it must not hold the cache's lock
@@ -50,7 +50,7 @@ class Deadline(Struct, frozen=True):
 
 
 class ClusterView:
-    """`workloads` are those among the files, where files stand for the cluster."""
+    """The cluster that reviews are judged against. When it is read from files, `workloads` are those in the files."""
 
     def __init__(self, source: Cluster | WatchedCluster, workloads: Workloads | None = None) -> None:
         self.workloads = workloads or Workloads([])
@@ -104,7 +104,7 @@ class ClusterView:
         return name
 
     def detached(self, cluster: Cluster) -> Cluster:
-        """Safe to judge by without the lock: the parts that are not copied are only ever read by key."""
+        """A copy that is safe to read without the lock. The parts that it shares are only ever read by key."""
         with self.lock:
             return replace(cluster, nodes=cluster.nodes.copy(), storage_classes=dict(cluster.storage_classes))
 
@@ -174,10 +174,10 @@ def _claim_templates(workload: Workload) -> list[ClaimObject]:
 
 
 def _claim_names(workload: Workload) -> Iterator[tuple[str, bool]]:
-    """Each with whether its absence from the cache is worth a request."""
+    """The names of the workload's PVCs, each with whether to fetch it if the cache lacks it."""
     for volume in workload.spec.volumes:
         if volume.persistent_volume_claim:
             yield volume.persistent_volume_claim.claim_name, True
     for template in workload.claim_templates:
         for position, ordinal in enumerate(workload.ordinals[:MAX_REPLICAS]):
-            yield workload.replica_claim(template.metadata.name, ordinal), position < _REPLICAS_ASKED_FOR
+            yield workload.replica_claim(template.metadata.name, ordinal), position < _REPLICAS_FETCHED

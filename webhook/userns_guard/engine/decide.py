@@ -5,7 +5,7 @@ from datetime import date, datetime
 from msgspec import Struct
 from msgspec.structs import replace
 
-from userns_guard.engine.injection import EXCEPTIONS_REST_ON, why_not_inject, withheld_only_for_nodes
+from userns_guard.engine.injection import EXCEPTIONS_DEPEND_ON, why_not_inject, withheld_only_for_nodes
 from userns_guard.engine.resolve.idmap import volume_problems
 from userns_guard.engine.resolve.mounts import mounts_of
 from userns_guard.engine.resolve.placement import place
@@ -30,32 +30,32 @@ def namespace_settings(name: str, cluster: Cluster, policy: Policy, today: date)
 
 
 def decide(workload: Workload, cluster: Cluster, policy: Policy, occasion: Occasion, now: datetime) -> Decision:
-    """`now` is in UTC."""
-    subject, waived = _look_up(workload, cluster, policy, occasion, now.date())
+    """Judges a workload on one occasion. `now` is in UTC."""
+    subject, waived = _subject_of(workload, cluster, policy, occasion, now.date())
     settings, placement = subject.settings, subject.placement
-    untouchable = settings.exempt or workload.is_mirror
-    judge = _Judge(subject, waived, cluster.stale)
+    exempt = settings.exempt or workload.is_mirror
+    runner = _RuleRunner(subject, waived, cluster.stale)
 
-    fitness = judge.run(_FITNESS)
+    fitness = runner.run(_FITNESS)
     verdict = _verdict(fitness)
-    if settings.inject and workload.spec.host_users is None and not untouchable:
-        subject.withheld = why_not_inject(subject, fitness, judge.fatal, cluster.stale)
+    if settings.inject and workload.spec.host_users is None and not exempt:
+        subject.withheld = why_not_inject(subject, fitness, runner.fatal, cluster.stale)
         subject.injected = not subject.withheld
-        if cluster.stale and withheld_only_for_nodes(subject, fitness, judge.fatal):
+        if cluster.stale and withheld_only_for_nodes(subject, fitness, runner.fatal):
             subject.withheld_rests_on = subject.placement_rests_on
-    as_written = judge.run(_AS_WRITTEN)
+    as_written = runner.run(_AS_WRITTEN)
 
     findings = (*fitness, *as_written)
     concerns = tuple(f for f in (findings if workload.asks else as_written) if not f.waived and f.level != "note")
     steers = _steers(subject, waived, occasion)
-    refusals = () if untouchable else tuple(f for f in concerns if f.level == "blocker")
+    refusals = () if exempt else tuple(f for f in concerns if f.level == "blocker")
     if occasion is Occasion.BACKING_OUT:
         refusals = ()
     elif occasion in (Occasion.REPLACEMENT, Occasion.EARLIER_REVISION):
         # A pod that steering holds Pending is let through, so that an autoscaler sees it.
         waits = occasion is Occasion.REPLACEMENT and steers and placement.kept_pending
-        spared = node_incompatible.RULE.name if waits else None
-        refusals = tuple(f for f in refusals if f in judge.fatal and f.rule != spared)
+        not_refused = node_incompatible.RULE.name if waits else None
+        refusals = tuple(f for f in refusals if f in runner.fatal and f.rule != not_refused)
 
     return Decision(
         mode=settings.mode,
@@ -63,7 +63,7 @@ def decide(workload: Workload, cluster: Cluster, policy: Policy, occasion: Occas
         verdict=verdict,
         concerns=concerns,
         refusals=refusals,
-        exempt=untouchable,
+        exempt=exempt,
         excepted=subject.host_users_exception is not None,
         inject=subject.injected,
         withheld=subject.withheld,
@@ -90,10 +90,10 @@ def without_refusals_shared_with(present: Decision, earlier: Decision) -> Decisi
     return replace(earlier, refusals=tuple(f for f in earlier.refusals if (f.rule, f.message) not in known))
 
 
-def _look_up(
+def _subject_of(
     workload: Workload, cluster: Cluster, policy: Policy, occasion: Occasion, today: date
 ) -> tuple[Subject, set[str]]:
-    """The subject, and the rules that are waived for it."""
+    """Looks up all that the rules need to know of a workload, and the names of the rules that are waived for it."""
     settings = namespace_settings(workload.namespace, cluster, policy, today)
     host_users_exception, expired, waived = None, [], set[str]()
     for grant in settings.grants_for(workload):
@@ -128,14 +128,14 @@ def _look_up(
     return subject, waived
 
 
-class _Judge(Struct, gc=False):
+class _RuleRunner(Struct, gc=False):
     """Turns the rules' problems into findings, at the level that the policy and the evidence allow."""
 
     subject: Subject
     waived: set[str]
     stale: frozenset[str]
     fatal: set[Finding] = set()  # those that keep the pod from starting, whatever level they were given
-    way_back: str = ""  # kept, as finding it reads every container
+    way_out: str = ""  # cached, because working it out reads every container
 
     def run(self, rules: tuple[Rule, ...]) -> list[Finding]:
         found = []
@@ -150,12 +150,12 @@ class _Judge(Struct, gc=False):
         message, fix = problem.message, problem.fix
         if level == "blocker" and problem.uncertain:
             level = "risk"
-        elif level == "blocker" and (stale := self.stale.intersection((*problem.rests_on, *EXCEPTIONS_REST_ON))):
+        elif level == "blocker" and (stale := self.stale.intersection((*problem.rests_on, *EXCEPTIONS_DEPEND_ON))):
             level = "risk"
             message += f" Not refused, as the webhook's view of {' and '.join(sorted(stale))} is out of date."
         if level == "blocker" and rule.judges == "fitness":
-            self.way_back = self.way_back or _way_back(self.subject)
-            fix += f", or {self.way_back}"
+            self.way_out = self.way_out or _way_to_host_users(self.subject)
+            fix += f", or {self.way_out}"
         finding = Finding(
             rule.name,
             "note" if level == "ignore" else level,
@@ -170,7 +170,7 @@ class _Judge(Struct, gc=False):
         return None if level == "ignore" else finding
 
 
-def _way_back(subject: Subject) -> str:
+def _way_to_host_users(subject: Subject) -> str:
     asks = subject.workload.asks
     way = "remove hostUsers: false" if asks else "leave it on host users"
     if any(container.security_context.proc_mount == "Unmasked" for _, container in subject.containers):
@@ -189,7 +189,7 @@ def _steers(subject: Subject, waived: set[str], occasion: Occasion) -> bool:
     placement = subject.placement
     if not placement.unavoidable:
         return True
-    # Steering would leave it Pending. A new pod is refused instead, and one that was let off must get to its node.
+    # Steering would leave it Pending. A new pod is refused instead, and a tolerated one must reach its node.
     rule = node_incompatible.RULE.name
-    let_off = rule in waived or subject.policy.levels.get(rule, "blocker") != "blocker"
-    return occasion is Occasion.REPLACEMENT and not let_off
+    tolerated = rule in waived or subject.policy.levels.get(rule, "blocker") != "blocker"
+    return occasion is Occasion.REPLACEMENT and not tolerated

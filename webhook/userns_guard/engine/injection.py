@@ -10,13 +10,13 @@ from userns_guard.model.decision import Finding
 
 # Every refusal and injection depends on these: the namespace holds the mode and the exceptions, and a pod's Job says
 # whether a CronJob's exception covers it.
-EXCEPTIONS_REST_ON = (NAMESPACES.plural, "jobs")
+EXCEPTIONS_DEPEND_ON = (NAMESPACES.plural, "jobs")
 
 
 def why_not_inject(
     subject: Subject, fitness: Sequence[Finding], fatal: Collection[Finding], stale: Collection[str]
 ) -> str:
-    """The end of a sentence, or "" where nothing speaks against it."""
+    """Why the pod is not injected, worded to follow "because", or "" if it may be."""
     if subject.host_users_exception:
         return "an exception keeps its host users"
     # A waiver lets a person try what we think will fail. It is no reason for us to try it on their behalf.
@@ -24,10 +24,10 @@ def why_not_inject(
     if against:
         return f"it is not ready for one ({', '.join(sorted(against))})"
     if any(mount.is_claim for mount in subject.mounts):
-        return "it mounts a claim, and stateful workloads move by a change to their template"
-    if _would_slip_past_pod_security(subject):
+        return "it mounts a PersistentVolumeClaim, and stateful workloads move by a change to their template"
+    if _would_relax_pod_security(subject):
         return "that would relax Pod Security's checks on it"
-    if any(part in stale for part in (NODES.plural, *EXCEPTIONS_REST_ON)):
+    if any(part in stale for part in (NODES.plural, *EXCEPTIONS_DEPEND_ON)):
         return "the webhook's view of the cluster is out of date"
     return ""
 
@@ -37,7 +37,7 @@ def withheld_only_for_nodes(subject: Subject, fitness: Sequence[Finding], fatal:
     return not why_not_inject(subject, own, own_fatal, ())
 
 
-def _would_slip_past_pod_security(subject: Subject) -> bool:
+def _would_relax_pod_security(subject: Subject) -> bool:
     """From 1.35 Pod Security skips these checks for a pod in a user namespace, and it runs after mutation."""
     level = subject.settings.namespace.labels.get(keys.POD_SECURITY, "privileged")
     if level == "privileged":

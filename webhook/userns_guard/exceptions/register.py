@@ -63,7 +63,7 @@ def register_warnings(state: ClusterState, today: date) -> Iterator[str]:
         yield f"{not_allowed(state.workloads.unlisted)}, so the exceptions may cover more workloads than are shown"
     yield from state.snapshot_gaps()
     for name in state.namespaces:
-        for mistake in namespace_settings(name, state.cluster, state.policy, today).mistakes:
+        for mistake in namespace_settings(name, state.cluster, state.policy, today).misconfigurations:
             yield f"on namespace {name}, {mistake.message}"
 
 

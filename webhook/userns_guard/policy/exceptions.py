@@ -1,4 +1,4 @@
-"""An exception: who may keep host users or have rules set aside, why, on whose word, and until when."""
+"""An exception: who may keep host users or have rules waived, why, who approved it, and until when."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import date
@@ -107,12 +107,12 @@ def read_annotation(text: str, namespace: str, rules: Collection[str]) -> tuple[
 
 
 def check_entries(entries: Sequence[ExceptionEntry], document: Document, rules: Collection[str]) -> None:
-    """What the shape alone cannot say. `document` is the list."""
+    """Checks what the types cannot express. `document` is the list of entries."""
     for index, (entry, written) in enumerate(zip(entries, document.data, strict=True)):
         for key, text in (("reason", entry.reason), ("approvedBy", entry.approved_by)):
             if not text.strip():
                 raise document.error((index, key), f"{key} must not be empty")
-        # Left empty by a slip, each of these would grant far more than was meant.
+        # Left empty by mistake, each of these would grant far more than was meant.
         for key in ("workloads", "selector", "waive"):
             if key in written and getattr(entry, key) in (None, "", (), PodSelector()):
                 raise document.error((index, key), f"{key} is empty; fill it in, or remove the key")
@@ -124,20 +124,20 @@ def check_entries(entries: Sequence[ExceptionEntry], document: Document, rules: 
 
 
 def _unmatchable(entry: ExceptionEntry) -> Iterator[tuple[tuple[Step, ...], str]]:
-    """Names and labels that Kubernetes does not allow. The entry would stand in the register, and cover nothing."""
+    """Finds names and labels that Kubernetes does not allow, with which an exception would cover nothing."""
     if entry.namespace and not NAMESPACE_GLOB.allows(entry.namespace):
-        yield ("namespace",), _why_no_name(entry.namespace, NAMESPACE_GLOB, "write one entry for each namespace")
+        yield ("namespace",), _why_invalid_name(entry.namespace, NAMESPACE_GLOB, "write one entry for each namespace")
     for index, name in enumerate(entry.workloads or ()):
         if not NAME_GLOB.allows(name):
-            yield ("workloads", index), _why_no_name(name, NAME_GLOB, "give each name as an item of the list")
+            yield ("workloads", index), _why_invalid_name(name, NAME_GLOB, "give each name as an item of the list")
     if selector := entry.selector:
         for key, value in selector.match_labels.items():
-            yield from _no_label(("selector", "matchLabels", key), key, (value,))
+            yield from _invalid_labels(("selector", "matchLabels", key), key, (value,))
         for index, wanted in enumerate(selector.match_expressions):
-            yield from _no_label(("selector", "matchExpressions", index), wanted.key, wanted.values)
+            yield from _invalid_labels(("selector", "matchExpressions", index), wanted.key, wanted.values)
 
 
-def _why_no_name(text: str, syntax: Syntax, for_several: str) -> str:
+def _why_invalid_name(text: str, syntax: Syntax, for_several: str) -> str:
     if len(text) > syntax.longest:
         advice = f"a name has at most {syntax.longest} characters"
     elif len(text.replace(",", " ").replace("|", " ").split()) > 1:
@@ -149,7 +149,7 @@ def _why_no_name(text: str, syntax: Syntax, for_several: str) -> str:
     return f'"{shorten(text, 80)}" can match no name; {advice}'
 
 
-def _no_label(path: tuple[Step, ...], key: str, values: Sequence[str]) -> Iterator[tuple[tuple[Step, ...], str]]:
+def _invalid_labels(path: tuple[Step, ...], key: str, values: Sequence[str]) -> Iterator[tuple[tuple[Step, ...], str]]:
     for what, text, syntax in (("key", key, LABEL_KEY), *(("value", value, LABEL_VALUE) for value in values)):
         if not syntax.allows(text):
             yield path, f'no label can have the {what} "{shorten(text, 80)}"; write it out, as a selector has no globs'

@@ -1,4 +1,4 @@
-"""What holds in one namespace: the policy, overridden by the namespace's labels and widened by its annotation."""
+"""The settings of one namespace: the policy, overridden by the namespace's labels and widened by its annotation."""
 
 from collections.abc import Collection, Iterator, Mapping
 from datetime import date
@@ -18,11 +18,11 @@ from userns_guard.policy.policy import Policy
 
 LABEL_VALUES = {keys.MODE: ("audit", "enforce"), keys.REQUIRE: ("true", "false"), keys.INJECT: ("true", "false")}
 
-_MAX_REMEMBERED = 20_000
+_MAX_CACHED = 20_000
 
 
-class Mistake(Struct, frozen=True):
-    """Something written on a namespace that has no effect."""
+class Misconfiguration(Struct, frozen=True):
+    """A namespace's label or annotation that has no effect."""
 
     key: str
     message: str
@@ -36,7 +36,7 @@ class Settings(Struct, frozen=True):
     inject: bool
     exempt: bool
     grants: tuple[Grant, ...]  # expired ones too
-    mistakes: tuple[Mistake, ...]
+    misconfigurations: tuple[Misconfiguration, ...]
     _by_name: dict[str, list[Grant]]
     _by_pattern: list[Grant]
 
@@ -49,32 +49,32 @@ class Settings(Struct, frozen=True):
 
 
 def settings_of(namespace: Namespace, policy: Policy, today: date, rules: Collection[str]) -> Settings:
-    """Worked out once for each state of a namespace, as that parses YAML."""
-    remembered = _remembered(policy, today)
-    settings = remembered.get(namespace.name)
+    """A namespace's settings. They are cached until it changes, because reading its exceptions parses YAML."""
+    cache = _cache_for(policy, today)
+    settings = cache.get(namespace.name)
     if settings is None or settings.namespace != namespace:
-        if len(remembered) >= _MAX_REMEMBERED:
-            remembered.clear()
-        settings = remembered[namespace.name] = _work_out(namespace, policy, today, rules)
+        if len(cache) >= _MAX_CACHED:
+            cache.clear()
+        settings = cache[namespace.name] = _read_settings(namespace, policy, today, rules)
     return settings
 
 
 @lru_cache(maxsize=2)
-def _remembered(_policy: Policy, _today: date) -> dict[str, Settings]:
+def _cache_for(_policy: Policy, _today: date) -> dict[str, Settings]:
     return {}
 
 
-def _work_out(namespace: Namespace, policy: Policy, today: date, rules: Collection[str]) -> Settings:
+def _read_settings(namespace: Namespace, policy: Policy, today: date, rules: Collection[str]) -> Settings:
     # A label with any other value falls to the policy's, just as the chart's selectors have it.
     labels = {key: value for key, value in namespace.labels.items() if value in LABEL_VALUES.get(key, ())}
     exempt = namespace.name in policy.exempt_namespaces
     grants = [Grant(entry, "policy") for entry in policy.exceptions_for(namespace.name)]
-    mistakes = list(_misspellings(namespace))
+    misconfigurations = list(_misspellings(namespace))
     for found in _from_annotation(namespace, policy, today, rules):
         if isinstance(found, Grant):
             grants.append(found)
         else:
-            mistakes.append(found)
+            misconfigurations.append(found)
 
     by_name: dict[str, list[Grant]] = {}
     by_pattern = []
@@ -96,7 +96,7 @@ def _work_out(namespace: Namespace, policy: Policy, today: date, rules: Collecti
         switch(keys.INJECT, policy.inject),
         exempt,
         tuple(grants),
-        tuple(mistakes),
+        tuple(misconfigurations),
         by_name,
         by_pattern,
     )
@@ -104,41 +104,43 @@ def _work_out(namespace: Namespace, policy: Policy, today: date, rules: Collecti
 
 def _from_annotation(
     namespace: Namespace, policy: Policy, today: date, rules: Collection[str]
-) -> Iterator[Grant | Mistake]:
+) -> Iterator[Grant | Misconfiguration]:
     text, limits = namespace.annotations.get(keys.EXCEPTIONS, ""), policy.namespace_exceptions
     try:
         entries = read_annotation(text, namespace.name, rules) if text else ()
     except InputError as error:
         where = f", line {error.line}" if error.line else ""
         message = f"annotation {keys.EXCEPTIONS} grants nothing{where}: {error.cause}"
-        yield Mistake(keys.EXCEPTIONS, message, malformed_exceptions=True)
+        yield Misconfiguration(keys.EXCEPTIONS, message, malformed_exceptions=True)
         return
     if entries and not limits.allowed:
         cause = "the policy allows exceptions only in the policy file"
-        yield Mistake(keys.EXCEPTIONS, f"annotation {keys.EXCEPTIONS} grants nothing: {cause}")
+        yield Misconfiguration(keys.EXCEPTIONS, f"annotation {keys.EXCEPTIONS} grants nothing: {cause}")
         return
     for number, entry in enumerate(entries, 1):
         if (entry.expires - today).days > limits.max_days:
             cause = f"it ends on {entry.expires}, more than {limits.max_days} days from today"
-            yield Mistake(keys.EXCEPTIONS, f"entry {number} of annotation {keys.EXCEPTIONS} grants nothing: {cause}")
+            yield Misconfiguration(
+                keys.EXCEPTIONS, f"entry {number} of annotation {keys.EXCEPTIONS} grants nothing: {cause}"
+            )
         else:
             yield Grant(entry, "annotation")
 
 
-def _misspellings(namespace: Namespace) -> Iterator[Mistake]:
+def _misspellings(namespace: Namespace) -> Iterator[Misconfiguration]:
     for key, value in sorted(namespace.labels.items()):
         if key in LABEL_VALUES and value not in LABEL_VALUES[key]:
-            yield Mistake(key, f"label {key}={value} has no effect; {suggestion(value, LABEL_VALUES[key])}")
+            yield Misconfiguration(key, f"label {key}={value} has no effect; {suggestion(value, LABEL_VALUES[key])}")
     for what, written, known in (
         ("label", namespace.labels, LABEL_VALUES),
         ("annotation", namespace.annotations, [keys.EXCEPTIONS]),
     ):
         for key in sorted(written):
             if key not in known and keys.resembles_ours(key):
-                yield Mistake(key, f"{what} {key} has no effect; {_what_was_meant(key, known)}")
+                yield Misconfiguration(key, f"{what} {key} has no effect; {_correction(key, known)}")
 
 
-def _what_was_meant(key: str, known: Collection[str]) -> str:
+def _correction(key: str, known: Collection[str]) -> str:
     if key == keys.EXCEPTIONS or key in LABEL_VALUES:
         return f"it must be {'an annotation' if key == keys.EXCEPTIONS else 'a label'}"
     return suggestion(key, known)

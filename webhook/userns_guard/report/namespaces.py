@@ -115,7 +115,7 @@ def namespace_row(
         doubts=tuple(doubts),
         injected=sum(row.injected for row in rows),
         steered=sum(row.steered for row in rows),
-        mistakes=tuple(mistake.message for mistake in settings.mistakes),
+        mistakes=tuple(mistake.message for mistake in settings.misconfigurations),
         counts=counts_of(rows),
     )
 

@@ -6,7 +6,7 @@ from userns_guard.model.text import sentence
 
 def check(subject: Subject) -> Iterator[Problem]:
     namespace = subject.workload.namespace
-    for mistake in subject.settings.mistakes:
+    for mistake in subject.settings.misconfigurations:
         message = f"on namespace {namespace}, {sentence(mistake.message)}"
         yield Problem("metadata.namespace", message, f"Correct {mistake.key} on the namespace")
 
