@@ -10,12 +10,14 @@ _ROLE_LABEL = "node-role.kubernetes.io/"
 
 class Platforms(Data):
     kernel: str
+    kernel_without_tmpfs: str
     enterprise_linux_minor: int
     runtimes: dict[str, str | None]
     kubelet: str
     kubelet_by_default: str
     off_by_default: tuple[str, ...]
-    passing_taints: tuple[str, ...]
+    transient_taints: tuple[str, ...]
+    node_per_pod_schedulers: tuple[str, ...]
     pool_labels: tuple[str, ...]
     not_devices: tuple[str, ...]
 

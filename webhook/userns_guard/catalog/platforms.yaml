@@ -2,7 +2,9 @@
 
 # Tokens and Secrets are on tmpfs, which Linux can idmap from 6.3. (Kubernetes documentation)
 kernel: "6.3"
-# Enterprise Linux 9 has that backported into 5.14 from this minor release. (Red Hat's documentation)
+# A pod that mounts no tmpfs needs only this. (KEP-127; seen to start on 6.1)
+kernelWithoutTmpfs: "5.19"
+# Enterprise Linux 9 has the former backported into 5.14 from this minor release. (Red Hat's documentation)
 enterpriseLinuxMinor: 4
 
 # The first version with support; null where none has it. (Kubernetes documentation; cri-dockerd's source)
@@ -16,13 +18,24 @@ kubeletByDefault: "1.33"
 offByDefault: [Talos, Bottlerocket]
 
 # Taints that come and go as nodes start and drain. Counting them would turn a Pending pod into a refused one.
-passingTaints:
+# (Karpenter's pkg/scheduling/taints.go; general knowledge)
+transientTaints:
   - node.kubernetes.io/*
   - node.cloudprovider.kubernetes.io/*
   - ToBeDeletedByClusterAutoscaler
+  - startup-taint.cluster-autoscaler.kubernetes.io/*
+  - ignore-taint.cluster-autoscaler.kubernetes.io/*
+  - readiness.k8s.io/*
+  - node.cluster.x-k8s.io/uninitialized
+  - cloud.google.com/impending-node-termination
+  - aws-node-termination-handler/*
   - karpenter.sh/disrupted
+  - karpenter.sh/disruption
   - karpenter.sh/unregistered
   - "*/agent-not-ready"
+
+# Schedulers that make a new node for each pod, so that today's nodes say nothing of it. (EKS documentation)
+nodePerPodSchedulers: [fargate-scheduler]
 
 # Labels that name a node's pool; the first that it has counts. (general knowledge)
 poolLabels:

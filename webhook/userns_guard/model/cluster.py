@@ -34,13 +34,13 @@ class Namespace(Struct, frozen=True, gc=False):
 def namespace_record(namespace: Object) -> Namespace:
     meta = namespace.metadata
     return Namespace(
-        meta.name, _kept(meta.labels, keys.POD_SECURITY), _kept(meta.annotations, keys.OPENSHIFT_UID_RANGE)
+        meta.name, _kept(meta.labels, keys.POD_SECURITY), _kept(meta.annotations, *keys.NAMESPACE_ANNOTATIONS)
     )
 
 
-def _kept(written: dict[str, str], foreign: str) -> dict[str, str]:
+def _kept(written: dict[str, str], *foreign: str) -> dict[str, str]:
     """Keeps our keys even when they are misspelt, so that they can be reported."""
-    return {key: value for key, value in written.items() if "userns" in key or "guard" in key or key == foreign}
+    return {key: value for key, value in written.items() if "userns" in key or "guard" in key or key in foreign}
 
 
 class Scheduling(Wire):

@@ -45,17 +45,22 @@ OMITTED = PREFIX + "omitted"
 # Other projects' keys
 BETA_STORAGE_CLASS = "volume.beta.kubernetes.io/storage-class"
 DEFAULT_CLASS = ("storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class")
+FARGATE_PROFILE = "eks.amazonaws.com/fargate-profile"
 HOSTNAME = "kubernetes.io/hostname"
 MIRROR_POD = "kubernetes.io/config.mirror"
+NAMESPACE_NODE_SELECTOR = "scheduler.alpha.kubernetes.io/node-selector"
+OPENSHIFT_NODE_SELECTOR = "openshift.io/node-selector"
 OPENSHIFT_REQUIRED_SCC = "openshift.io/required-scc"
 OPENSHIFT_UID_RANGE = "openshift.io/sa.scc.uid-range"
 OS = "kubernetes.io/os"
 POD_SECURITY = "pod-security.kubernetes.io/enforce"
 VOLUME_GID = "pv.beta.kubernetes.io/gid"
 
+NAMESPACE_ANNOTATIONS = (NAMESPACE_NODE_SELECTOR, OPENSHIFT_NODE_SELECTOR, OPENSHIFT_UID_RANGE)
+
 # Every annotation that can bear on a finding, besides those under PREFIX.
 FOREIGN_ANNOTATIONS = frozenset(
-    {BETA_STORAGE_CLASS, *DEFAULT_CLASS, MIRROR_POD, OPENSHIFT_REQUIRED_SCC, OPENSHIFT_UID_RANGE, VOLUME_GID}
+    {BETA_STORAGE_CLASS, *DEFAULT_CLASS, MIRROR_POD, *NAMESPACE_ANNOTATIONS, OPENSHIFT_REQUIRED_SCC, VOLUME_GID}
 )
 
 

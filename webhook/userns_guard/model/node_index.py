@@ -83,6 +83,9 @@ class NodeIndex(MutableMapping[str, Node]):
             nodes ^= 1 << position
         return sorted(found)
 
+    def one_of(self, nodes: NodeSet) -> Node:
+        return self._nodes[self._names[nodes.bit_length() - 1]]
+
     def remember(self, key: Hashable, work_out: Callable[[], T]) -> T:
         """Keeps an answer that depends on nothing but the key and the nodes, until a node changes."""
         try:

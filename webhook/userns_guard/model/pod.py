@@ -49,6 +49,10 @@ class Resources(Wire):
     requests: dict[str, str | int | float] = {}
 
 
+class ContainerPort(Wire):
+    host_port: int = 0
+
+
 class Container(Wire):
     name: str = ""
     image: str = ""
@@ -56,6 +60,7 @@ class Container(Wire):
     resources: Resources = Resources()
     volume_mounts: tuple[VolumeMount, ...] = ()
     volume_devices: tuple[Named, ...] = ()
+    ports: tuple[ContainerPort, ...] = ()
 
 
 class FileItem(Wire):
@@ -110,13 +115,33 @@ class Volume(VolumeSources):
     downward_api: Files | None = field(default=None, name="downwardAPI")
     projected: Projected | None = None
 
+    @property
+    def is_tmpfs(self) -> bool:
+        in_memory = self.empty_dir and self.empty_dir.medium == "Memory"
+        return bool(self.projected or self.secret or self.downward_api or in_memory)
+
 
 class NodeAffinity(Wire):
     required: NodeSelector | None = field(default=None, name="requiredDuringSchedulingIgnoredDuringExecution")
 
 
+class PodAffinityTerm(Wire):
+    topology_key: str = ""
+
+
+class PodAffinity(Wire):
+    required: tuple[PodAffinityTerm, ...] = field(default=(), name="requiredDuringSchedulingIgnoredDuringExecution")
+
+
 class Affinity(Wire):
     node_affinity: NodeAffinity = NodeAffinity()
+    pod_affinity: PodAffinity = PodAffinity()
+    pod_anti_affinity: PodAffinity = PodAffinity()
+
+
+class TopologySpreadConstraint(Wire):
+    topology_key: str = ""
+    when_unsatisfiable: str = ""
 
 
 class PodSpec(Wire):
@@ -135,7 +160,11 @@ class PodSpec(Wire):
     node_selector: dict[str, str] = {}
     affinity: Affinity = Affinity()
     tolerations: tuple[Toleration, ...] = ()
+    topology_spread_constraints: tuple[TopologySpreadConstraint, ...] = ()
+    scheduler_name: str = ""
     runtime_class_name: str = ""
+    service_account_name: str = ""
+    automount_service_account_token: bool | None = None
 
     def all_containers(self) -> list[tuple[str, Container]]:
         """Every container of every kind, with its path below the spec."""

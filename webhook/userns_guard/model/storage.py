@@ -9,7 +9,7 @@ from msgspec import Struct, field
 
 from userns_guard.model import keys
 from userns_guard.model.probe import ProbeResult, storage_class_result
-from userns_guard.model.selectors import NodeSelector
+from userns_guard.model.selectors import NodeSelector, NodeSelectorTerm, Requirement
 from userns_guard.model.wire import Object, Wire
 
 H = TypeVar("H", bound=Hashable)
@@ -92,10 +92,16 @@ class ClaimObject(Object):
     spec: ClaimSpec = ClaimSpec()
 
 
+class TopologyTerm(Wire):
+    match_label_expressions: tuple[Requirement, ...] = ()
+
+
 class StorageClassObject(Object):
     provisioner: str = ""
     parameters: dict[str, str] = {}
     mount_options: tuple[str, ...] = ()
+    volume_binding_mode: str = ""
+    allowed_topologies: tuple[TopologyTerm, ...] = ()
 
 
 class Backend(Struct, frozen=True, gc=False, cache_hash=True):
@@ -137,6 +143,13 @@ class StorageClass(Struct, frozen=True, gc=False):
     created: str
     idmap_annotation: str
     probe: ProbeResult | None
+    allowed_topologies: NodeSelector | None
+    waits_for_pod: bool  # its volumeBindingMode is WaitForFirstConsumer
+
+    @property
+    def provisions(self) -> bool:
+        """False where a PVC can only take a PV that exists already."""
+        return self.backend.driver != "kubernetes.io/no-provisioner"
 
 
 def backend_of(sources: VolumeSources, mount_options: tuple[str, ...] = ()) -> tuple[Backend, str] | None:
@@ -180,7 +193,13 @@ def storage_class_record(storage_class: StorageClassObject) -> StorageClass:
         meta.creation_timestamp or "",
         meta.annotations.get(keys.IDMAP, ""),
         storage_class_result(meta.annotations.get(keys.PROBE)),
+        NodeSelector(terms) if (terms := tuple(map(_node_selector_term, storage_class.allowed_topologies))) else None,
+        storage_class.volume_binding_mode == "WaitForFirstConsumer",
     )
+
+
+def _node_selector_term(term: TopologyTerm) -> NodeSelectorTerm:
+    return NodeSelectorTerm(tuple(Requirement(each.key, "In", each.values) for each in term.match_label_expressions))
 
 
 def _flat(parameters: Mapping[str, str]) -> tuple[str, ...]:

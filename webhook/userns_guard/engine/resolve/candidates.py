@@ -1,22 +1,111 @@
 """The nodes that the scheduler would consider for a pod, capacity aside."""
 
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
 from userns_guard.catalog.platforms import platforms
-from userns_guard.model.cluster import Scheduling
+from userns_guard.engine.resolve.mounts import Mount
+from userns_guard.model import keys
+from userns_guard.model.cluster import Cluster, Scheduling
 from userns_guard.model.node_index import NodeIndex, NodeSet
 from userns_guard.model.patterns import matches
 from userns_guard.model.pod import PodSpec
 from userns_guard.model.selectors import NodeSelector, NodeSelectorTerm, Requirement, Taint, Toleration, compares
+from userns_guard.model.workload import Workload
+
+
+class Scenario(NamedTuple):
+    """The candidates under one assumption about the admission plugins, which the API does not show."""
+
+    nodes: NodeSet
+    assumption: str = ""
+
+
+def scenarios_of(workload: Workload, scheduling: Scheduling, within: NodeSet, cluster: Cluster) -> list[Scenario]:
+    """Nearly every pod has one. `scheduling` is what the pod's RuntimeClass adds."""
+    spec, nodes = workload.spec, cluster.nodes
+    selected = within & _selected_by_spec(spec, scheduling, nodes)
+    selections = [Scenario(selected)]
+    if not spec.node_name and (namespace := cluster.namespaces.get(workload.namespace)):
+        # OpenShift always applies its annotation, unless Kubernetes' own is there too.
+        if (text := namespace.annotations.get(keys.NAMESPACE_NODE_SELECTOR)) is not None:
+            assumption = "if the PodNodeSelector admission plugin applies its namespace's node selector"
+            selections.append(Scenario(selected & _labelled_as(text, nodes), assumption))
+        elif text := namespace.annotations.get(keys.OPENSHIFT_NODE_SELECTOR):
+            selections = [Scenario(selected & _labelled_as(text, nodes))]
+
+    tolerations, bound = spec.tolerations + scheduling.tolerations, bool(spec.node_name)
+    tolerated = _tolerated(tolerations, bound, nodes)
+    if not selected & ~tolerated:
+        return selections
+    added = tuple(Toleration(name, "Exists", effect="NoSchedule") for name in _extended_resources(spec))
+    with_added = _tolerated(tolerations + added, bound, nodes) if added else tolerated
+    scenarios = []
+    for selection, assumption in selections:
+        scenarios.append(Scenario(selection & with_added, assumption))
+        # If the pod can run only with the added tolerations, its author counts on them.
+        if selection & tolerated not in (0, selection & with_added):
+            without = "unless the ExtendedResourceToleration admission plugin is on"
+            scenarios.append(Scenario(selection & tolerated, without))
+    return scenarios
+
+
+def volume_reach(volumes: Sequence[Mount], nodes: NodeIndex) -> tuple[NodeSet, list[NodeSet]]:
+    """Returns the nodes that reach the volumes which all replicas share, and those for each replica's own."""
+    shared = nodes.everything
+    by_ordinal: dict[int, NodeSet] = {}
+    for mount in volumes:
+        reach = selected_by(affinity, nodes) if (affinity := mount.affinity) else nodes.everything
+        if mount.ordinal is None:
+            shared &= reach
+        else:
+            by_ordinal[mount.ordinal] = by_ordinal.get(mount.ordinal, reach) & reach
+    return shared, list(dict.fromkeys(by_ordinal.values())) or [shared]
+
+
+def gets_a_new_node(workload: Workload) -> bool:
+    """Whether the pod is for Fargate or the like, where a node is made for it alone."""
+    scheduler = workload.spec.scheduler_name
+    return scheduler in platforms().node_per_pod_schedulers or keys.FARGATE_PROFILE in workload.pod_meta.labels
 
 
 def allowed_by_spec(spec: PodSpec, scheduling: Scheduling, nodes: NodeIndex) -> NodeSet:
-    """`scheduling` is what the pod's RuntimeClass adds."""
+    tolerated = _tolerated(spec.tolerations + scheduling.tolerations, bool(spec.node_name), nodes)
+    return tolerated & _selected_by_spec(spec, scheduling, nodes)
+
+
+def starting_or_leaving(tolerations: tuple[Toleration, ...], nodes: NodeIndex) -> NodeSet:
+    """Returns the nodes that count as candidates although a transient taint keeps the pod off them for now."""
+    return nodes.remember(
+        ("transient", tolerations),
+        lambda: nodes.with_taint(lambda taint: _is_transient(taint) and _repels(taint, tolerations, bound=False)),
+    )
+
+
+def _selected_by_spec(spec: PodSpec, scheduling: Scheduling, nodes: NodeIndex) -> NodeSet:
     found = nodes.named(spec.node_name) if spec.node_name else nodes.everything
     for key, value in (*spec.node_selector.items(), *scheduling.node_selector.items()):
         found &= nodes.labelled(key, value)
     if required := spec.affinity.node_affinity.required:
         found &= selected_by(required, nodes)
-    tolerations, bound = spec.tolerations + scheduling.tolerations, bool(spec.node_name)
-    return found & nodes.remember(("tolerated", tolerations, bound), lambda: _tolerated(tolerations, bound, nodes))
+    return found
+
+
+def _labelled_as(selector: str, nodes: NodeIndex) -> NodeSet:
+    """`selector` is written as "key=value,key=value"."""
+    found = nodes.everything
+    for pair in selector.split(","):
+        key, equals, value = pair.partition("=")
+        if equals:
+            found &= nodes.labelled(key.strip(), value.strip())
+    return found
+
+
+def _extended_resources(spec: PodSpec) -> Iterator[str]:
+    for container in (*spec.init_containers, *spec.containers):
+        for name in container.resources.requests | container.resources.limits:
+            if "/" in name and "kubernetes.io/" not in name:
+                yield name
 
 
 def selected_by(selector: NodeSelector, nodes: NodeIndex) -> NodeSet:
@@ -29,14 +118,14 @@ def selected_by(selector: NodeSelector, nodes: NodeIndex) -> NodeSet:
 def _selected_by_term(term: NodeSelectorTerm, nodes: NodeIndex) -> NodeSet:
     found = nodes.everything if term.match_expressions or term.match_fields else 0  # an empty term matches no node
     for requirement in term.match_expressions:
-        found &= _meeting(requirement, nodes)
+        found &= meeting(requirement, nodes)
     for requirement in term.match_fields:
         named = sum(map(nodes.named, set(requirement.values))) if requirement.key == "metadata.name" else 0
         found &= named if requirement.operator == "In" else ~named
     return found
 
 
-def _meeting(requirement: Requirement, nodes: NodeIndex) -> NodeSet:
+def meeting(requirement: Requirement, nodes: NodeIndex) -> NodeSet:
     key, operator, values = requirement.key, requirement.operator, requirement.values
     if operator in ("In", "NotIn"):
         found = 0
@@ -54,14 +143,17 @@ def _meeting(requirement: Requirement, nodes: NodeIndex) -> NodeSet:
 
 
 def _tolerated(tolerations: tuple[Toleration, ...], bound: bool, nodes: NodeIndex) -> NodeSet:
+    return nodes.remember(
+        ("tolerated", tolerations, bound),
+        lambda: nodes.everything & ~nodes.with_taint(lambda t: _repels(t, tolerations, bound) and not _is_transient(t)),
+    )
+
+
+def _repels(taint: Taint, tolerations: tuple[Toleration, ...], bound: bool) -> bool:
     # A pod that names its node bypasses the scheduler, and the kubelet heeds only NoExecute.
     effects = ("NoExecute",) if bound else ("NoExecute", "NoSchedule")
+    return taint.effect in effects and not any(toleration.tolerates(taint) for toleration in tolerations)
 
-    def repels(taint: Taint) -> bool:
-        return (
-            taint.effect in effects
-            and not any(toleration.tolerates(taint) for toleration in tolerations)
-            and not any(matches(taint.key, pattern) for pattern in platforms().passing_taints)
-        )
 
-    return nodes.everything & ~nodes.with_taint(repels)
+def _is_transient(taint: Taint) -> bool:
+    return any(matches(taint.key, pattern) for pattern in platforms().transient_taints)

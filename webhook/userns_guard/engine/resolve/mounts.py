@@ -35,6 +35,7 @@ class Mount(Struct, kw_only=True, gc=False):
     host_path: str = ""
     is_claim: bool = False
     claim_name: str = ""  # empty for a claim template
+    unbound: bool = False
     ordinal: int | None = None  # of the one StatefulSet replica that mounts it
     storage_class: StorageClass | None = None
     probe: ProbeResult | None = None  # of that StorageClass, where it applies to this PVC
@@ -43,6 +44,9 @@ class Mount(Struct, kw_only=True, gc=False):
 
     @property
     def affinity(self) -> NodeSelector | None:
+        """Selects the nodes that can reach the PV, or the one that the StorageClass will provision."""
+        if self.unbound and self.storage_class and self.storage_class.provisions:
+            return self.storage_class.allowed_topologies
         return self.volume.affinity if self.volume else None
 
     @property
@@ -189,7 +193,7 @@ class _Tracer(Struct, gc=False):
         if storage_class is None:
             return Mount(trail=dead_end, is_claim=True)
         mount = class_mount(storage_class, claim.access_modes, self.drivers)
-        mount.trail = f"{trail} -> {mount.trail}"
+        mount.trail, mount.unbound = f"{trail} -> {mount.trail}", not claim.volume
         return mount
 
     def _bound(self, trail: str, claim: Claim, volume: PersistentVolume) -> Mount:

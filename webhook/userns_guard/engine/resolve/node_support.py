@@ -35,20 +35,27 @@ def support_of(node: Node, settings: NodeSettings) -> Support:
     return assess(node.traits, node.labels.get(settings.label), DEFAULT_HANDLER, settings)
 
 
-def assess(traits: NodeTraits, label: str | None, handler: str | None, settings: NodeSettings) -> Support:
-    """`label` is the value of the administrator's label. `handler` is None for a RuntimeClass that is not known."""
+def assess(
+    traits: NodeTraits, label: str | None, handler: str | None, settings: NodeSettings, tmpfs: bool = True
+) -> Support:
+    """`label` is the value of the administrator's label. `handler` is None for a RuntimeClass that is not known.
+
+    `tmpfs` is False for a pod that may mount none, and so may start on an older kernel.
+    """
     if label == "false":
         return Support("incompatible", "label", (f"labelled {settings.label}=false",))
     if settings.strict and label != "true":
         return Support("incompatible", "label", (f"not labelled {settings.label}=true, which the policy demands",))
-    findings = list(_judge_versions(traits))
+    findings = list(_judge_versions(traits, tmpfs))
     against = tuple(reason for status, reason in findings if status == "incompatible")
     if problem := _handler_problem(traits, handler):
         return Support("incompatible", "versions" if against else "handler", (problem, *against))
     if label == "true":
         return Support("compatible", "label", (f"labelled {settings.label}=true",))
 
-    ignored = () if label is None else (f'label {settings.label}={label} has no effect; use "true" or "false"',)
+    # Karpenter meets steering's NotIn by giving a new node the label, with a random number for its value.
+    unset = label is None or (label.isdecimal() and len(label) > 1)
+    ignored = () if unset else (f'label {settings.label}={label} has no effect; use "true" or "false"',)
     if traits.probe and traits.probe.passed:
         return Support("compatible", "probe", ("a probe passed", *ignored))
     if traits.probe:
@@ -75,12 +82,12 @@ def _handler_problem(traits: NodeTraits, handler: str | None) -> str | None:
     return None if found[0].features.user_namespaces else f"its {name} does not support user namespaces"
 
 
-def _judge_versions(traits: NodeTraits) -> Iterator[tuple[NodeVerdict, str]]:
+def _judge_versions(traits: NodeTraits, tmpfs: bool) -> Iterator[tuple[NodeVerdict, str]]:
     """Yields each reason why the node is incompatible or unproven."""
     if traits.windows:
         yield "incompatible", "it runs Windows"
         return
-    yield from _judge_kernel(traits.info.kernel_version)
+    yield from _judge_kernel(traits.info.kernel_version, tmpfs)
     yield from _judge_runtime(traits.info.container_runtime_version)
     yield from _judge_kubelet(traits.info.kubelet_version)
     if not traits.handlers:
@@ -92,13 +99,15 @@ def _judge_versions(traits: NodeTraits) -> Iterator[tuple[NodeVerdict, str]]:
         yield "unproven", "it is rootless, and may not be able to nest user namespaces"
 
 
-def _judge_kernel(text: str) -> Iterator[tuple[NodeVerdict, str]]:
+def _judge_kernel(text: str, tmpfs: bool) -> Iterator[tuple[NodeVerdict, str]]:
     known, version = platforms(), parse_version(text)
     if version is None:
         yield "unproven", f'its kernel version "{text}" cannot be read'
     elif is_before(version, known.kernel):
         enterprise = _ENTERPRISE_LINUX_9.search(text)
-        if enterprise is None:
+        if enterprise is None and not tmpfs and not is_before(version, known.kernel_without_tmpfs):
+            yield "unproven", f"kernel {version[0]}.{version[1]} can run only a pod with no token or other tmpfs volume"
+        elif enterprise is None:
             yield "incompatible", f"kernel {version[0]}.{version[1]} is older than {known.kernel}"
         elif int(enterprise[1] or 0) < known.enterprise_linux_minor:
             yield "unproven", f"kernel {text} may lack the backports of el9_{known.enterprise_linux_minor}"
@@ -128,7 +137,7 @@ def _judge_kubelet(text: str) -> Iterator[tuple[NodeVerdict, str]]:
 class SupportIndex:
     """The support of every node for one runtime handler, as sets of nodes."""
 
-    def __init__(self, nodes: NodeIndex, handler: str | None, settings: NodeSettings) -> None:
+    def __init__(self, nodes: NodeIndex, handler: str | None, settings: NodeSettings, tmpfs: bool) -> None:
         self.nodes = nodes
         allowed, refused = nodes.labelled(settings.label, "true"), nodes.labelled(settings.label, "false")
         by_label = {"true": allowed, "false": refused, None: nodes.everything & ~allowed & ~refused}
@@ -138,7 +147,7 @@ class SupportIndex:
         for traits, alike in nodes.by_traits.items():
             for label, labelled in by_label.items():
                 if group := alike & labelled:
-                    support = assess(traits, label, handler, settings)
+                    support = assess(traits, label, handler, settings, tmpfs)
                     self._by_support[support] = self._by_support.get(support, 0) | group
             size = traits.probe.ids_per_pod if traits.probe else 0
             self._by_probed_range[size] = self._by_probed_range.get(size, 0) | alike
@@ -181,5 +190,5 @@ class SupportIndex:
         return "; ".join(parts)
 
 
-def support_index(nodes: NodeIndex, handler: str | None, settings: NodeSettings) -> SupportIndex:
-    return nodes.remember(("support", handler, settings), lambda: SupportIndex(nodes, handler, settings))
+def support_index(nodes: NodeIndex, handler: str | None, settings: NodeSettings, *, tmpfs: bool) -> SupportIndex:
+    return nodes.remember(("support", handler, settings, tmpfs), lambda: SupportIndex(nodes, handler, settings, tmpfs))

@@ -4,9 +4,16 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from userns_guard.engine.resolve.candidates import allowed_by_spec, selected_by
+from userns_guard.engine.resolve.candidates import (
+    Scenario,
+    gets_a_new_node,
+    scenarios_of,
+    starting_or_leaving,
+    volume_reach,
+)
 from userns_guard.engine.resolve.mounts import Mount, scheduling_volumes
 from userns_guard.engine.resolve.node_support import DEFAULT_HANDLER, SupportIndex, support_index
+from userns_guard.engine.resolve.pending import PendingRisk, pending_risk
 from userns_guard.engine.steering import STATUS_NOT_INCOMPATIBLE, label_requirement
 from userns_guard.model import keys
 from userns_guard.model.cluster import Cluster, Scheduling
@@ -22,16 +29,18 @@ _NO_SCHEDULING = Scheduling()
 class Placement(Struct, gc=False):
     support: SupportIndex
     scheduling: Scheduling  # of the pod's RuntimeClass
-    volumes: Sequence[Mount]  # the volumes whose node affinity counts
-    candidates: NodeSet
-    # Incompatible nodes that it cannot avoid: all of its candidates, any for a DaemonSet, or all of one replica's.
-    unavoidable: NodeSet
-    steering: tuple[Requirement, ...]
-    steered_off: NodeSet
-
-    @property
-    def nodes_known(self) -> bool:
-        return self.support.nodes.everything != 0
+    volumes: Sequence[Mount]  # those that may hold it to some nodes
+    candidates: NodeSet = 0  # in any scenario
+    # Incompatible nodes that it gets in every scenario: all of its candidates, all of one replica's, or any of a
+    # DaemonSet's.
+    unavoidable: NodeSet = 0
+    # Why it may run on a node that does not exist yet, as a clause
+    unmatched: str = ""
+    # Nodes that it could use with host users, but not with hostNetwork in a user namespace
+    lost_to_host_network: NodeSet = 0
+    steering: tuple[Requirement, ...] = ()
+    steered_off: NodeSet = 0  # the incompatible and unproven candidates that steering removes
+    pending: PendingRisk | None = None
 
     @property
     def after_steering(self) -> NodeSet:
@@ -52,26 +61,97 @@ def place(
     if spec.runtime_class_name:
         runtime_class = cluster.runtime_classes.get(spec.runtime_class_name)
         handler, scheduling = (runtime_class.handler, runtime_class.scheduling) if runtime_class else (None, scheduling)
-    support = support_index(nodes, handler, settings)
+    support = support_index(nodes, handler, settings, tmpfs=True)
+    if support.incompatible and not _surely_mounts_tmpfs(workload):
+        support = support_index(nodes, handler, settings, tmpfs=False)
 
-    everywhere = workload.entry.every_node
-    volumes = scheduling_volumes(workload, mounts, cluster)
-    candidates = unavoidable = 0
-    for replica in _replica_candidates(allowed_by_spec(spec, scheduling, nodes), volumes, cluster):
-        candidates |= replica
-        if everywhere or not replica & ~support.incompatible:
-            unavoidable |= replica & support.incompatible
+    placement = Placement(support, scheduling, scheduling_volumes(workload, mounts, cluster))
+    if gets_a_new_node(workload):
+        placement.unmatched = "the pod gets a Fargate node of its own"
+        return placement
+    every_node = workload.entry.every_node
+    shared, replicas = volume_reach(placement.volumes, nodes)
+    scenarios = scenarios_of(workload, scheduling, shared, cluster)
+    if spec.host_network and not every_node:
+        scenarios = _declaring_host_network(placement, scenarios)
+    _find_candidates(placement, scenarios, replicas, every_node)
+    if steer and not every_node and not is_pinned(spec):
+        _steer(placement, workload, scenarios, replicas, settings, own_handler=bool(handler))
+    return placement
 
-    if not steer or everywhere or is_pinned(spec):
-        return Placement(support, scheduling, volumes, candidates, unavoidable, (), 0)
-    steering, barred = (label_requirement(settings.label, strict=settings.strict),), support.barred_by_label
-    # The status label speaks of the default handler, and must not bar a node that suits this pod's own.
-    if handler and candidates & support.barred_by_status & ~support.incompatible:
-        return Placement(support, scheduling, volumes, candidates, unavoidable, steering, candidates & barred)
-    steered_off = candidates & support.incompatible & (barred | support.barred_by_status)
-    return Placement(
-        support, scheduling, volumes, candidates, unavoidable, (*steering, STATUS_NOT_INCOMPATIBLE), steered_off
-    )
+
+def _surely_mounts_tmpfs(workload: Workload) -> bool:
+    spec = workload.spec
+    # Admission adds a token volume, unless the pod or else its ServiceAccount says no. We do not read ServiceAccounts,
+    # and take only the default one to say yes. A Pod that has been admitted names its own, and shows the volume.
+    names_account = spec.service_account_name not in (("",) if workload.is_pod else ("", "default"))
+    if spec.automount_service_account_token or (spec.automount_service_account_token is None and not names_account):
+        return True
+    return any(volume.is_tmpfs and volume.name in spec.mounted_volumes() for volume in spec.volumes)
+
+
+def _declaring_host_network(placement: Placement, scenarios: list[Scenario]) -> list[Scenario]:
+    """The scheduler keeps a pod with hostNetwork in a user namespace to the nodes that declare support for that."""
+    declaring = placement.support.with_host_network
+    if not any(scenario.nodes & declaring for scenario in scenarios):
+        return scenarios  # the host-namespace rule refuses it
+    for scenario in scenarios:
+        placement.lost_to_host_network |= scenario.nodes & ~declaring
+    return [Scenario(scenario.nodes & declaring, scenario.assumption) for scenario in scenarios]
+
+
+def _find_candidates(
+    placement: Placement, scenarios: list[Scenario], replicas: list[NodeSet], every_node: bool
+) -> None:
+    incompatible, avoidable = placement.support.incompatible, False
+    for scenario, assumption in scenarios:
+        candidates = stuck = 0
+        for reach in replicas:
+            choice = scenario & reach
+            candidates |= choice
+            if every_node or not choice & ~incompatible:
+                stuck |= choice & incompatible
+        placement.candidates |= candidates
+        placement.unavoidable |= stuck
+        avoidable = avoidable or not stuck
+        if not candidates and placement.support.nodes.everything and not placement.unmatched:
+            placement.unmatched = f"no node matches the pod today {assumption}".rstrip()
+    if avoidable:
+        placement.unavoidable = 0
+
+
+def _steer(
+    placement: Placement,
+    workload: Workload,
+    scenarios: list[Scenario],
+    replicas: list[NodeSet],
+    settings: NodeSettings,
+    own_handler: bool,
+) -> None:
+    support, candidates = placement.support, placement.candidates
+
+    def risk(barred: NodeSet) -> PendingRisk | None:
+        if not candidates & barred:
+            return None
+        waiting = starting_or_leaving(workload.spec.tolerations + placement.scheduling.tolerations, support.nodes)
+        choices = [
+            (scenario & reach, f"no other node is left {assumption}".rstrip())
+            for scenario, assumption in scenarios
+            for reach in replicas
+        ]
+        if waiting & candidates:
+            choices += [(choice & ~waiting, "its other nodes are starting or leaving") for choice, _ in choices]
+        return pending_risk(workload, placement.volumes, choices, barred, support.nodes)
+
+    by_label, barred = label_requirement(settings.label, strict=settings.strict), support.barred_by_label
+    placement.steering = (by_label, STATUS_NOT_INCOMPATIBLE)
+    placement.pending = risk(barred | support.barred_by_status)
+    # The status label is about an ordinary pod and the default handler. It must not cost this pod a node that suits it.
+    if (own_handler or placement.pending) and candidates & support.barred_by_status & ~support.incompatible:
+        placement.steering, placement.pending = (by_label,), risk(barred)
+    else:
+        barred |= support.barred_by_status
+    placement.steered_off = candidates & barred & (support.incompatible | support.unproven)
 
 
 def is_pinned(spec: PodSpec) -> bool:
@@ -89,15 +169,3 @@ def _pinned_to(term: NodeSelectorTerm) -> str | None:
         if wanted.key in ("metadata.name", keys.HOSTNAME) and wanted.operator == "In" and len(wanted.values) == 1:
             return wanted.values[0]
     return None
-
-
-def _replica_candidates(allowed: NodeSet, volumes: Sequence[Mount], cluster: Cluster) -> list[NodeSet]:
-    """A StatefulSet's replicas have volumes of their own, so each may be tied to other nodes."""
-    by_ordinal: dict[int, NodeSet] = {}
-    for mount in volumes:
-        reach = selected_by(mount.affinity, cluster.nodes) if mount.affinity else -1
-        if mount.ordinal is None:
-            allowed &= reach
-        else:
-            by_ordinal[mount.ordinal] = by_ordinal.get(mount.ordinal, -1) & reach
-    return [allowed & reach for reach in by_ordinal.values()] or [allowed]

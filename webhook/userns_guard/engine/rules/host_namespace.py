@@ -10,6 +10,13 @@ def check(subject: Subject) -> Iterator[Problem]:
         placement.after_steering and not placement.after_steering & ~placement.support.with_host_network
     ):
         yield _problem(subject, "hostNetwork", "network", (NODES.plural,))
+    elif lost := placement.lost_to_host_network:
+        message = (
+            "with hostNetwork in a user namespace the pod cannot use nodes that do not declare support for that "
+            f"({placement.support.sample(lost)}). It could stay Pending."
+        )
+        fix = "Make sure that the other nodes are enough for every replica"
+        yield Problem(subject.at("hostNetwork"), message, fix, uncertain=True, cause=placement.support.cause(lost))
     if spec.host_pid:
         yield _problem(subject, "hostPID", "processes")
     if spec.host_ipc:
@@ -28,8 +35,9 @@ RULE = Rule(
     summary="The pod shares the node's network, processes or IPC namespace.",
     explanation="""
 The API server refuses `hostNetwork`, `hostPID` and `hostIPC` together with `hostUsers: false`. From Kubernetes 1.35 a
-feature gate lifts the ban on `hostNetwork`; it passes here only where every candidate node declares
-`UserNamespacesHostNetworkSupport`. Node agents usually keep host users, with an exception. `hostPort` works.
+feature gate lifts the ban on `hostNetwork`, and the scheduler keeps such a pod to nodes that declare
+`UserNamespacesHostNetworkSupport`. It passes here where every candidate node does, and is a risk where only some do.
+Node agents usually keep host users, with an exception. `hostPort` works.
 """,
     bad="""
 hostNetwork: true

@@ -31,9 +31,12 @@ RULE = Rule(
     summary="Every node that the pod can land on is incompatible.",
     explanation="""
 The scheduler does not check whether a node can run a user namespace. Candidate nodes are those that the pod's
-`nodeName`, `nodeSelector`, required affinity, tolerations, RuntimeClass and bound volumes allow. For a DaemonSet one
-incompatible candidate is enough, as it is for a StatefulSet with one replica whose volume lies on such a node.
-`userns-guard report` gives each node's reasons.
+`nodeName`, `nodeSelector`, required affinity, tolerations, RuntimeClass, namespace's node selector, PersistentVolumes
+and StorageClasses' `allowedTopologies` allow. For a DaemonSet one incompatible candidate is enough, as it is for a
+StatefulSet with one replica whose volume lies on such a node. `userns-guard report` gives each node's reasons.
+
+The API does not show whether the PodNodeSelector and ExtendedResourceToleration admission plugins are on, so a pod is
+refused only if it would fail either way. The taints of a node that is starting or leaving do not count.
 """,
     check=check,
 )

@@ -12,10 +12,10 @@ def check(subject: Subject) -> Iterator[Problem]:
             f"Run `userns-guard probe node`, or try them and label them {subject.policy.nodes.label}=true",
             cause=placement.support.cause(unproven),
         )
-    elif placement.nodes_known and not placement.candidates:
+    elif placement.unmatched:
         yield Problem(
             subject.placement_path,
-            "no node matches the pod today, so nothing is known of where it will run.",
+            f"{placement.unmatched}, so nothing is known of where it will run.",
             "Make sure that the nodes which will come for it can run a user namespace",
         )
 
@@ -27,7 +27,11 @@ RULE = Rule(
     explanation="""
 Some nodes pass the version checks and still cannot run a user namespace: Talos and Bottlerocket ship with them switched
 off, and kubelets 1.30 to 1.32 have the feature gate off. A probe or an administrator's label settles it. Where no node
-matches, an autoscaler may bring one, so the pod is not refused.
+matches, an autoscaler may bring one, so the pod is not refused. Nor is a pod for Fargate, which gets a new node.
+
+Kernels 5.19 to 6.2 can run a pod that mounts no tmpfs: no Secret, projected, downward API or memory volume, and no
+ServiceAccount token. They count as unproven for such a pod, and for one that names a ServiceAccount, which may switch
+the token off.
 """,
     check=check,
 )
