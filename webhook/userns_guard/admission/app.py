@@ -2,10 +2,13 @@
 
 import asyncio
 import time
+from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
+from fastapi.routing import APIRoute
 from starlette.requests import ClientDisconnect
 
 from userns_guard.admission.review import NotAReviewError
@@ -29,7 +32,10 @@ FETCH_SECONDS = 1.0
 
 def create_app(reviewer: Reviewer) -> FastAPI:
     """The routes read their own bodies, as FastAPI would wait for any number of them, at any pace."""
-    app, handler = FastAPI(openapi_url=None), _ReviewHandler(reviewer)
+    # FastAPI's telemetry would export an exception's text, which can quote a pod.
+    app = FastAPI(openapi_url=None, telemetry={"tracing": False, "metrics": False, "logs": False})
+    app.router.route_class = _RequestRoute
+    handler = _ReviewHandler(reviewer)
 
     @app.post("/validate")
     async def validate(request: Request) -> Response:
@@ -40,6 +46,13 @@ def create_app(reviewer: Reviewer) -> FastAPI:
         return await handler.respond("mutate", request)
 
     return app
+
+
+class _RequestRoute(APIRoute):
+    """For an endpoint that takes only the request. Resolving that as a dependency doubles FastAPI's cost."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        return self.endpoint
 
 
 class _RejectedError(Exception):

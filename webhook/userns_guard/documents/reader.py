@@ -14,7 +14,6 @@ from msgspec.structs import replace
 
 from userns_guard.documents.yaml_stream import TOO_DEEP, Loader, number, yaml_values
 from userns_guard.model.errors import InputError
-from userns_guard.model.text import encodable
 
 MIB = 1024 * 1024
 MAX_FILE_BYTES = 256 * MIB
@@ -93,7 +92,7 @@ def to_text(raw: bytes, source: str) -> str:
 
 def parse(text: str, source: str, *, unique_keys: bool = False) -> list[Document]:
     """The documents that hold anything. Of a repeated key the last wins, as in kubectl, unless `unique_keys`."""
-    source, values = encodable(source), None
+    values = None
     if text[_SPACE.match(text).end() :][:1] in ("{", "["):  # type: ignore[union-attr]
         values = _as_json(text, source, unique_keys)
     if values is None:

@@ -1,7 +1,5 @@
 """The one exception tree. Each message is a whole line for a person; commands print it and exit 2."""
 
-from userns_guard.model.text import encodable
-
 
 class GuardError(Exception):
     """Something that stops a command, and that the user can fix."""
@@ -11,7 +9,6 @@ class InputError(GuardError):
     """A file, annotation or plan that cannot be used."""
 
     def __init__(self, source: str, line: int | None, cause: str) -> None:
-        source = encodable(source)
         super().__init__(f"{source}:{line}: {cause}" if line else f"{source}: {cause}")
         self.source = source
         self.line = line

@@ -10,11 +10,6 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else " " if c.isspace() else ascii(c)[1:-1] for c in text)
 
 
-def encodable(name: str) -> str:
-    """A file name with its bytes that are not UTF-8 spelt out, so that every output format can hold it."""
-    return name.encode(errors="backslashreplace").decode()
-
-
 def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 3] + "..."
 

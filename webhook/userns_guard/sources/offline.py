@@ -9,7 +9,6 @@ from userns_guard.kube.resources import CONFIG_MAPS, EVENTS, Resource
 from userns_guard.ledger.records import Ledger
 from userns_guard.model.cluster import Cluster
 from userns_guard.model.errors import InputError
-from userns_guard.model.text import encodable
 from userns_guard.sources.files import File, find_files
 from userns_guard.sources.manifests import decode_document, read_manifests
 from userns_guard.sources.owners import Owners, Workloads
@@ -38,7 +37,7 @@ class FileSource(Source):
         inventory = read_manifests(files, self._default_namespace, [EVENTS.kind], policy.policy if policy else None)
         if inventory.unreadable and not partial:
             raise inventory.unreadable[0]
-        super().__init__(encodable(", ".join(paths)), namespace, policy, inventory)
+        super().__init__(", ".join(paths), namespace, policy, inventory)
         self.unlisted.update(plural for header in inventory.snapshots for plural in header.unlisted)
 
     def cluster(self) -> Cluster:
