@@ -54,3 +54,27 @@ def test_what_cannot_name_a_namespace_is_refused_and_stays_text(name, shown):
     done = userns_guard("report", "--from", CLEAN, "-n", name)
     assert done.returncode == 2
     assert f'"{shown}" cannot be the name of a namespace' in done.stderr
+
+
+@pytest.mark.parametrize("command", ["report", "diagnose", "exceptions list", "exceptions suggest", "migrate plan"])
+def test_all_namespaces_is_accepted_but_not_beside_one_namespace(command):
+    line = (*command.split(), "--from", CLEAN)
+    assert userns_guard(*line, "-A", check=True).stdout == userns_guard(*line).stdout
+    done = userns_guard(*line, "-A", "-n", "tickets")
+    assert done.returncode == 2
+    assert "--all-namespaces and --namespace cannot be used together" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        (("report", "--as", ""), "'--as': it is empty"),
+        (("report", "--from", CLEAN, "--as", "ana"), "--as would have no effect with --from"),
+        (("check", CLEAN, "--as-group", "dev"), "--as-group would have no effect without --live"),
+        (("diagnose", "deployment/web", "-A"), "cannot be looked up in all namespaces"),
+    ],
+)
+def test_a_cluster_option_is_never_ignored(line, said):
+    done = userns_guard(*line)
+    assert done.returncode == 2
+    assert said in done.stderr

@@ -1,3 +1,5 @@
+"""`controller`: runs the controller."""
+
 from typing import Any
 
 import click
@@ -5,7 +7,7 @@ import click
 from userns_guard.cli.options import cluster_options, policy_option
 
 _POSITIVE = click.IntRange(1)
-# An option, and the one without which it would do nothing
+# Each of these options has no effect without another.
 _NEEDS = {
     "tls-secret": "webhook-configuration",
     "webhook-configuration": "tls-secret",
@@ -27,29 +29,41 @@ _NEEDS = {
     metavar="N",
     help="HTTP: GET /healthz, /readyz and /metrics.",
 )
-@click.option("--tls-secret", metavar="NAME", help="The webhook's Secret, in our own namespace.")
-@click.option("--webhook-configuration", metavar="NAME", help="Keep that Secret's authority in these caBundles.")
+@click.option("--tls-secret", metavar="NAME", help="The webhook's TLS Secret, in the pod's namespace.")
+@click.option(
+    "--webhook-configuration",
+    metavar="NAME",
+    help="Keep that Secret's CA in the caBundle of the webhook configurations with this name.",
+)
 @click.option(
     "--certificate-overlap",
     type=_POSITIVE,
     default=600,
     metavar="SECONDS",
-    help="How long a replaced authority stays in them.",
+    help="How long a replaced CA stays in the caBundle.",
 )
 @click.option("--issue-for", metavar="HOST", help="Also issue and renew the certificate, for this DNS name.")
-@click.option("--certificate-days", type=click.IntRange(1, 3650), default=365, metavar="N", help="Its lifetime.")
+@click.option(
+    "--certificate-days",
+    type=click.IntRange(1, 3650),
+    default=365,
+    metavar="N",
+    help="The lifetime of issued certificates.",
+)
 @click.option("--label-nodes", is_flag=True, help="Keep the labels userns-guard.io/status and /rootless on nodes.")
 @click.option("--taint-rootless", is_flag=True, help="Also taint rootless nodes.")
-@click.option("--probe-nodes", is_flag=True, help="Probe new and upgraded nodes, with pods in our own namespace.")
-@click.option("--probe-image", metavar="REF", help="The BusyBox image of those pods.  [default: as for `probe`]")
-@click.option("--probe-pull-secret", multiple=True, metavar="NAME", help="Their pull secret. May be repeated.")
-@click.option("--audit-interval", type=_POSITIVE, metavar="SECONDS", help="Judge all that runs this often.")
-@click.option("--write-reports", is_flag=True, help="Publish that as a Report or PolicyReport in each namespace.")
+@click.option("--probe-nodes", is_flag=True, help="Probe new and upgraded nodes, from the pod's namespace.")
+@click.option("--probe-image", metavar="REF", help="The BusyBox image for probes.  [default: as for `probe`]")
+@click.option(
+    "--probe-pull-secret", multiple=True, metavar="NAME", help="An image pull Secret for probes. May be repeated."
+)
+@click.option("--audit-interval", type=_POSITIVE, metavar="SECONDS", help="How often to audit all running workloads.")
+@click.option("--write-reports", is_flag=True, help="Publish each audit as a Report or PolicyReport per namespace.")
 @cluster_options
 def command(**options: Any) -> None:
-    """Keep certificates, node labels and reports current.
+    """Run the controller for certificates, node labels and reports.
 
-    The chart runs one. It writes only what its options name; with none, it exports nodes as metrics.
+    The chart runs one. Each task is off unless its option is given; with none, it only exports node metrics.
     """
     for option, needed in _NEEDS.items():
         if options[option.replace("-", "_")] and not options[needed.replace("-", "_")]:

@@ -1,4 +1,4 @@
-"""Why pods are stuck."""
+"""`diagnose`: explains why pods do not start."""
 
 import click
 
@@ -13,29 +13,31 @@ from userns_guard.kube.kubeconfig import ClusterAccess
 
 @click.command()
 @click.argument("target", metavar="[KIND/NAME]", required=False)
-@click.option("-n", "--namespace", metavar="NAME", help="[default: all; with KIND/NAME, the context's]")
+@options.namespace_option("The namespace to look in.  [default: all; with KIND/NAME, the context's]", or_all=True)
 @options.from_option
 @options.output_option("text", "json")
 @options.cluster_options
 def command(
     target: str | None,
-    namespace: str | None,
+    namespace: str,
     from_paths: tuple[str, ...],
     output: str,
     access: ClusterAccess,
 ) -> int:
     """Explain why pods are stuck: the cause, the volume or field at fault, and the fix.
 
-    It reads statuses and events, and changes nothing. It also finds controllers whose pods the webhook refuses, and
-    pods that steering holds Pending. For --from, save `kubectl get all,events,pvc,pv,nodes -o yaml`.
+    It reads statuses and Events, and changes nothing. It also finds controllers whose pods the webhook refuses, and
+    pods that steering leaves Pending. For --from, save `kubectl get all,events,pvc,pv,nodes -o yaml`.
 
     Exit status: 0 nothing is stuck, 1 something is, 2 could not run.
     """
+    if target and click.get_current_context().params["all_namespaces"]:
+        raise click.UsageError("KIND/NAME cannot be looked up in all namespaces; give --namespace")
     if from_paths and access.flags:
         raise click.UsageError(f"{access.flags} would have no effect with --from")
     wanted = parse_target(target) if target else None
     if from_paths:
-        scene = saved_scene(from_paths, namespace or "")
+        scene = saved_scene(from_paths, namespace)
     else:
         client = access.connect()
         scene = live_scene(client, namespace or (client.default_namespace if wanted else ""))

@@ -1,4 +1,4 @@
-"""The exceptions register, and edits to a namespace's annotation."""
+"""`exceptions`: lists exceptions, and edits those in a namespace's annotation."""
 
 import re
 from collections.abc import Callable
@@ -23,17 +23,17 @@ _DAYS = re.compile(r"(\d{1,5})d")
 _LABEL = re.compile(r"\s*([\w./-]+)==?([\w.-]*)\s*", re.ASCII)
 
 
-def _days(text: str) -> int:
+def _parse_days(text: str) -> int:
     if not _DAYS.fullmatch(text):
         raise ValueError(f'"{text}" is not a number of days, such as 30d')
     return int(text[:-1])
 
 
-def _day(text: str) -> date:
-    return datetime.now(UTC).date() + timedelta(days=_days(text)) if _DAYS.fullmatch(text) else parse_date(text)
+def _parse_expiry(text: str) -> date:
+    return datetime.now(UTC).date() + timedelta(_parse_days(text)) if _DAYS.fullmatch(text) else parse_date(text)
 
 
-def _selector(text: str) -> PodSelector:
+def _parse_selector(text: str) -> PodSelector:
     pairs = [_LABEL.fullmatch(pair) for pair in text.split(",")]
     if not all(pairs):
         raise ValueError("write key=value, with commas between several")
@@ -43,7 +43,7 @@ def _selector(text: str) -> PodSelector:
 def _edit_options(command: Callable[..., Any]) -> Callable[..., Any]:
     for option in (
         source_options,
-        click.option("--print", "printed", is_flag=True, help="Print the Namespace, for GitOps, and change nothing."),
+        click.option("--print", "printed", is_flag=True, help="Only print the edited Namespace, for GitOps."),
         options.namespace_option("The namespace whose annotation to edit.", required=True),
         click.argument("workloads", metavar="[WORKLOAD]...", nargs=-1),
     ):
@@ -77,8 +77,8 @@ def command() -> None:
 @click.option(
     "--expiring",
     metavar="DAYS",
-    callback=options.parsed_by(_days),
-    help="Only those that end within, say, 30d; exit 1 if any.",
+    callback=options.parsed_by(_parse_days),
+    help="Show only exceptions that expire within this time, such as 30d, and exit 1 if there are any.",
 )
 @options.as_of_option
 @options.output_option("text", "json", "markdown", "csv")
@@ -95,22 +95,26 @@ def list_(namespace: str, expiring: int | None, now: datetime, output: str, wher
 
 
 @command.command()
-@click.option("--reason", required=True, help="Why it is needed.")
+@click.option("--reason", required=True, help="Why the exception is needed.")
 @click.option("--approved-by", required=True, metavar="WHO", help="Who accepted the risk.")
 @click.option(
     "--expires",
     required=True,
     metavar="DATE",
-    callback=options.parsed_by(_day),
-    help="Its last day, or a time such as 90d.",
+    callback=options.parsed_by(_parse_expiry),
+    help="The last day on which it applies, or a number of days from today, such as 90d.",
 )
-@click.option("--control", "controls", multiple=True, help="What compensates for the risk. May be repeated.")
-@click.option("--waive", multiple=True, metavar="RULE", help="Set this rule aside, instead of keeping host users.")
+@click.option("--control", "controls", multiple=True, help="A control that compensates for the risk. May be repeated.")
+@click.option("--waive", multiple=True, metavar="RULE", help="Waive this rule instead of keeping host users.")
 @click.option(
-    "-l", "--selector", metavar="KEY=VALUE", callback=options.parsed_by(_selector), help="Choose pods by their labels."
+    "-l",
+    "--selector",
+    metavar="KEY=VALUE",
+    callback=options.parsed_by(_parse_selector),
+    help="Cover pods with these labels.",
 )
 @click.option("--all", "everything", is_flag=True, help="Cover every workload in the namespace.")
-@click.option("--renew", is_flag=True, help="Replace the entry that covers and grants the same.")
+@click.option("--renew", is_flag=True, help="Replace an existing exception with the same scope and effect.")
 @_edit_options
 def add(
     workloads: tuple[str, ...],
@@ -128,7 +132,7 @@ def add(
 ) -> None:
     """Add an exception to a namespace's annotation. WORKLOAD is a name, as reports print it, or a glob."""
     if everything == bool(workloads or selector):
-        raise click.UsageError("name workloads or give --selector; or else give --all")
+        raise click.UsageError("give either workload names or --selector, or else --all")
     if any(not name or "/" in name or "," in name for name in workloads):
         raise click.UsageError("give each WORKLOAD as a bare name, such as posters, with spaces between several")
     entry = ExceptionEntry(
@@ -149,8 +153,10 @@ def add(
 
 
 @command.command()
-@click.option("--entry", "number", type=click.IntRange(1), metavar="N", help="The entry that `list` gives this number.")
-@click.option("--expired", is_flag=True, help="Every entry that has ended.")
+@click.option(
+    "--entry", "number", type=click.IntRange(1), metavar="N", help="Remove the entry with this number in `list`."
+)
+@click.option("--expired", is_flag=True, help="Remove every expired entry.")
 @_edit_options
 def remove(
     workloads: tuple[str, ...], namespace: str, number: int | None, expired: bool, printed: bool, where: SourceOptions
@@ -168,7 +174,7 @@ def remove(
 @options.namespace_option()
 @source_options
 def suggest(namespace: str, where: SourceOptions) -> None:
-    """Draft exceptions for what is blocked. The reason and the approver are left to a person."""
+    """Draft exceptions for blocked workloads. You fill in the reason and the approver."""
     state = where.read(namespace)
     drafts = draft_exceptions(state, datetime.now(UTC))
     show(drafts)

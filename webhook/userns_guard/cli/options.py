@@ -54,8 +54,8 @@ def _not_empty(text: str) -> str:
     return text
 
 
-def namespace_option(text: str = "", *, required: bool = False) -> Callable[[Command], Command]:
-    """Adds `namespace`, which is "" when not given. Without `text`, that means all of them, and -A says the same."""
+def namespace_option(text: str = "", *, required: bool = False, or_all: bool = False) -> Callable[[Command], Command]:
+    """Adds `namespace`, which is "" when not given. Without `text`, or with `or_all`, -A is accepted too."""
     option = click.option(
         "-n",
         "--namespace",
@@ -67,7 +67,7 @@ def namespace_option(text: str = "", *, required: bool = False) -> Callable[[Com
 
     def with_all_namespaces(command: Command) -> Command:
         @option
-        @click.option("-A", "--all-namespaces", is_flag=True, help="Every namespace, which is the default.")
+        @click.option("-A", "--all-namespaces", is_flag=True, help="Cover all namespaces, as is the default.")
         @wraps(command)
         def checked(all_namespaces: bool, **values: Any) -> Any:
             if all_namespaces and values["namespace"]:
@@ -76,7 +76,7 @@ def namespace_option(text: str = "", *, required: bool = False) -> Callable[[Com
 
         return checked
 
-    return option if text else with_all_namespaces
+    return with_all_namespaces if or_all or not text else option
 
 
 as_of_option = click.option(

@@ -75,7 +75,7 @@ def _probe(work: Callable[..., list[ProbeResult]]) -> Callable[..., int]:
     ) -> int:
         client, stop = access.connect(), threading.Event()
         announce(client)
-        for number in _STOP_SIGNALS:  # an exception could strike between making a pod and noting that we did
+        for number in _STOP_SIGNALS:  # an exception between creating a pod and recording it would leak the pod
             signal.signal(number, lambda *_: stop.set())
         chosen = ProbeOptions(namespace or client.default_namespace, image, secrets, timeout, record)
         runner = ProbeRunner(client, chosen, stop, _say, functools.partial(complain, "warning"))
@@ -109,7 +109,7 @@ def node(
 ) -> list[ProbeResult]:
     """Start a pod in a user namespace on each node, and record the size of its ID range."""
     if sum(map(bool, (names, selector, every))) != 1:
-        raise click.UsageError("give names, or --selector, or --all")
+        raise click.UsageError("give exactly one of node names, --selector and --all")
     client = runner.client
     nodes = [named_node(client, name) for name in dict.fromkeys(names)] or linux_nodes(client, selector)
     if not nodes:

@@ -1,3 +1,5 @@
+"""`serve`: runs the admission webhook."""
+
 from pathlib import Path
 from typing import Any
 
@@ -16,27 +18,29 @@ _PORT = click.IntRange(1, 65535)
 @click.option("--port", type=_PORT, default=8443, metavar="N", help="HTTPS: POST /validate and /mutate.")
 @click.option("--ops-port", type=_PORT, default=8080, metavar="N", help="HTTP: GET /healthz, /readyz and /metrics.")
 @click.option("--tls-cert", type=_FILE, metavar="FILE", help="The serving certificate. Reloaded when it changes.")
-@click.option("--tls-key", type=_FILE, metavar="FILE", help="Its key.")
-@click.option("--tls-secret", metavar="NAME", help="Take both from this Secret in our own namespace instead.")
-@click.option("--ca-out", type=_FILE, metavar="FILE", help="With neither, it makes its own: write the authority here.")
-@click.option("--client-ca", type=_FILE, metavar="FILE", help="Answer only callers whose certificate this signed.")
-@click.option("--ledger-namespace", metavar="NS", help="Where the audit ledger is kept.  [default: the pod's]")
+@click.option("--tls-key", type=_FILE, metavar="FILE", help="The private key of --tls-cert.")
+@click.option(
+    "--tls-secret", metavar="NAME", help="Read the certificate and key from this Secret in the pod's namespace."
+)
+@click.option("--ca-out", type=_FILE, metavar="FILE", help="Generate a certificate, and write its CA to this file.")
+@click.option("--client-ca", type=_FILE, metavar="FILE", help="Require a client certificate signed by this CA.")
+@click.option("--ledger-namespace", metavar="NS", help="The audit ledger's namespace.  [default: the pod's]")
 @click.option(
     "--shutdown-delay",
     type=click.IntRange(0),
     default=0,
     metavar="SECONDS",
-    help="Go on answering this long after SIGTERM, while the API server learns that we are leaving.",
+    help="How long to keep serving after SIGTERM, while the pod is removed from the Service's endpoints.",
 )
 @cluster_options
 def command(**options: Any) -> None:
     """Run the admission webhook.
 
-    It watches the live cluster, or takes the files of --from as the cluster. A --policy file is reloaded when it
-    changes; without one it uses the installed policy, or the Policy among those files, as it is at the start.
+    It watches the live cluster, or reads the files of --from. A --policy file is reloaded when it changes. Without
+    one, the installed policy, or the Policy among those files, is read once at startup.
     """
     if bool(options["tls_cert"]) != bool(options["tls_key"]):
-        raise click.UsageError("--tls-cert and --tls-key go together")
+        raise click.UsageError("--tls-cert and --tls-key must be given together")
     if sum(bool(options[name]) for name in ("tls_cert", "tls_secret", "ca_out")) > 1:
         raise click.UsageError("give only one of --tls-cert, --tls-secret and --ca-out")
 
