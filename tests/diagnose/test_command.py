@@ -125,7 +125,7 @@ def test_pods_alone_tell_their_deployment_and_that_events_are_missing(plane):
         "node cannot idmap.\n"
     )
     assert "  field: spec.volumes[0]\n" in output
-    assert "These files hold no events" in output
+    assert "These files contain no Events" in output
 
 
 @pytest.mark.parametrize(
@@ -152,3 +152,47 @@ def test_it_says_what_a_tenant_may_not_see(plane):
     result = diagnose(plane, "-n", "default", "--kubeconfig", plane.user_kubeconfig("tenant"))
     assert "Deployment default/posters: volume-no-idmap" in result.stdout
     assert "You may not list events" in result.stdout
+
+
+WIDE_RANGE = {"apiVersion": "userns-guard.io/v1", "kind": "Policy", "idsPerPod": 131072}
+FS_GROUP, IMAGE = "spec.securityContext.fsGroup", "spec.containers[0].image"
+
+
+def pod_with_unmapped_group():
+    """Its fsGroup is valid in a range of 131072 IDs, which leaves a group in its image as the cause."""
+    fate = container_failure("setgroups: invalid argument")
+    status = {"containerStatuses": [{"name": "app", "state": fate.state, "lastState": fate.last_state}]}
+    pod = objects.pod("web", securityContext={"fsGroup": 100000}, **objects.ASKS)
+    return pod | {"apiVersion": "v1", "status": status}
+
+
+def field_at_fault(result):
+    (problem,) = json.loads(result.stdout)["problems"]
+    return problem["diagnosis"]["path"]
+
+
+def test_a_group_within_the_policys_range_is_not_the_cause(tmp_path):
+    (pod := tmp_path / "pod.json").write_text(json.dumps(pod_with_unmapped_group()))
+    (policy := tmp_path / "policy.json").write_text(json.dumps(WIDE_RANGE))
+    assert field_at_fault(userns_guard("diagnose", "--from", pod, "-o", "json")) == FS_GROUP
+    assert field_at_fault(userns_guard("diagnose", "--from", pod, "--policy", policy, "-o", "json")) == IMAGE
+    assert field_at_fault(userns_guard("diagnose", "--from", tmp_path, "-o", "json")) == IMAGE
+
+
+def test_it_uses_the_installed_policy_and_goes_on_without_a_broken_one(plane):
+    namespace, pod = plane.namespace(), pod_with_unmapped_group()
+    pod["metadata"]["labels"] = {"app": "web"}
+    plane.api.create(pod, namespace)
+    status = json.dumps({"status": pod["status"]})
+    plane.kubectl("patch", "pod/web", "-n", namespace, "--subresource=status", "--type=merge", "-p", status)
+    metadata = {"name": "policy", "labels": {"userns-guard.io/policy": "true"}}
+    installed = {"kind": "ConfigMap", "metadata": metadata, "data": {"policy.yaml": json.dumps(WIDE_RANGE)}}
+    plane.api.create(installed, namespace)
+    try:
+        assert field_at_fault(diagnose(plane, "-n", namespace, "-o", "json")) == IMAGE
+        plane.kubectl("patch", "configmap/policy", "-n", namespace, "-p", '{"data": {"policy.yaml": "kind: ["}}')
+        result = diagnose(plane, "-n", namespace, "-o", "json")
+        assert field_at_fault(result) == FS_GROUP
+        assert f"ConfigMap {namespace}/policy" in json.loads(result.stdout)["notes"][0]
+    finally:
+        plane.kubectl("delete", "configmap/policy", "pod/web", "-n", namespace, "--force")

@@ -18,6 +18,7 @@ from userns_guard.kube.resources import PODS
 from userns_guard.model.cluster import Cluster
 from userns_guard.model.decision import Verdict
 from userns_guard.model.status import PodWithStatus
+from userns_guard.policy.policy import Policy
 from userns_guard.report.workloads import OwnerRow, judge_workloads
 from userns_guard.sources.live import LiveSource
 from userns_guard.sources.policies import ChosenPolicy
@@ -100,10 +101,10 @@ class StartFailures:
         meaning = "Pods that ask for a user namespace and do not start"
         self._gauge = BoundedGauge("pods_failing_to_start", meaning, ["pool", "volume_type", "cause"], registry)
 
-    def count(self, cluster: Cluster) -> None:
-        self._gauge.count(self._failures(cluster))
+    def count(self, state: ClusterState) -> None:
+        self._gauge.count(self._failures(state.cluster, state.policy))
 
-    def _failures(self, cluster: Cluster) -> Iterator[Labels]:
+    def _failures(self, cluster: Cluster, policy: Policy) -> Iterator[Labels]:
         warnings = None
         for pod in self._client.items(PODS, shape=PodWithStatus, query={"fieldSelector": "status.phase!=Succeeded"}):
             if not pod.spec or pod.spec.host_users is not False:
@@ -111,7 +112,7 @@ class StartFailures:
             if warnings is None and pod.status.phase == "Pending":  # only then do events tell more than the status
                 warnings = events_by_subject(self._client)
             events = (warnings or {}).get(("Pod", pod.metadata.namespace, pod.metadata.name), ())
-            found = explain_pod(pod, events, cluster)
+            found = explain_pod(pod, events, cluster, policy)
             if found and (found.user_namespace or found.cause in _UNEXPLAINED):
                 node = cluster.nodes.get(pod.spec.node_name)
                 yield pool_of(node.labels) if node else _NONE, found.volume_type or _NONE, found.cause

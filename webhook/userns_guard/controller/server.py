@@ -180,7 +180,7 @@ class Controller:
             policy = ChosenPolicy(self._policy.current, self._policy.origin)
             state = read_whole_cluster(self._client, policy, gate_off=self._view.cluster.gate_off)
             rows = audit.judge(state, datetime.now(UTC))
-            start_failures.count(state.cluster)
+            start_failures.count(state)
             if self._options.write_reports:
                 write_reports(self._client, rows)
 

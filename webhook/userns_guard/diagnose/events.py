@@ -23,12 +23,11 @@ def events_by_subject(client: Client, namespace: str = "") -> dict[EventKey, lis
     return by_subject(client.items(EVENTS, namespace, shape=Event, query={"fieldSelector": WARNINGS}))
 
 
-def by_subject(events: Iterable[Event], namespace: str = "") -> dict[EventKey, list[Event]]:
-    """`namespace` is for events that name none."""
+def by_subject(events: Iterable[Event]) -> dict[EventKey, list[Event]]:
     found: dict[EventKey, list[Event]] = {}
     for event in events:
         subject = event.subject
-        key = (subject.kind, subject.namespace or event.metadata.namespace or namespace, subject.name)
+        key = (subject.kind, subject.namespace or event.metadata.namespace, subject.name)
         found.setdefault(key, []).append(event)
     return found
 

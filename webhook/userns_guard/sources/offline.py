@@ -56,12 +56,13 @@ class FileSource(Source):
         return Workloads(owners.grouped(), frozenset(unlisted), frozenset(owners.rewritten))
 
     def objects(self, resource: Resource, shape: type[T], field_selector: str = "") -> Iterator[T]:
-        for document in (*(manifest.document for manifest in self.inventory.manifests), *self.inventory.others):
-            if document.data["kind"] == resource.kind:
-                found = decode_document(document, shape)
-                namespace = found.metadata.namespace or self._default_namespace
-                if self.namespace in ("", namespace):
-                    yield replace(found, metadata=replace(found.metadata, namespace=namespace))
+        wanted = (resource.group, resource.kind)
+        documents = [doc for workload, doc in self.inventory.manifests if (workload.group, workload.kind) == wanted]
+        for document in self.inventory.others if resource == EVENTS else documents:
+            found = decode_document(document, shape)
+            namespace = found.metadata.namespace or self._default_namespace
+            if self.namespace in ("", namespace):
+                yield replace(found, metadata=replace(found.metadata, namespace=namespace))
 
     def ledger(self) -> Ledger | None:
         if not self.inventory.snapshots:

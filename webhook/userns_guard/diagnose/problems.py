@@ -1,0 +1,141 @@
+"""The `diagnose` command's result: every stuck pod and controller, grouped by the workload that a person deployed."""
+
+from collections.abc import Iterator
+
+from click import style
+from msgspec import Struct
+
+from userns_guard.catalog.kinds import qualified_kind
+from userns_guard.diagnose.controllers import ObservedController, explain_controller
+from userns_guard.diagnose.diagnosis import Diagnosis
+from userns_guard.diagnose.events import WARNINGS, by_subject
+from userns_guard.diagnose.pods import explain_pod
+from userns_guard.documents.output import SCHEMA
+from userns_guard.kube.resources import CONTROLLERS, EVENTS, PODS
+from userns_guard.model.errors import GuardError
+from userns_guard.model.status import Event, PodWithStatus
+from userns_guard.model.text import counted, listed, printable
+from userns_guard.model.wire import Meta
+from userns_guard.model.workload import Owner
+from userns_guard.sources.offline import FileSource
+from userns_guard.sources.source import Source
+
+
+class StuckPod(Struct, frozen=True):
+    name: str
+    node: str
+
+
+class StuckWorkload(Struct):
+    namespace: str
+    kind: str
+    name: str
+    group: str
+    diagnosis: Diagnosis  # of the first pod
+    pods: list[StuckPod] = []  # empty if they cannot be created
+
+
+class DiagnoseResult(Struct, rename="camel", kw_only=True):
+    schema: int = SCHEMA
+    pods_examined: int = 0
+    problems: list[StuckWorkload] = []
+    notes: list[str] = []
+
+
+def find_problems(source: Source, reference: str | None = None) -> DiagnoseResult:
+    """`reference` is KIND/NAME or a pod's name. Without one, other failures of pods with host users are left out."""
+    source.policy(required=False)  # an invalid policy must not stop a diagnosis
+    state = source.read(workloads=False)
+    kinds = state.policy.known_kinds
+    target = kinds.parse_reference(reference if "/" in reference else f"pod/{reference}") if reference else None
+    events = by_subject(source.objects(EVENTS, Event, WARNINGS))
+    controllers = {
+        (item.metadata.namespace, Owner(resource.kind, item.metadata.name, resource.group)): item
+        for resource in CONTROLLERS
+        for item in source.objects(resource, ObservedController)
+    }
+    problems: dict[tuple[str, Owner, str, str], StuckWorkload] = {}
+
+    def owners_of(start: Owner, meta: Meta) -> list[Owner]:
+        def find(owner: Owner) -> Meta | None:
+            return found.metadata if (found := controllers.get((meta.namespace, owner))) else None
+
+        return kinds.owners_of(start, meta, meta.labels, find)
+
+    def problem(namespace: str, top: Owner, diagnosis: Diagnosis) -> StuckWorkload:
+        key = (namespace, top, diagnosis.cause, diagnosis.path)
+        return problems.setdefault(key, StuckWorkload(namespace, *top, diagnosis))
+
+    pods_examined = controllers_examined = 0
+    for pod in _pods(source):
+        meta = pod.metadata
+        owners = owners_of(Owner(PODS.kind, meta.name, PODS.group), meta)
+        if pod.spec and (target is None or target in owners):
+            pods_examined += 1
+            found = explain_pod(
+                pod, events.get((PODS.kind, meta.namespace, meta.name), ()), state.cluster, state.policy
+            )
+            if found and (found.user_namespace or pod.spec.host_users is False or target):
+                problem(meta.namespace, owners[-1], found).pods.append(StuckPod(meta.name, pod.spec.node_name))
+
+    for (namespace, identity), controller in controllers.items():
+        owners = owners_of(identity, controller.metadata)
+        if target is None or target in owners:
+            controllers_examined += 1
+            found = explain_controller(
+                identity.kind, controller, events.get((identity.kind, namespace, identity.name), ())
+            )
+            if found and (found.user_namespace or target):
+                problem(namespace, owners[-1], found)
+
+    if target and not (pods_examined or controllers_examined):
+        raise GuardError(f'there is no {target.kind} "{target.name}" here; is its namespace given with -n?')
+    ordered = sorted(problems.values(), key=lambda p: (not p.diagnosis.user_namespace, p.namespace, p.name, p.kind))
+    return DiagnoseResult(pods_examined=pods_examined, problems=ordered, notes=list(_notes(source, bool(events))))
+
+
+def _pods(source: Source) -> Iterator[PodWithStatus]:
+    """Raises if there was nothing to look at, which must not look like a clean result."""
+    if isinstance(source, FileSource) and not source.inventory.manifests:
+        raise GuardError("these files hold no pod and no controller; save them with `kubectl get pods,events -o yaml`")
+    yield from source.objects(PODS, PodWithStatus)
+    if PODS.plural in source.unlisted:
+        where = f"in namespace {source.namespace}" if source.namespace else "across the cluster; try one with -n"
+        raise GuardError(f"not allowed to list pods {where}")
+
+
+def _notes(source: Source, has_events: bool) -> Iterator[str]:
+    if EVENTS.plural in source.unlisted:
+        yield "You may not list events. A sandbox's error appears only there."
+    elif isinstance(source, FileSource) and not has_events:
+        yield "These files contain no Events. Save them too: a sandbox's error appears only there."
+    if others := source.unlisted - {EVENTS.plural}:
+        yield f"You may not list {', '.join(sorted(others))}, so those were not looked at."
+    if not (policy := source.policy()).known:
+        yield f"Policy: {policy.origin}. If yours sets idsPerPod or nodes.label, give it with --policy."
+
+
+def problems_text(result: DiagnoseResult) -> str:
+    ours = [problem for problem in result.problems if problem.diagnosis.user_namespace]
+    others = [problem for problem in result.problems if not problem.diagnosis.user_namespace]
+    lines = [line for problem in ours for line in _lines(problem)]
+    if others:
+        lines += [style("Failing, with no sign that a user namespace is why:", bold=True), ""]
+        lines += [line for problem in others for line in _lines(problem)]
+    found = f"{counted(len(ours), 'problem')} with a user namespace, and {counted(len(others), 'other')}."
+    summary = f"Looked at {counted(result.pods_examined, 'pod')}. {found if result.problems else 'Nothing is stuck.'}"
+    colour = "red" if ours else "yellow" if others else "green"
+    return "\n".join([*lines, *map(printable, result.notes), style(summary, colour, bold=True), ""])
+
+
+def _lines(problem: StuckWorkload) -> Iterator[str]:
+    found = problem.diagnosis
+    title = style(
+        printable(f"{qualified_kind(problem.group, problem.kind)} {problem.namespace}/{problem.name}"), bold=True
+    )
+    yield f"{title}: {style(found.cause, 'red' if found.user_namespace else 'yellow')}: {printable(found.message)}"
+    pods = listed([f"{pod.name} on {pod.node}" if pod.node else pod.name for pod in problem.pods])
+    for label, value in (("pods", pods), ("field", found.path), ("seen", found.evidence), ("fix", found.fix)):
+        if value:
+            yield f"  {label + ':':6} {printable(value)}"
+    yield ""
