@@ -132,7 +132,7 @@ def add(
 ) -> None:
     """Add an exception to a namespace's annotation. WORKLOAD is a name, as reports print it, or a glob."""
     if everything == bool(workloads or selector):
-        raise click.UsageError("give either workload names or --selector, or else --all")
+        raise click.UsageError("give workload names or --selector, or else give --all")
     if any(not name or "/" in name or "," in name for name in workloads):
         raise click.UsageError("give each WORKLOAD as a bare name, such as posters, with spaces between several")
     entry = ExceptionEntry(
