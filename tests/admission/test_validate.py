@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.judging import NFS, REPLICA_SET_CONTROLLER, Admission, asking, exception, mounting, namespace, review
 from tests.support.objects import ASKS, HIGH_UID, OPERATOR, TEMPLATE_KINDS, operators_pod, pod, workload
-from userns_guard.admission import validation
+from userns_guard.admission import context
 
 BAD = ASKS | HIGH_UID
 ALLOWED = {"uid": "5b1e-7", "allowed": True}
@@ -194,7 +194,7 @@ def test_a_fault_of_our_own_quotes_nothing_and_traps_nobody(enforce, monkeypatch
     def fail(*_):
         raise KeyError("hunter2")
 
-    monkeypatch.setattr(validation, "decide", fail)
+    monkeypatch.setattr(context, "decide", fail)
     assert "could not judge this Pod: KeyError." in enforce.validate(asking())["status"]["message"]
     assert enforce.validate(deployment(), deployment(**ASKS))["allowed"]
 

@@ -15,8 +15,7 @@ from tests.support.objects import ASKS, namespace_labels, workload
 from tests.support.pod_stream import nfs_pod
 from tests.support.waiting import wait_for
 from userns_guard.admission import app
-from userns_guard.admission.metrics import Metrics
-from userns_guard.admission.recorder import ReviewRecorder
+from userns_guard.admission.recorder import Metrics, ReviewRecorder
 from userns_guard.admission.reviewer import Reviewer
 from userns_guard.admission.view import ClusterView
 from userns_guard.kube import reflector

@@ -8,8 +8,7 @@ from datetime import UTC, datetime
 import jsonpatch
 
 from tests.support import objects
-from userns_guard.admission.metrics import Metrics
-from userns_guard.admission.recorder import ReviewRecorder
+from userns_guard.admission.recorder import Metrics, ReviewRecorder
 from userns_guard.admission.reviewer import Reviewer
 from userns_guard.admission.view import ClusterView, Deadline
 from userns_guard.engine.decide import decide

@@ -1,18 +1,14 @@
 """/mutate: steering and injection, for new pods in enforce mode. Templates are left alone, so GitOps sees no drift."""
 
 from copy import deepcopy
-from datetime import datetime
 from typing import Any, TypedDict
 
 from msgspec.structs import replace
 
+from userns_guard.admission.context import ReviewContext
 from userns_guard.admission.json_patch import difference
-from userns_guard.admission.recorder import ReviewRecorder
-from userns_guard.admission.reply import Answer
-from userns_guard.admission.review import Request, workload_in
-from userns_guard.admission.view import ClusterView, Deadline
+from userns_guard.admission.review import Answer, Request, workload_in
 from userns_guard.engine import mutation
-from userns_guard.engine.decide import decide
 from userns_guard.engine.occasion import occasion_of_creation
 from userns_guard.engine.steering import drops_only_steering, without_steering
 from userns_guard.model import wire
@@ -38,19 +34,9 @@ class _Editable(TypedDict, total=False):
     spec: _Spec
 
 
-def mutate_pod(
-    request: Request,
-    view: ClusterView,
-    policy: Policy,
-    recorder: ReviewRecorder,
-    now: datetime,
-    deadline: Deadline | None,
-) -> Answer:
-    if (
-        request.kind.kind != "Pod"
-        or request.sub_resource
-        or (pod := workload_in(request, request.object, policy.known_kinds)) is None
-    ):
+def mutate_pod(context: ReviewContext) -> Answer:
+    request, policy, recorder, now = context.request, context.policy, context.recorder, context.now
+    if request.kind.kind != "Pod" or request.sub_resource or (pod := context.workload(request.object)) is None:
         return Answer()
     if request.operation != "CREATE":
         return _keep_steering(request, pod, policy)
@@ -63,8 +49,8 @@ def mutate_pod(
         mutation.withdraw(after, pod.spec.affinity.node_affinity.required)
 
     occasion = occasion_of_creation(request.user_info.username, pod.meta, policy)
-    with view.around(pod, policy, now, deadline) as (pod, cluster):
-        decision = decide(pod, cluster, policy, occasion, now)
+    with context.around(pod) as (pod, cluster):
+        decision = context.decide(pod, cluster, occasion)
     # The namespace may have been labelled audit since we last heard of it.
     if decision.mode == "audit" or decision.exempt or NAMESPACES.plural in cluster.stale:
         return Answer(mode=decision.mode)

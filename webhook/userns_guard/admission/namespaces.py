@@ -6,10 +6,9 @@ from datetime import datetime
 from msgspec import Raw
 from msgspec.structs import replace
 
-from userns_guard.admission.recorder import ReviewRecorder
-from userns_guard.admission.reply import Answer
-from userns_guard.admission.review import Request, object_in
-from userns_guard.admission.view import ClusterView, Deadline, WouldBlockError
+from userns_guard.admission.context import ReviewContext
+from userns_guard.admission.review import Answer, object_in
+from userns_guard.admission.view import ClusterView, WouldBlockError
 from userns_guard.engine.decide import namespace_settings
 from userns_guard.engine.rules import namespace_misconfigured
 from userns_guard.kube.errors import ClusterError
@@ -28,14 +27,8 @@ from userns_guard.sources.policies import ChosenPolicy
 _LIST_SECONDS = 0.6
 
 
-def validate_namespace(
-    request: Request,
-    view: ClusterView,
-    policy: Policy,
-    recorder: ReviewRecorder,
-    now: datetime,
-    deadline: Deadline | None,
-) -> Answer:
+def validate_namespace(context: ReviewContext) -> Answer:
+    request, view, policy, now = context.request, context.view, context.policy, context.now
     if request.operation not in ("CREATE", "UPDATE") or request.sub_resource:
         return Answer()
     namespace, old = _namespace_in(request.object), _namespace_in(request.old_object)
@@ -57,7 +50,7 @@ def validate_namespace(
     if cluster.gate_off and "true" in (namespace.labels.get(keys.REQUIRE), namespace.labels.get(keys.INJECT)):
         warnings.append("the cluster's UserNamespacesSupport gate is off, so require and inject have no effect.")
     if before and not refusals and _becomes_stricter(before, after):
-        if deadline is None:
+        if context.deadline is None:
             raise WouldBlockError
         warnings += _preview(namespace.name, view, view.detached(cluster), policy, now)
 
@@ -65,9 +58,9 @@ def validate_namespace(
         mode=after.mode, refusals=refusals, warnings=warnings, rules=[rule] if after.misconfigurations else []
     )
     if after.misconfigurations:
-        recorder.metrics.decisions(rule, answer.mode, answer.outcome).inc()
+        context.recorder.metrics.decisions(rule, answer.mode, answer.outcome).inc()
     if answer.outcome != "allowed":
-        recorder.log(request, namespace.name, answer)
+        context.recorder.log(request, namespace.name, answer)
     return answer
 
 

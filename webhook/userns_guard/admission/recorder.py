@@ -1,21 +1,92 @@
-"""Tells the log, the metrics and the ledger what a review found. None of them is given any more of the pod."""
+"""Records what reviews found, in the metrics, the ledger and the log. None of them gets the body of a pod."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
+from functools import cache
+from itertools import product
 
-from userns_guard.admission.metrics import Metrics
-from userns_guard.admission.reply import Answer
-from userns_guard.admission.review import Request
+from prometheus_client import CollectorRegistry, Counter, Histogram
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from userns_guard.admission.review import Answer, Request
+from userns_guard.engine.rules import RULES_BY_NAME
 from userns_guard.ledger.recorder import LedgerRecorder
 from userns_guard.ledger.records import INJECTION_WITHHELD
 from userns_guard.model.decision import Decision, Occasion
 from userns_guard.model.text import shorten
 from userns_guard.model.workload import Workload
 
+_MODES = ("audit", "enforce")
+ENDPOINTS = ("validate", "mutate")
+_SECONDS = (0.00025, 0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5)
+
 _FINDINGS_LOGGED = 5
 
 log = logging.getLogger(__name__)
+
+
+class Metrics:
+    """Each attribute takes label values and returns that series. Values come from fixed lists, never from a review."""
+
+    def __init__(self, registry: CollectorRegistry) -> None:
+        def counter(name: str, meaning: str, **labels: tuple[str, ...]) -> Callable[..., Counter]:
+            series = cache(Counter(f"userns_guard_{name}", meaning, labels, registry=registry).labels)
+            for values in product(*labels.values()):  # a series that starts at 1 shows no increase
+                series(*values)
+            return series
+
+        self.reviews = counter(
+            "reviews",
+            "Reviews answered",
+            endpoint=ENDPOINTS,
+            mode=(*_MODES, "none"),
+            outcome=("allowed", "warned", "denied"),
+        )
+        self.decisions = counter(
+            "decisions",
+            "Reviews in which a rule had a finding",
+            rule=(*RULES_BY_NAME,),
+            mode=_MODES,
+            outcome=("warned", "denied"),
+        )
+        self.mutations = counter(
+            "mutations",
+            "Pods that were steered or injected, or whose injection was withheld or withdrawn",
+            action=("steered", "injected", "withheld", "withdrawn"),
+        )
+        self.errors = counter(
+            "review_errors", "Requests that were not judged", reason=("malformed", "too-large", "overloaded", "judging")
+        )
+        duration = Histogram(
+            "userns_guard_review_duration_seconds",
+            "Time from the arrival of a review to its reply",
+            ["endpoint"],
+            buckets=_SECONDS,
+            registry=registry,
+        )
+        self.duration = {endpoint: duration.labels(endpoint) for endpoint in ENDPOINTS}
+
+
+class LedgerMetrics(Collector):
+    def __init__(self, recorder: LedgerRecorder | None) -> None:
+        self._recorder = recorder
+
+    def collect(self) -> Iterator[Metric]:
+        ledger = self._recorder
+        failures, dropped, aside = (
+            (ledger.write_failures, ledger.dropped, len(ledger.store.set_aside)) if ledger else (0, 0, 0)
+        )
+        yield CounterMetricFamily(
+            "userns_guard_ledger_write_failures", "Writes that failed, and are tried again", failures
+        )
+        yield CounterMetricFamily(
+            "userns_guard_ledger_dropped", "Findings left out of the ledger because it was full", dropped
+        )
+        yield GaugeMetricFamily(
+            "userns_guard_ledger_set_aside", "ConfigMaps that cannot be read, and are left alone", aside
+        )
 
 
 class ReviewRecorder:

@@ -1,15 +1,17 @@
-"""Reads an AdmissionReview."""
+"""Reads an AdmissionReview, and writes the reply within the limits that the API server sets."""
 
 import re
+from collections.abc import Sequence
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import msgspec
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from userns_guard.catalog.kinds import Kinds, layout_of
 from userns_guard.model import wire
 from userns_guard.model.errors import GuardError
+from userns_guard.model.text import printable, shorten
 from userns_guard.model.wire import Wire
 from userns_guard.model.workload import Workload
 
@@ -22,9 +24,16 @@ _SLICE = 256 * 1024
 _NULL = Raw(b"null")
 _STRING_OR_COMMA = re.compile(rb'"(?:[^"\\]++|\\.)*+"|,')
 
+Outcome = Literal["allowed", "warned", "denied"]
+
+# Past 4,096 characters of warnings from all webhooks together, the API server cuts each to 256 and drops the rest.
+_WARNINGS_LIMIT = 3000
+_REFUSAL_LIMIT = 6000
+_LINE_LIMIT = 1000
+
 
 class NotAReviewError(GuardError):
-    """There is no uid to answer to."""
+    """The body is not an AdmissionReview with a uid, so there is no request to reply to."""
 
 
 class GroupVersionKind(Wire):
@@ -36,7 +45,7 @@ class UserInfo(Wire):
     username: str = ""
 
 
-class _Loose(Wire):
+class _LooseRequest(Wire):
     """A request that has a uid can be answered, whatever else is wrong with it."""
 
     uid: str = ""
@@ -74,7 +83,7 @@ class Review(Wire):
 class _LooseReview(Wire):
     api_version: str = "admission.k8s.io/v1"
     kind: str = ""
-    request: _Loose = _Loose()
+    request: _LooseRequest = _LooseRequest()
 
 
 _decode_review = msgspec.json.Decoder(Review).decode
@@ -86,7 +95,7 @@ def read_review(body: bytes | bytearray) -> Review:
         try:
             review = _decode_review(body)
         except msgspec.ValidationError:
-            review = _salvaged(msgspec.json.decode(body, type=_LooseReview))
+            review = _with_valid_fields(msgspec.json.decode(body, type=_LooseReview))
     except (ValueError, msgspec.DecodeError) as error:
         raise NotAReviewError(f"the body is not an AdmissionReview: {error}") from None
     except RecursionError:
@@ -98,7 +107,7 @@ def read_review(body: bytes | bytearray) -> Review:
     return review
 
 
-def _salvaged(loose: _LooseReview) -> Review:
+def _with_valid_fields(loose: _LooseReview) -> Review:
     """Takes each field that has the right type, and the default for the others."""
     fields: dict[str, Any] = {"uid": loose.request.uid}
     for known in msgspec.structs.fields(Request):
@@ -155,3 +164,47 @@ def _pod_specs(request: Request, kinds: Kinds) -> list[Raw]:
             raw = (_decode_level(raw) or {}).get(step, _NULL)
         specs.append(raw)
     return specs
+
+
+class Answer(Struct, kw_only=True, gc=False):
+    mode: Literal["audit", "enforce", "none"] = "none"  # "none" where nothing was judged
+    warnings: Sequence[str] = ()
+    refusals: Sequence[str] = ()
+    rules: Sequence[str] = ()  # for the audit annotation
+    patch: Sequence[dict[str, Any]] = ()
+
+    @property
+    def outcome(self) -> Outcome:
+        return "denied" if self.refusals else "warned" if self.warnings else "allowed"
+
+
+def encode_reply(review: Review, answer: Answer) -> bytes:
+    response: dict[str, Any] = {"uid": review.request.uid, "allowed": not answer.refusals}
+    if answer.refusals:
+        message = " | ".join(_lines_that_fit(answer.refusals, _REFUSAL_LIMIT))
+        response["status"] = {"code": 403, "reason": "Forbidden", "message": message}
+    if answer.warnings:
+        response["warnings"] = _lines_that_fit(answer.warnings, _WARNINGS_LIMIT)
+    if answer.refusals or answer.warnings:
+        findings = " | ".join(_lines_that_fit((*answer.refusals, *answer.warnings), _LINE_LIMIT + 100))
+        response["auditAnnotations"] = {
+            "outcome": answer.outcome,
+            "mode": answer.mode,
+            "rules": ",".join(answer.rules),
+            "findings": findings,
+        }
+    if answer.patch:
+        response["patchType"], response["patch"] = "JSONPatch", msgspec.json.encode(answer.patch)  # bytes go as base64
+    return msgspec.json.encode({"apiVersion": review.api_version, "kind": "AdmissionReview", "response": response})
+
+
+def _lines_that_fit(lines: Sequence[str], limit: int) -> list[str]:
+    """Whole lines, as many as fit. The API server silently drops a warning that holds a control character."""
+    kept: list[str] = []
+    for line in lines:
+        line = shorten(printable(line[: _LINE_LIMIT + 1]), _LINE_LIMIT)
+        limit -= len(line)
+        if limit < 0:
+            return [*kept, f"{len(lines) - len(kept):,} more: `userns-guard check` lists them all."]
+        kept.append(line)
+    return kept

@@ -5,8 +5,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from userns_guard.admission.review import Request
-from userns_guard.admission.view import ClusterView, Deadline
+from userns_guard.admission.context import ReviewContext
 from userns_guard.kube.resources import CONTROLLER_REVISIONS, REPLICA_SETS, Resource
 from userns_guard.model import wire
 from userns_guard.model.selectors import LabelSelector
@@ -40,11 +39,18 @@ class _Templated(Object):
 
 
 class _Revision(_Templated):
-    data: _Templated | None = None  # where a ControllerRevision keeps the template
+    data: Raw = Raw(b"null")  # where a ControllerRevision keeps the template
+
+    def has_pod_spec(self, wanted: Any) -> bool:
+        try:
+            return bool((msgspec.json.decode(self.data, type=_Templated | None) or self).pod_spec == wanted)
+        except msgspec.ValidationError:  # an operator may keep anything there
+            return False
 
 
-def returns_to_earlier_revision(request: Request, view: ClusterView, deadline: Deadline | None) -> bool:
+def returns_to_earlier_revision(context: ReviewContext) -> bool:
     """Whether the workload owns a revision with the new pod spec. Raises ClusterError if they cannot be listed."""
+    request, view = context.request, context.view
     resources = _revision_resources(request.kind.group, request.kind.kind)
     if not resources or not view.watched:
         return False
@@ -53,12 +59,11 @@ def returns_to_earlier_revision(request: Request, view: ClusterView, deadline: D
         return False
     # Revisions carry the pods' labels. A custom resource's selector may mean anything, so it narrows nothing.
     selector = wire.decode(stored.spec.selector, LabelSelector) if request.kind.group == "apps" else LabelSelector()
+    query = {"labelSelector": str(selector)}
     for resource in resources:
-        for revision in view.list_now(
-            resource, request.namespace, _Revision, {"labelSelector": str(selector)}, deadline
-        ):
+        for revision in view.list_now(resource, request.namespace, _Revision, query, context.deadline):
             owner = revision.metadata.controller
-            if owner and owner.uid == stored.metadata.uid and (revision.data or revision).pod_spec == wanted:
+            if owner and owner.uid == stored.metadata.uid and revision.has_pod_spec(wanted):
                 return True
     return False
 

@@ -13,8 +13,7 @@ from prometheus_client import CollectorRegistry
 
 from userns_guard import __version__
 from userns_guard.admission.app import create_app
-from userns_guard.admission.metrics import LedgerMetrics, Metrics
-from userns_guard.admission.recorder import ReviewRecorder
+from userns_guard.admission.recorder import LedgerMetrics, Metrics, ReviewRecorder
 from userns_guard.admission.reviewer import Reviewer
 from userns_guard.admission.tls import ServingCertificate
 from userns_guard.admission.view import ClusterView

@@ -1,16 +1,19 @@
 """/validate for pods and templates."""
 
-from datetime import datetime
+from contextlib import suppress
 
 import msgspec
 from msgspec.structs import replace
 
-from userns_guard.admission.recorder import ReviewRecorder
-from userns_guard.admission.reply import Answer
-from userns_guard.admission.review import Request, changes_pod_spec, host_users_before_and_after, object_in, workload_in
+from userns_guard.admission.context import ReviewContext
+from userns_guard.admission.review import (
+    Answer,
+    changes_pod_spec,
+    host_users_before_and_after,
+    object_in,
+)
 from userns_guard.admission.revisions import returns_to_earlier_revision
-from userns_guard.admission.view import ClusterView, Deadline
-from userns_guard.engine.decide import decide, decide_addition, namespace_settings, without_refusals_shared_with
+from userns_guard.engine.decide import decide_addition, without_refusals_shared_with
 from userns_guard.engine.occasion import occasion_of_creation, occasion_of_update
 from userns_guard.kube.errors import ClusterError
 from userns_guard.model.cluster import Cluster
@@ -18,104 +21,87 @@ from userns_guard.model.decision import Decision, Finding, Occasion
 from userns_guard.model.errors import GuardError
 from userns_guard.model.wire import Meta, Object
 from userns_guard.model.workload import Workload
-from userns_guard.policy.policy import Policy
+
+_UNREADABLE = (msgspec.DecodeError, GuardError, RecursionError)
 
 
-def validate_workload(
-    request: Request,
-    view: ClusterView,
-    policy: Policy,
-    recorder: ReviewRecorder,
-    now: datetime,
-    deadline: Deadline | None,
-) -> Answer:
-    if (
-        not _is_judged(request, policy)
-        or (workload := workload_in(request, request.object, policy.known_kinds)) is None
-    ):
+def validate_workload(context: ReviewContext) -> Answer:
+    request = context.request
+    if not _is_judged(context) or (workload := context.workload(request.object)) is None:
         return Answer()
-    debugged = workload_in(request, request.old_object, policy.known_kinds) if request.sub_resource else None
-    with view.around(workload, policy, now, deadline) as (workload, cluster):
-        occasion = _occasion(request, workload.meta, cluster, policy, now)
+    debugged = context.workload(request.old_object) if request.sub_resource else None
+    with context.around(workload) as (workload, cluster):
+        occasion = _occasion(context, workload.meta, cluster)
         if debugged:
-            decision = decide_addition(debugged, workload, cluster, policy, now)
+            decision = decide_addition(debugged, workload, cluster, context.policy, context.now)
         else:
-            decision = _decide_after_mutation(workload, cluster, policy, occasion, now)
+            decision = _decide_after_mutation(context, workload, cluster, occasion)
     notes: list[str] = []
     if request.operation == "UPDATE" and not debugged:
-        if decision.denied and policy.allow_rollback:
-            as_rollback = _decide_as_earlier_revision(request, workload, view, policy, now, deadline)
-            if len(as_rollback.refusals) < len(decision.refusals):
-                is_rollback, notes = _may_be_a_rollback(request, view, deadline)
-                if is_rollback:
-                    occasion, decision = Occasion.EARLIER_REVISION, as_rollback
-        if (
-            decision.inject
-            and decision.mode == "enforce"
-            and host_users_before_and_after(request, policy.known_kinds)[0] is False
-        ):
-            notes.append(_injected_again(workload, cluster, policy, now))
+        if decision.denied and (as_rollback := _decide_as_rollback(context, workload, decision, notes)):
+            occasion, decision = Occasion.EARLIER_REVISION, as_rollback
+        if decision.inject and decision.mode == "enforce" and _host_users(context)[0] is False:
+            notes.append(_injected_again(context, workload, cluster))
     if decision.exempt or not (decision.concerns or notes):
         return Answer(mode=decision.mode)
     answer = _answer(decision, occasion, notes)
-    recorder.findings(request, workload, occasion, decision, answer, now)
+    context.recorder.findings(request, workload, occasion, decision, answer, context.now)
     return answer
 
 
-def may_be_a_change(request: Request, cluster: Cluster, policy: Policy, now: datetime) -> bool:
+def may_be_a_change(context: ReviewContext) -> bool:
     """For a review that could not be judged: whatever the chart lets fail open must still pass."""
-    if request.sub_resource:
+    if context.request.sub_resource:
         return False
+    meta = Meta()
+    with suppress(*_UNREADABLE):
+        meta = (object_in(context.request.object, Object) or Object()).metadata
     try:
-        if not _is_judged(request, policy):
-            return False
-        return _occasion(request, _readable_metadata(request), cluster, policy, now) is Occasion.CHANGE
-    except (msgspec.DecodeError, GuardError, RecursionError):
+        return _is_judged(context) and _occasion(context, meta, context.view.cluster) is Occasion.CHANGE
+    except _UNREADABLE:
         return True
 
 
-def _readable_metadata(request: Request) -> Meta:
-    try:
-        return (object_in(request.object, Object) or Object()).metadata
-    except (msgspec.DecodeError, GuardError, RecursionError):
-        return Meta()
-
-
 def _decide_after_mutation(
-    workload: Workload, cluster: Cluster, policy: Policy, occasion: Occasion, now: datetime
+    context: ReviewContext, workload: Workload, cluster: Cluster, occasion: Occasion
 ) -> Decision:
     """Injection fails open. A pod that it has missed will never be given a user namespace, and is judged so."""
-    decision = decide(workload, cluster, policy, occasion, now)
+    decision = context.decide(workload, cluster, occasion)
     if decision.inject and workload.is_pod and decision.mode == "enforce":
         on_host_users = replace(workload, spec=replace(workload.spec, host_users=True))
-        return decide(on_host_users, cluster, policy, occasion, now)
+        return context.decide(on_host_users, cluster, occasion)
     return decision
 
 
-def _decide_as_earlier_revision(
-    request: Request, workload: Workload, view: ClusterView, policy: Policy, now: datetime, deadline: Deadline | None
-) -> Decision:
+def _decide_as_rollback(
+    context: ReviewContext, workload: Workload, as_change: Decision, notes: list[str]
+) -> Decision | None:
+    """The milder decision for an update that returns to an earlier revision, or None for any other update.
+
+    If the revisions cannot be listed, it adds a warning to `notes`: our own trouble must not block the way back.
+    """
+    if not context.policy.allow_rollback:
+        return None
+
     def judge(template: Workload) -> Decision:
-        with view.around(template, policy, now, deadline) as (template, cluster):
-            return decide(template, cluster, policy, Occasion.EARLIER_REVISION, now)
+        with context.around(template) as (template, cluster):
+            return context.decide(template, cluster, Occasion.EARLIER_REVISION)
 
-    earlier = judge(workload)
-    if earlier.denied and (present := workload_in(request, request.old_object, policy.known_kinds)):
-        return without_refusals_shared_with(judge(present), earlier)
-    return earlier
-
-
-def _may_be_a_rollback(request: Request, view: ClusterView, deadline: Deadline | None) -> tuple[bool, list[str]]:
-    """The answer, and a warning if it is a guess: an outage of ours must not block the way back."""
+    decision = judge(workload)
+    if decision.denied and (present := context.workload(context.request.old_object)):
+        decision = without_refusals_shared_with(judge(present), decision)
+    if len(decision.refusals) >= len(as_change.refusals):
+        return None
     try:
-        return returns_to_earlier_revision(request, view, deadline), []
+        return decision if returns_to_earlier_revision(context) else None
     except ClusterError as error:
-        return True, [f"this update is treated as a rollback, because earlier revisions could not be listed: {error}"]
+        notes.append(f"this update is treated as a rollback, because earlier revisions could not be listed: {error}")
+        return decision
 
 
-def _injected_again(workload: Workload, cluster: Cluster, policy: Policy, now: datetime) -> str:
+def _injected_again(context: ReviewContext, workload: Workload, cluster: Cluster) -> str:
     way_out = f'get an exception for "{workload.goes_by}" (userns-guard exceptions add)'
-    if policy.allow_rollback or not namespace_settings(workload.namespace, cluster, policy, now.date()).require:
+    if context.policy.allow_rollback or not context.settings(cluster).require:
         way_out = f"set hostUsers: true in the pod template, or {way_out}"
     return (
         f"hostUsers: false is removed, but namespace {workload.namespace} injects it, so new pods of this "
@@ -123,23 +109,28 @@ def _injected_again(workload: Workload, cluster: Cluster, policy: Policy, now: d
     )
 
 
-def _occasion(request: Request, meta: Meta, cluster: Cluster, policy: Policy, now: datetime) -> Occasion:
+def _occasion(context: ReviewContext, meta: Meta, cluster: Cluster) -> Occasion:
+    request, policy = context.request, context.policy
     if request.operation == "CREATE":
         return occasion_of_creation(request.user_info.username, meta if request.kind.kind == "Pod" else None, policy)
-    injects = namespace_settings(request.namespace, cluster, policy, now.date()).inject
-    old, new = host_users_before_and_after(request, policy.known_kinds)
-    return occasion_of_update(old, new, injects=injects, allow_rollback=policy.allow_rollback)
+    injects = context.settings(cluster).inject
+    return occasion_of_update(*_host_users(context), injects=injects, allow_rollback=policy.allow_rollback)
 
 
-def _is_judged(request: Request, policy: Policy) -> bool:
-    """Scaling, restarting, relabelling, finalizers and deleting are not."""
+def _host_users(context: ReviewContext) -> tuple[bool | None, bool | None]:
+    return host_users_before_and_after(context.request, context.policy.known_kinds)
+
+
+def _is_judged(context: ReviewContext) -> bool:
+    """Scaling, restarting, relabelling, changing finalizers and deleting are never judged."""
+    request = context.request
     if request.operation == "CREATE":
         return not request.sub_resource
     if request.operation != "UPDATE":
         return False
     if request.kind.kind == "Pod":
         return request.sub_resource == "ephemeralcontainers"
-    return not request.sub_resource and changes_pod_spec(request, policy.known_kinds)
+    return not request.sub_resource and changes_pod_spec(request, context.policy.known_kinds)
 
 
 def _answer(decision: Decision, occasion: Occasion, notes: list[str]) -> Answer:
