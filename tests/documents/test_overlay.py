@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.judging import inventory, namespace, storage_class, volume
 from tests.support.objects import node
-from userns_guard.sources.overlay import lay_over
+from userns_guard.sources.overlay import apply_to
 
 WORD = {"userns-guard.io/idmap": "unsupported"}
 PROBE = {"userns-guard.io/probe": '{"version": 1, "result": "failed"}'}
@@ -12,7 +12,7 @@ PROBE = {"userns-guard.io/probe": '{"version": 1, "result": "failed"}'}
 
 def applied(known, manifest):
     cluster = inventory(known).cluster
-    lay_over(cluster, inventory(manifest).cluster)
+    apply_to(cluster, inventory(manifest).cluster)
     return cluster
 
 

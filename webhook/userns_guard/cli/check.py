@@ -71,10 +71,11 @@ def command(
             state.require_complete("use --from with a snapshot")
         elif from_paths:
             state = FileSource(from_paths, "", policy, step, default_namespace=namespace).read(workloads=False)
+        # The first of these counts: --policy, the cluster's policy, one among the manifests.
         if state and (client or state.inventory.policies):
             policy = state.chosen_policy
         manifests = FileSource(paths, "", policy, step, default_namespace=namespace, partial=True)
-        if state and (policy or manifests.inventory.policies):
+        if state and manifests.inventory.policies:
             state = replace(state, chosen_policy=manifests.policy())
         result = check_manifests(manifests.inventory, state or manifests.read(workloads=False), now, fail_on)
 

@@ -11,7 +11,7 @@ from userns_guard.policy.policy import Policy
 from userns_guard.report.nodes import NodeRow, node_rows
 from userns_guard.report.rows import FindingRow, WorkloadRow
 from userns_guard.sources.manifests import Inventory, Manifest
-from userns_guard.sources.overlay import lay_over, seen_from_each_file
+from userns_guard.sources.overlay import apply_to, cluster_per_file
 from userns_guard.sources.source import ClusterState, skipped_in
 
 FailOn = Literal["denied", "uncertain"]
@@ -52,9 +52,9 @@ def check_manifests(inventory: Inventory, state: ClusterState, now: datetime, fa
     """Judges the manifests in `inventory` as if they were applied to the cluster in `state`."""
     cluster, policy = state.cluster, state.chosen_policy
     if cluster is not inventory.cluster:
-        lay_over(cluster, inventory.cluster)
+        apply_to(cluster, inventory.cluster)
     notes = [*skipped_in(inventory), *state.snapshot_gaps({each.workload.namespace for each in inventory.manifests})]
-    seen_from = seen_from_each_file(cluster, inventory)
+    cluster_for = cluster_per_file(cluster, inventory)
     return Check(
         as_of=now.date(),
         policy=policy.origin,
@@ -65,7 +65,7 @@ def check_manifests(inventory: Inventory, state: ClusterState, now: datetime, fa
         unreadable=tuple(Unreadable(file=e.source, line=e.line, cause=e.cause) for e in inventory.unreadable),
         notes=(*notes, *state.cluster_gaps()) if inventory.manifests else (*notes, NO_WORKLOAD),
         workloads=tuple(
-            _row(each, seen_from(each.document.source), policy.policy, now) for each in inventory.manifests
+            _row(each, cluster_for(each.document.source), policy.policy, now) for each in inventory.manifests
         ),
         nodes=node_rows(cluster, policy.policy),
     )

@@ -33,7 +33,7 @@ class File(NamedTuple):
 
 
 def find_files(paths: Sequence[str]) -> list[File]:
-    """In a stable order, and each once."""
+    """Lists each file once, in a stable order."""
     found: dict[str, File] = {}
     for path in paths:
         if path != STANDARD_INPUT and Path(path).is_dir():
@@ -45,7 +45,7 @@ def find_files(paths: Sequence[str]) -> list[File]:
 
 
 def _walk(folder: str, visited: set[str]) -> Iterator[str]:
-    """Follows links to folders, but never into one that it has been in."""
+    """Follows symbolic links to folders, and visits each folder once."""
     real = os.path.realpath(folder)
     if real in visited:
         return

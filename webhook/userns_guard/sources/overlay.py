@@ -15,7 +15,8 @@ from userns_guard.model.storage import PersistentVolume, StorageClass
 from userns_guard.sources.manifests import Inventory, add_record
 
 
-def lay_over(cluster: Cluster, applied: Cluster) -> None:
+def apply_to(cluster: Cluster, applied: Cluster) -> None:
+    """Changes `cluster` as `kubectl apply` of the objects in `applied` would."""
     for part in PARTS:
         for key, record in applied.store(part).items():
             known = cluster.store(part).get(key)
@@ -29,7 +30,7 @@ def _applied(record: Any, known: Any) -> Any:
     if isinstance(record, Node):
         traits = record.traits if record.traits.info.kubelet_version else known.traits
         return replace(record, labels=known.labels | record.labels, taints=record.taints or known.taints, traits=traits)
-    # With another driver it would have to be made anew.
+    # With another driver it would have to be recreated.
     if isinstance(record, StorageClass) and record.backend.driver == known.backend.driver:
         return replace(
             record,
@@ -44,25 +45,25 @@ def _applied(record: Any, known: Any) -> Any:
     return record
 
 
-def seen_from_each_file(cluster: Cluster, inventory: Inventory) -> Callable[[str], Cluster]:
-    """Where files disagree on a claim, volume or class, a workload gets the one that is written nearest to it."""
-    rivals: dict[Part, dict[str, dict[str, Any]]] = {}
+def cluster_per_file(cluster: Cluster, inventory: Inventory) -> Callable[[str], Cluster]:
+    """If files disagree on a PVC, PV or StorageClass, each workload gets the one whose file is nearest to its own."""
+    conflicts: dict[Part, dict[str, dict[str, Any]]] = {}
     for (part, key), versions in inventory.versions.items():
         records = set(versions.values()) if part in (CLAIMS, VOLUMES, STORAGE_CLASSES) else ()
-        # A claim in force that no file holds is the cluster's own, and bound.
+        # If the PVC in use is in none of the files, it is the cluster's own, already bound, and wins.
         if len(records) > 1 and (part is not CLAIMS or cluster.claims[key] in records):
-            rivals.setdefault(part, {})[key] = versions
+            conflicts.setdefault(part, {})[key] = versions
 
-    def seen_from(source: str) -> Cluster:
-        views = {part.attribute: _Nearest(by_key, source, part) for part, by_key in rivals.items()}
+    def cluster_for(source: str) -> Cluster:
+        views = {part.attribute: _NearestVersion(by_key, source, part) for part, by_key in conflicts.items()}
         return replace(cluster, **{name: ChainMap(view, getattr(cluster, name)) for name, view in views.items()})  # type: ignore[arg-type]
 
-    return seen_from if rivals else lambda _: cluster
+    return cluster_for if conflicts else lambda _: cluster
 
 
-class _Nearest(Mapping[str, Any]):
-    def __init__(self, rivals: dict[str, dict[str, Any]], source: str, part: Part) -> None:
-        self._rivals, self._steps, self._part = rivals, PurePath(source).parts, part
+class _NearestVersion(Mapping[str, Any]):
+    def __init__(self, conflicts: dict[str, dict[str, Any]], source: str, part: Part) -> None:
+        self._conflicts, self._steps, self._part = conflicts, PurePath(source).parts, part
 
     def __getitem__(self, key: str) -> Any:
         def rank(version: tuple[str, Any]) -> tuple[int, bool]:
@@ -70,10 +71,10 @@ class _Nearest(Mapping[str, Any]):
             shared = sum(takewhile(bool, map(eq, self._steps, PurePath(source).parts)))
             return shared, self._part is CLAIMS and bool(record.volume)
 
-        return max(reversed(self._rivals[key].items()), key=rank)[1]
+        return max(reversed(self._conflicts[key].items()), key=rank)[1]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._rivals)
+        return iter(self._conflicts)
 
     def __len__(self) -> int:
-        return len(self._rivals)
+        return len(self._conflicts)

@@ -1,4 +1,4 @@
-"""Where a policy comes from. Every command says which one it used."""
+"""Reads a policy, and keeps its origin, so that every command can say which one it used."""
 
 from pathlib import Path
 from typing import NamedTuple

@@ -1,7 +1,7 @@
-"""What the engine needs from a cluster, as one JSON List with an object on each line, so that two compare well.
+"""Saves what the engine needs from a cluster, as a JSON List with one object a line, so that snapshots diff well.
 
 Objects pass through the wire structs, which hold no command, environment or Secret. Of annotations, parameters and
-mount options, where anything may stand, only those that are read are kept.
+mount options, which may hold anything, only those that the engine reads are kept.
 """
 
 import re

@@ -31,7 +31,7 @@ class WatchedCluster:
 
     @property
     def waiting_for(self) -> list[str]:
-        """What has not been listed in full yet."""
+        """The resources whose first list is not complete yet."""
         return [reflector.resource.plural for reflector in self.reflectors if not reflector.synced.is_set()]
 
     @property
@@ -39,6 +39,7 @@ class WatchedCluster:
         return frozenset([reflector.resource.plural for reflector in self.reflectors if reflector.stale])
 
     def is_settling(self, part: Part, key: str) -> bool:
+        """Whether the object changed so recently that the cache may already be behind again."""
         changed = self._stores[part].changed.get(key)
         return changed is not None and time.monotonic() - changed < SETTLING_SECONDS
 
@@ -57,7 +58,7 @@ class _Store:
         with self._lock:
             self._records[key] = record
             if not listed:
-                self._note(key)
+                self._note_change(key)
 
     def remove(self, key: str) -> None:
         with self._lock:
@@ -67,7 +68,7 @@ class _Store:
         for key in [key for key in self._records if key not in keys]:
             self.remove(key)
 
-    def _note(self, key: str) -> None:
+    def _note_change(self, key: str) -> None:
         now = time.monotonic()
         self.changed.pop(key, None)
         self.changed[key] = now
