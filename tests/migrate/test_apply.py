@@ -278,7 +278,7 @@ def test_a_policy_that_cannot_be_read_does_not_hold_up_a_rollback(site):
     finally:
         site.api.delete("ConfigMap", "rival", site.namespace)
     assert (status, site.states()) == (0, {"nightly": ROLLED_BACK})
-    assert "Going on without the installed policy: several ConfigMaps" in output
+    assert "Going on without the installed policy, using the defaults (several ConfigMaps" in output
 
 
 @pytest.mark.parametrize("command", [["status"], ["rollback", "--all", "--yes"]])

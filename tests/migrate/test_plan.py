@@ -133,6 +133,17 @@ def test_all_that_does_not_move_is_listed_with_a_reason(files):
         assert cause in output
 
 
+def test_another_api_groups_workload_of_the_same_kind_and_name_is_not_taken_for_ours(files):
+    ours = workload("StatefulSet", "db")
+    source = files(ours, ours | {"apiVersion": "apps.kruise.io/v1beta1"})
+    plan = plan_of(source, "--include", "sts/db")
+    assert waves(plan) == [("stateful", ["db"])]
+    assert [(row["group"], row["category"]) for row in plan["remaining"]] == [("apps.kruise.io", "by-hand")]
+    assert "StatefulSet.apps.kruise.io default/db" in migrate("plan", "--from", source).output
+    status, output = migrate("plan", "--from", source, "--include", "statefulset.apps.kruise.io/db")
+    assert (status, "migrate changes only these kinds" in output) == (2, True)
+
+
 @pytest.mark.parametrize(("mode", "left"), [("audit", {"web": "nodes"}), ("enforce", {})])
 def test_a_verdict_that_counts_on_steering_holds_only_in_enforce_mode(files, mode, left):
     assert categories(plan_of(files(OLD_NODE, workload(name="web"), mode=mode))) == left

@@ -187,7 +187,7 @@ class _StartedChange:
     ) -> None:
         self._run, self._record, self._on_failure = run, record, on_failure
         self._target, self._uid = live.target, live.meta.uid
-        self._monitor = RolloutMonitor(run, state.cluster)
+        self._monitor = RolloutMonitor(run, state)
         self._injects = injects(state, live.target.namespace)  # read now, so that a rollback need not wait for it
         self._rollback = self._fail(record.detail) if record.state == "rolling-back" else None
 

@@ -76,10 +76,8 @@ class Eligibility:
 
 def can_patch(deployed: Deployed) -> bool:
     """True for the four kinds that `migrate` changes, but not for another API group's kind of the same name."""
-    if deployed.kind not in RESOURCES or deployed.template is None:
-        return False
-    document = deployed.templates[0].document
-    return document is None or document.data["apiVersion"] == RESOURCES[deployed.kind].api_version
+    resource = RESOURCES.get(deployed.kind)
+    return resource is not None and resource.group == deployed.group and deployed.template is not None
 
 
 def _because_of(finding: FindingRow, category: Category) -> Exclusion:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from userns_guard.catalog.kinds import qualified_kind
 from userns_guard.documents.output import SCHEMA, JsonRecord
 from userns_guard.documents.strict import explain
 from userns_guard.migrate.eligibility import Category, Eligibility, Exclusion, can_patch
@@ -61,6 +62,7 @@ class WaveRow(JsonRecord, kw_only=True):
 class RemainingRow(TargetRow, kw_only=True):
     """A workload that the plan leaves with host users."""
 
+    group: str
     pods: int
     category: Category
     why: str
@@ -68,6 +70,10 @@ class RemainingRow(TargetRow, kw_only=True):
     # These two are those of its exception, if it has one.
     until: date | None = None
     approved_by: str = ""
+
+    @property
+    def target(self) -> Target:
+        return Target(self.namespace, qualified_kind(self.group, self.kind), self.name)
 
 
 class PlanReport(JsonRecord, kw_only=True):
@@ -102,17 +108,18 @@ def make_plan(source: Source, include: Sequence[str]) -> PlanReport:
     included = find_targets(include, state.namespace, workloads, "the workloads that migrate can change")
     to_move, remaining, asking = [], [], 0
     for deployed in state.workloads.deployed:
-        target = Target(deployed.namespace, deployed.kind, deployed.name)
-        live, eligibility = workloads.get(target), Eligibility(deployed, state)
+        target, eligibility = Target(deployed.namespace, deployed.kind, deployed.name), Eligibility(deployed, state)
+        live = workloads.get(target) if can_patch(deployed) else None
+        is_included = live is not None and target in included
         try:
             unfinished = live is not None and live.state in UNFINISHED
-            exclusion = None if unfinished else eligibility.why_not_planned(target in included)
+            exclusion = None if unfinished else eligibility.why_not_planned(is_included)
         except UnreadableRecordError as error:
             unfinished, exclusion = False, Exclusion("by-hand", f"{error}.")
         asks = all(member.workload.asks for member in deployed.templates or deployed.pods)
         if not unfinished and (asks or (exclusion and eligibility.row.state == "in-user-namespace")):
             asking += 1
-        elif exclusion and target in included:
+        elif exclusion and is_included:
             raise GuardError(f"{target} cannot be included: {exclusion.why} {exclusion.remedy}".rstrip())
         elif exclusion:
             remaining.append(_remaining_row(deployed, exclusion, state))
@@ -213,6 +220,7 @@ def _remaining_row(deployed: Deployed, exclusion: Exclusion, state: ClusterState
         namespace=deployed.namespace,
         kind=deployed.kind,
         name=deployed.name,
+        group=deployed.group,
         pods=deployed.pod_count,
         category=exclusion.category,
         why=why,

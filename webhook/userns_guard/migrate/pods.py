@@ -10,11 +10,11 @@ from userns_guard.kube.client import Client
 from userns_guard.kube.resources import JOBS, PODS
 from userns_guard.migrate.workload import LiveWorkload
 from userns_guard.model import keys, wire
-from userns_guard.model.cluster import Cluster
 from userns_guard.model.selectors import LabelSelector
 from userns_guard.model.status import PodWithStatus
 from userns_guard.model.workload import Template
 from userns_guard.sources.owners import FINISHED
+from userns_guard.sources.source import ClusterState
 
 
 class _ObservedJobSpec(RolloutSpec):
@@ -80,7 +80,7 @@ def jobs_of(client: Client, live: LiveWorkload) -> list[ObservedJob]:
     return sorted(own, key=lambda job: job.metadata.creation_timestamp or "")
 
 
-def start_problems(client: Client, pods: Sequence[PodWithStatus], cluster: Cluster) -> list[PodProblem]:
+def start_problems(client: Client, pods: Sequence[PodWithStatus], state: ClusterState) -> list[PodProblem]:
     """Explains the pods that exist and are not ready."""
     unready = [pod for pod in pods if not is_ready(pod)]
     if not unready:
@@ -90,7 +90,11 @@ def start_problems(client: Client, pods: Sequence[PodWithStatus], cluster: Clust
     return [
         PodProblem(f"pod {pod.metadata.name}", found)
         for pod in unready
-        if (found := explain_pod(pod, events.get(("Pod", namespace, pod.metadata.name), ()), cluster))
+        if (
+            found := explain_pod(
+                pod, events.get(("Pod", namespace, pod.metadata.name), ()), state.cluster, state.policy
+            )
+        )
     ]
 
 

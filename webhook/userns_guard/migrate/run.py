@@ -61,20 +61,20 @@ class Migration:
         self.client, self.policy, self.limits, self.checks, self.say = client, policy, limits, checks, say
         self.lock = Lock(client, say)
 
-    def source(self, targets: Collection[Target]) -> LiveSource:
+    def _source(self, targets: Collection[Target]) -> LiveSource:
         namespaces = {target.namespace for target in targets}
         return LiveSource(self.client, namespaces.pop() if len(namespaces) == 1 else "", self.policy)
 
-    def read(self, targets: Collection[Target]) -> ClusterState:
+    def read(self, targets: Collection[Target], *, policy_required: bool = True) -> ClusterState:
         """Unlike Source.read, it does not raise if the namespace is gone, as other workloads may need watching."""
-        source = self.source(targets)
-        return ClusterState(source.cluster(), source.policy(), Workloads([]))
+        source = self._source(targets)
+        return ClusterState(source.cluster(), source.policy(required=policy_required), Workloads([]))
 
     def injects(self, target: Target) -> bool:
         """A rollback waits for this, so it reads as little as it can, and does without what it cannot read."""
-        source = self.source([target])
+        source = self._source([target])
         if not (policy := source.policy(required=False)).known:
-            self.say(f"Going on without the installed policy. Using {policy.origin}.")
+            self.say(f"Going on without the installed policy, using {policy.origin}.")
         return injects(ClusterState(source.cluster([NAMESPACES]), policy, Workloads([])), target.namespace)
 
     def why_checks_fail(self, target: Target) -> str:

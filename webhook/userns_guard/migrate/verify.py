@@ -19,10 +19,10 @@ from userns_guard.migrate.pods import (
 )
 from userns_guard.migrate.run import Migration, Outcome
 from userns_guard.migrate.workload import LiveWorkload, Target, fetch
-from userns_guard.model.cluster import Cluster
 from userns_guard.model.status import PodWithStatus
 from userns_guard.model.text import counted
 from userns_guard.model.wire import timestamp
+from userns_guard.sources.source import ClusterState
 
 _SECONDS_BETWEEN_CHECKS = 15
 
@@ -30,7 +30,7 @@ _SECONDS_BETWEEN_CHECKS = 15
 def verify_wave(run: Migration, wave: Wave) -> dict[Target, Outcome]:
     """Waits for a GitOps tool to deliver the wave, and then watches it as `apply` does."""
     targets = [entry.target for entry in wave.workloads]
-    cluster = run.source(targets).cluster()
+    state = run.read(targets, policy_required=False)
     monitors: dict[Target, RolloutMonitor] = {}
     deadlines: dict[Target, float] = {}
 
@@ -51,7 +51,7 @@ def verify_wave(run: Migration, wave: Wave) -> dict[Target, Outcome]:
             return Outcome("failed", "hostUsers: false was taken out again")
         if not live.asks:
             return wait_for_change(target)
-        outcome = monitors.setdefault(target, RolloutMonitor(run, cluster)).poll(live)
+        outcome = monitors.setdefault(target, RolloutMonitor(run, state)).poll(live)
         if outcome and outcome.result == "failed":  # said at once, as the rest of the wave may soak for long
             run.say(f"{target}: FAILED: {outcome.detail}")
         return outcome
@@ -62,8 +62,8 @@ def verify_wave(run: Migration, wave: Wave) -> dict[Target, Outcome]:
 class RolloutMonitor:
     """Decides whether one changed workload is migrated, unverified or failed."""
 
-    def __init__(self, run: Migration, cluster: Cluster) -> None:
-        self._run, self._client, self._limits, self._cluster = run, run.client, run.limits, cluster
+    def __init__(self, run: Migration, state: ClusterState) -> None:
+        self._run, self._client, self._limits, self._state = run, run.client, run.limits, state
         self._began, self._began_at = time.monotonic(), timestamp()
         self._soak_began: float | None = None
         self._next_check = 0.0
@@ -84,7 +84,7 @@ class RolloutMonitor:
             pods, waiting_for = pods_of(self._client, live), live.why_not_rolled_out
         changed = [pod for pod in pods if has_change(pod)]
 
-        problems = start_problems(self._client, changed, self._cluster)
+        problems = start_problems(self._client, changed, self._state)
         if waiting_for:
             since = live.record.time if live.state == "changed" and live.record else self._began_at
             problems += creation_problems(self._client, live, jobs, since)

@@ -42,7 +42,7 @@ _GITOPS_MARKS = {
 
 
 class Target(NamedTuple):
-    """Names a workload of one of the kinds in RESOURCES."""
+    """Names a workload in a plan or a message."""
 
     namespace: str
     kind: str
@@ -192,12 +192,10 @@ def find_targets(arguments: Sequence[str], namespace: str, known: Collection[Tar
 
 
 def _parse_target(text: str, namespace: str) -> Target:
-    parts = text.split("/")
-    if len(parts) == 3:
-        namespace = parts.pop(0)
-    if len(parts) != 2 or not NAME.fullmatch(parts[1]):
-        raise GuardError(f'"{text}" does not name a workload; write KIND/NAME, as in deployment/web')
-    kind, _, group = catalog_kinds().parse_reference("/".join(parts))
+    reference = text
+    if text.count("/") == 2:
+        namespace, _, reference = text.partition("/")
+    kind, name, group = catalog_kinds().parse_reference(reference)
     if kind not in RESOURCES or group != RESOURCES[kind].group:
         raise GuardError(f'"{text}": migrate changes only these kinds: {", ".join(RESOURCES)}')
-    return Target(namespace, kind, parts[1])
+    return Target(namespace, kind, name)
