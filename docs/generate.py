@@ -6,6 +6,7 @@ Run it with `make generate`. A test fails while any of them is out of date.
 import json
 from pathlib import Path
 
+from userns_guard.catalog.kinds import kind_catalog
 from userns_guard.catalog.storage import Conditions, DriverEntry, Filesystem, storage_catalog
 from userns_guard.engine.rules import RULES, RULES_BY_NAME
 from userns_guard.engine.rules.manual import effect_of, examples_of
@@ -19,6 +20,7 @@ def generated() -> dict[Path, str]:
     return {
         ROOT / "policies/policy.schema.json": json.dumps(policy_schema(RULES_BY_NAME), indent=2) + "\n",
         VALUES_SCHEMA: _values_schema(),
+        ROOT / "charts/userns-guard/files/kinds.json": json.dumps(_kinds_for_chart(), indent=2) + "\n",
         ROOT / "docs/rules.md": _rules_page(),
         ROOT / "docs/storage.md": _storage_page(),
     }
@@ -29,8 +31,19 @@ def _values_schema() -> str:
     schema, policy = json.loads(VALUES_SCHEMA.read_text(encoding="utf-8")), policy_schema(RULES_BY_NAME)
     copied = policy.pop("definitions")
     del policy["$schema"], policy["required"]  # the chart writes apiVersion and kind
+    kinds = {"type": "array", "items": {"enum": list(_kinds_for_chart())}}
+    schema["properties"]["webhook"]["properties"]["kinds"] = kinds
     own = {name: definition for name, definition in schema["definitions"].items() if name[0].islower()}
     return json.dumps(schema | {"definitions": {**own, "Policy": policy, **copied}}, indent=2) + "\n"
+
+
+def _kinds_for_chart() -> dict[str, dict[str, str]]:
+    """The catalog's custom kinds that have a pod spec, by the name of their CRD."""
+    return {
+        f"{e.resource}.{e.group}": {"group": e.group, "kind": e.kind, "plural": e.resource, "podSpec": e.pod_spec}
+        for e in kind_catalog().custom
+        if e.pod_spec
+    }
 
 
 def _rules_page() -> str:

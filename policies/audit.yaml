@@ -25,6 +25,8 @@ nodes:
 
 storage: []  # drivers that the catalog lacks, such as [{driver: "*.filer.example.org", filesystem: nfs}]
 
+kinds: []  # custom resources that have pods, such as [{group: example.org, kind: Worker, podSpec: spec.template.spec}]
+
 namespaceExceptions:  # what the namespace annotation userns-guard.io/exceptions may grant
   allowed: true
   maxDays: 365

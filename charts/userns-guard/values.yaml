@@ -35,6 +35,9 @@ webhook:
   # For a control plane that cannot reach pod addresses, as on EKS with another CNI. Needs another `port`, since the
   # kubelet has 10250, and a namespace whose Pod Security level is privileged.
   hostNetwork: false
+  # Custom resources of the built-in catalog to judge when they are applied, by their CRD's name, such as
+  # rollouts.argoproj.io. Those under policy.kinds always are. Without this, only their pods are judged.
+  kinds: []
   # How long the API server waits for a review. The webhook gives up on its own look-ups well before.
   timeoutSeconds: 5
   # How long a pod keeps serving after SIGTERM, while the API server still sends to it.

@@ -26,3 +26,14 @@
 {{- if and .Values.controller.nodeLabels.taintRootless (not .Values.controller.nodeLabels.enabled) }}
   {{- fail "controller.nodeLabels.taintRootless: needs controller.nodeLabels.enabled." }}
 {{- end }}
+{{- $kinds := list }}
+{{- range $index, $entry := .Values.policy.kinds }}
+  {{- if has (print .group "/" .kind) $kinds }}
+    {{- fail (printf "policy.kinds[%d]: %s of %s is listed twice." $index .kind .group) }}
+  {{- end }}
+  {{- $kinds = append $kinds (print .group "/" .kind) }}
+  {{- range .makes }}
+    {{- /* Fails on a pattern that does not compile. */}}
+    {{- $_ := mustRegexMatch (.namePattern | default "") "" }}
+  {{- end }}
+{{- end }}

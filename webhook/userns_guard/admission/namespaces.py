@@ -104,4 +104,4 @@ def _workloads_of(namespace: str, view: ClusterView, policy: Policy) -> Workload
 def _preview_line(row: OwnerRow) -> str:
     what = "its next change and its replacement pods" if row.denied else "its replacement pods"
     rules = ", ".join(dict.fromkeys((*row.refused_by, *row.replacements_refused_by)))
-    return f"{row.kind} {row.name}: {what if row.replacements_refused_by else 'its next change'} ({rules})"
+    return f"{row.shown_kind} {row.name}: {what if row.replacements_refused_by else 'its next change'} ({rules})"

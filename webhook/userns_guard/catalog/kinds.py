@@ -54,6 +54,8 @@ class Layout:
             "first_ordinal": (entry.first_ordinal, int, 0),
         }
         fields = {path: (shape, default) for path, shape, default in wanted.values() if path}
+        if len(fields) < sum(bool(path) for path, _, _ in wanted.values()):
+            raise ValueError("two keys have the same path")
         self.shape: type[Object] = _struct(Object, fields)
         self.spec = attrgetter(entry.pod_spec)
         self._getters = {part: attrgetter(path) for part, (path, _, _) in wanted.items() if path and part != "spec"}
@@ -250,8 +252,8 @@ def why_invalid(entry: KindEntry, earlier: Iterable[KindEntry]) -> str:
     try:
         if entry.pod_spec:
             layout_of(entry)
-    except ValueError as error:
-        return f"its paths overlap: {error}"
+    except (ValueError, TypeError) as error:
+        return f"its paths cannot be used: {error}"
     return ""
 
 

@@ -1,5 +1,5 @@
 # The kinds of object that have pods. docs/policy.md describes the keys, which a policy's `kinds` takes too.
-# The chart reads a copy of this file, which `make generate` writes.
+# After a change, run `make generate`: the chart keeps a list of the custom kinds that have a podSpec.
 
 builtIn:
   - {group: "", kind: Pod, shortNames: [po], podSpec: spec, podLabels: metadata.labels, shortLived: true}

@@ -30,7 +30,7 @@ def draft_exceptions(state: ClusterState, now: datetime) -> str:
             (member, decide(member.workload, state.cluster, policy, Occasion.CHANGE, now)) for member in owner.members
         ]
         if needing := [(member, decision) for member, decision in judged if _needs_exception(member, decision)]:
-            names = tuple(sorted({member.workload.goes_by for member in owner.members}))
+            names = owner.exception_patterns
             entry = ExceptionEntry(
                 namespace=owner.namespace, workloads=names, reason="", approved_by="", expires=expires
             )
@@ -51,7 +51,7 @@ def _needs_exception(member: Member, decision: Decision) -> bool:
 
 def _evidence(owner: Deployed, needing: Sequence[tuple[Member, Decision]]) -> Iterator[str]:
     blocked = any(decision.verdict == "blocked" for _, decision in needing)
-    yield f"{owner.kind} {owner.namespace}/{owner.name} is {'blocked' if blocked else 'uncertain'}:"
+    yield f"{owner.title} is {'blocked' if blocked else 'uncertain'}:"
     for _, decision in needing:
         for finding in decision.findings:
             if not finding.waived and finding.level != "note" and RULES_BY_NAME[finding.rule].judges == "fitness":

@@ -74,7 +74,7 @@ def _covered(state: ClusterState, settings: Mapping[str, Settings]) -> defaultdi
         if (known := settings[deployed.namespace]).grants:
             workloads = (member.workload for member in deployed.members)
             for entry in {id(g.entry) for w in workloads for g in known.grants_for(w)}:
-                covered[entry].append(f"{deployed.kind} {deployed.namespace}/{deployed.name}")
+                covered[entry].append(deployed.title)
     return covered
 
 

@@ -7,11 +7,12 @@ import time
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 
+from userns_guard.catalog.kinds import qualified_kind
 from userns_guard.kube.errors import ClusterError
 from userns_guard.ledger.records import MAX_ROWS_IN_SHARD, Key, LedgerBatch, LedgerRow
 from userns_guard.ledger.store import SHARDS, LedgerStore, shard_of
 from userns_guard.model.text import shorten
-from userns_guard.model.workload import Workload
+from userns_guard.model.workload import Owner, Workload
 
 WRITE_EVERY_SECONDS = 5.0
 # With nothing to count, a write still says that someone was watching.
@@ -59,7 +60,7 @@ class LedgerRecorder:
         self, workload: Workload, rule: str, message: str, now: datetime, *, would_refuse: bool, refused: bool
     ) -> None:
         # Whoever can reach the webhook can send anything, so even lengths that the API server ensures are capped.
-        kind, name, _ = workload.top_owner
+        kind, name = ledger_name(workload.top_owner)
         second = now.replace(microsecond=0)
         names = workload.namespace[:63], kind[:63], name[:253]
         row = LedgerRow(*names, rule, 1, second, second, int(would_refuse), int(refused), shorten(message, 240))
@@ -111,6 +112,11 @@ class LedgerRecorder:
         if batch := self._unconfirmed.get(shard):
             self.dropped += self.store.add(shard, batch)
             del self._unconfirmed[shard]
+
+
+def ledger_name(owner: Owner) -> tuple[str, str]:
+    """A row has no API group, so the kind carries it where two kinds have one name."""
+    return qualified_kind(owner.group, owner.kind), owner.name
 
 
 def _now() -> datetime:

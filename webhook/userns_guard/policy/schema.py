@@ -38,6 +38,13 @@ def policy_schema(rules: Collection[str]) -> dict[str, Any]:
         "else": {"properties": {"values": {"maxItems": 0}}},
     }
     definitions["DriverEntry"]["properties"]["filesystem"] = {"enum": filesystem_names()}
+    definitions["KindEntry"]["properties"]["group"]["not"] = {"pattern": "^[^.]*$"}
+    definitions["KindEntry"]["anyOf"] = [
+        *map(_given, ("podSpec", "hostUsers", "podLabels")),
+        {"required": ["makes"], "properties": {"makes": {"minItems": 1}}},
+        {"required": ["shortLived"], "properties": {"shortLived": {"const": True}}},
+    ]
+    definitions["MadeKind"]["oneOf"] = [_given("hashLabel"), {"anyOf": [_given("nameLabel"), _given("namePattern")]}]
     definitions["ExceptionEntry"]["required"].insert(0, "namespace")
     entry = definitions["ExceptionEntry"]["properties"]
     entry["namespace"] = _described(entry["namespace"], **_text(patterns.NAMESPACE_GLOB))
@@ -53,6 +60,10 @@ def policy_schema(rules: Collection[str]) -> dict[str, Any]:
     entry["waive"] = _described(entry["waive"], **_one_or_more({"enum": [EVERY_RULE, *rules]}))
 
     return {"$schema": "http://json-schema.org/draft-07/schema#", **policy, "definitions": definitions}
+
+
+def _given(key: str) -> dict[str, Any]:
+    return {"required": [key], "properties": {key: {"type": "string", "minLength": 1}}}
 
 
 def _described(generated: dict[str, Any], **schema: Any) -> dict[str, Any]:

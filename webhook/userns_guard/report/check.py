@@ -77,6 +77,7 @@ def _row(manifest: Manifest, cluster: Cluster, policy: Policy, now: datetime) ->
     concerns, refusals = set(decision.concerns), set(decision.refusals)
     return WorkloadRow(
         namespace=workload.namespace,
+        group=workload.group,
         kind=workload.kind,
         name=workload.name,
         goes_by=workload.goes_by,

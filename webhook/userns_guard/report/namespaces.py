@@ -8,6 +8,7 @@ from userns_guard.documents.output import JsonRecord
 from userns_guard.engine.decide import decide
 from userns_guard.engine.occasion import occasion_of_next_pod
 from userns_guard.ledger import records
+from userns_guard.ledger.recorder import ledger_name
 from userns_guard.model.cluster import NAMESPACES
 from userns_guard.model.decision import Mode
 from userns_guard.model.text import counted
@@ -123,9 +124,9 @@ def namespace_row(
 def _refusals(rows: Sequence[OwnerRow]) -> Iterator[Refusal]:
     for row in rows:
         if row.replacements_refused_by:
-            yield Refusal(kind=row.kind, name=row.name, occasion="replacement", rules=row.replacements_refused_by)
+            yield Refusal(kind=row.shown_kind, name=row.name, occasion="replacement", rules=row.replacements_refused_by)
         if row.denied:
-            yield Refusal(kind=row.kind, name=row.name, occasion="change", rules=row.refused_by)
+            yield Refusal(kind=row.shown_kind, name=row.name, occasion="change", rules=row.refused_by)
 
 
 def _doubts(settings: Settings, rows: Sequence[OwnerRow], state: ClusterState) -> Iterator[str]:
@@ -172,7 +173,7 @@ def _by_ledger_name(judged: Sequence[Judged]) -> dict[tuple[str, str], OwnerRow]
     """The webhook names an owner from one object alone, so it may stop short of an operator's resource."""
     found: dict[tuple[str, str], OwnerRow] = {}
     for each in judged:
-        found[each.row.kind, each.row.name] = each.row
+        found[each.row.shown_kind, each.row.name] = each.row
         for member in each.deployed.members:
-            found.setdefault(member.workload.top_owner[:2], each.row)
+            found.setdefault(ledger_name(member.workload.top_owner), each.row)
     return found

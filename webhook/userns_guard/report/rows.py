@@ -2,6 +2,7 @@
 
 from typing import Self
 
+from userns_guard.catalog.kinds import qualified_kind
 from userns_guard.documents.output import JsonRecord
 from userns_guard.model.decision import Cause, Finding, Level, Verdict
 
@@ -55,6 +56,7 @@ class FindingRow(JsonRecord, kw_only=True):
 
 class WorkloadRow(JsonRecord, kw_only=True):
     namespace: str
+    group: str
     kind: str
     name: str
     goes_by: str  # the name that exceptions match
@@ -67,8 +69,12 @@ class WorkloadRow(JsonRecord, kw_only=True):
     findings: tuple[FindingRow, ...] = ()
 
     @property
+    def shown_kind(self) -> str:
+        return qualified_kind(self.group, self.kind)
+
+    @property
     def title(self) -> str:
-        return f"{self.kind} {self.namespace}/{self.name}"
+        return f"{self.shown_kind} {self.namespace}/{self.name}"
 
     @property
     def spoken(self) -> list[FindingRow]:

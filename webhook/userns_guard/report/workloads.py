@@ -8,6 +8,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from userns_guard.catalog.kinds import without_random_suffix
 from userns_guard.documents.reader import MIB
 from userns_guard.engine.decide import decide
 from userns_guard.engine.occasion import occasion_of_next_pod
@@ -60,7 +61,7 @@ def judge_workloads(deployed: Iterable[Deployed], cluster: Cluster, policy: Poli
     """Sorted by namespace, kind and name."""
     by_file = sorted(deployed, key=lambda each: document.source if (document := each.members[0].document) else "")
     judged = [Judged(each, judge_workload(each, cluster, policy, now)) for each in by_file]
-    return sorted(judged, key=lambda each: (each.row.namespace, each.row.kind, each.row.name))
+    return sorted(judged, key=lambda each: (each.row.namespace, each.row.kind, each.row.name, each.row.group))
 
 
 def judge_workload(deployed: Deployed, cluster: Cluster, policy: Policy, now: datetime) -> OwnerRow:
@@ -78,6 +79,7 @@ def judge_workload(deployed: Deployed, cluster: Cluster, policy: Policy, now: da
     first = written[0][0]
     return OwnerRow(
         namespace=deployed.namespace,
+        group=deployed.group,
         kind=deployed.kind,
         name=deployed.name,
         goes_by=first.workload.goes_by,
@@ -151,7 +153,7 @@ def _identity(finding: Finding, workload: Workload) -> tuple[object, ...]:
 
     def by_name(match: re.Match[str]) -> str:
         index = int(match[2])
-        if match[1] == "volumeClaimTemplates":
+        if workload.claim_templates and finding.path == workload.claim_template_path(index):
             return f"volumes[{workload.claim_templates[index].metadata.name}]"
         if match[1] == "volumes":
             return f"volumes[{spec.volumes[index].name}]"
@@ -160,4 +162,7 @@ def _identity(finding: Finding, workload: Workload) -> tuple[object, ...]:
 
     field = finding.path.removeprefix(f"{workload.path}.").removeprefix("spec.")
     where = "" if finding.rule.startswith("node-") else _ITEM.sub(by_name, field, count=1)
-    return finding.rule, finding.level, finding.waived, where, workload.goes_by
+    # Runs that differ only by a generated suffix share their findings.
+    lasting = without_random_suffix(workload.goes_by)
+    name = lasting if lasting == workload.top_owner.name else workload.goes_by
+    return finding.rule, finding.level, finding.waived, where, name

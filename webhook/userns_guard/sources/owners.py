@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from userns_guard.catalog.kinds import ANY_SUFFIX, without_random_suffix
+from userns_guard.catalog.kinds import ANY_SUFFIX, qualified_kind, without_random_suffix
 from userns_guard.documents.reader import Document
 from userns_guard.engine.mutation import was_injected
 from userns_guard.engine.steering import without_steering
@@ -44,6 +44,10 @@ class Deployed(Struct, gc=False):
     pod_count: int = 0  # neither finished nor being deleted
     running: int = 0
     in_user_namespace: int = 0  # of those running
+
+    @property
+    def title(self) -> str:
+        return f"{qualified_kind(self.group, self.kind)} {self.namespace}/{self.name}"
 
     @property
     def template(self) -> Workload | None:

@@ -3,11 +3,20 @@ The CEL by which the API server decides, without us, what to send and whether to
 It must tell the occasions apart as the webhook does.
 */}}
 
-{{/* The pod spec of a pod, a workload or a CronJob. Takes "object" or "oldObject". */}}
+{{/* The pod spec of any kind that we are sent. Takes (list $ "object") or (list $ "oldObject"). */}}
 {{- define "userns-guard.cel.podSpec" -}}
-{{ . }}.spec.?jobTemplate.spec.template.or({{ . }}.spec.?template).orValue({{ . }}).spec
+{{- $object := last . -}}
+{{- $kinds := include "userns-guard.customKinds" (first .) | fromJson -}}
+{{- if $kinds }}({{ end -}}
+{{- range $kinds -}}
+request.kind.group == '{{ .group }}' && request.kind.kind == '{{ .kind }}' ? {{ $object }}
+{{- range splitList "." .podSpec }}[?'{{ . }}']{{ end }}.orValue({}) :
+{{ end -}}
+{{ $object }}.spec.?jobTemplate.spec.template.or({{ $object }}.spec.?template).orValue({{ $object }}).spec
+{{- if $kinds }}){{ end -}}
 {{- end -}}
 
+{{/* Takes the same as podSpec. */}}
 {{- define "userns-guard.cel.asks" -}}
 ({{ include "userns-guard.cel.podSpec" . }}.?hostUsers.orValue(true) == false)
 {{- end -}}
@@ -15,8 +24,8 @@ It must tell the occasions apart as the webhook does.
 {{/* Scaling, restarting, relabelling and finalizers leave the pod spec as it was. */}}
 {{- define "userns-guard.cel.podSpecChanged" -}}
 request.operation == 'CREATE' ||
-{{ include "userns-guard.cel.podSpec" "object" }} !=
-{{ include "userns-guard.cel.podSpec" "oldObject" }}
+{{ include "userns-guard.cel.podSpec" (list . "object") }} !=
+{{ include "userns-guard.cel.podSpec" (list . "oldObject") }}
 {{- end -}}
 
 {{/*
@@ -38,11 +47,11 @@ request.operation == 'CREATE' ? (
 ) : (
   request.kind.kind == 'Pod'
   {{- if $allowRollback }} ||
-  {{ include "userns-guard.cel.asks" "oldObject" }} &&
-  !{{ include "userns-guard.cel.asks" "object" }}
+  {{ include "userns-guard.cel.asks" (list (first .) "oldObject") }} &&
+  !{{ include "userns-guard.cel.asks" (list (first .) "object") }}
   {{- if last . }} ||
-  !has({{ include "userns-guard.cel.podSpec" "oldObject" }}.hostUsers) &&
-  {{ include "userns-guard.cel.podSpec" "object" }}.?hostUsers.orValue(false) == true
+  !has({{ include "userns-guard.cel.podSpec" (list (first .) "oldObject") }}.hostUsers) &&
+  {{ include "userns-guard.cel.podSpec" (list (first .) "object") }}.?hostUsers.orValue(false) == true
   {{- end }}
   {{- end }}
 )

@@ -48,3 +48,33 @@ namespaceSelector:
   expression: |-
     {{- last . | nindent 4 }}
 {{- end -}}
+
+{{/* The custom kinds that the API server sends us, as JSON by GROUP/KIND: webhook.kinds, and then the policy's own. */}}
+{{- define "userns-guard.customKinds" -}}
+{{- $kinds := dict -}}
+{{- range .Values.webhook.kinds -}}
+  {{- $entry := get ($.Files.Get "files/kinds.json" | fromJson) . -}}
+  {{- $_ := set $kinds (print $entry.group "/" $entry.kind) $entry -}}
+{{- end -}}
+{{- range .Values.policy.kinds -}}
+  {{- if .podSpec }}{{ $_ := set $kinds (print .group "/" .kind) . }}{{ end -}}
+{{- end -}}
+{{- toJson $kinds -}}
+{{- end -}}
+
+{{/*
+Takes (list $ OPERATIONS). A wrong guess at a plural would send nothing, in silence. So a kind that gives none is
+matched by its whole API group, and knownKindCondition leaves out the group's other kinds.
+*/}}
+{{- define "userns-guard.customRules" -}}
+{{- range include "userns-guard.customKinds" (first .) | fromJson }}
+      - {apiGroups: [{{ quote .group }}], apiVersions: ["*"], operations: [{{ last $ }}], resources: [{{ .plural | default "*" | quote }}], scope: Namespaced}
+{{- end }}
+{{- end -}}
+
+{{- define "userns-guard.knownKindCondition" -}}
+{{- with include "userns-guard.customKinds" . | fromJson -}}
+{{- $known := printf "request.kind.group in ['', 'apps', 'batch'] ||\nrequest.kind.group + '/' + request.kind.kind in %s" (keys . | sortAlpha | toJson) -}}
+{{- include "userns-guard.condition" (list "known-kind" $known) | nindent 6 -}}
+{{- end -}}
+{{- end -}}

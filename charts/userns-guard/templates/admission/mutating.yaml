@@ -2,7 +2,7 @@
 `inject` also takes pods that ask: it steers them, and on reinvocation a pod that it injected is one of them.
 */ -}}
 {{- $entries := list
-  (dict "name" "steer" "inject" "false" "condition" (list "asks" (include "userns-guard.cel.asks" "object")))
+  (dict "name" "steer" "inject" "false" "condition" (list "asks" (include "userns-guard.cel.asks" (list $ "object"))))
   (dict "name" "inject" "inject" "true" "condition" (list "does-not-keep-host-users" "object.spec.?hostUsers.orValue(false) == false"))
 -}}
 apiVersion: admissionregistration.k8s.io/v1

@@ -35,8 +35,10 @@ webhooks:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [replicationcontrollers], scope: Namespaced}
       - {apiGroups: [apps], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [daemonsets, deployments, replicasets, statefulsets], scope: Namespaced}
       - {apiGroups: [batch], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [cronjobs, jobs], scope: Namespaced}
+      {{- include "userns-guard.customRules" (list $ "CREATE, UPDATE") }}
     matchConditions:
-      {{- $asks := include "userns-guard.cel.asks" "object" }}
+      {{- include "userns-guard.knownKindCondition" $ }}
+      {{- $asks := include "userns-guard.cel.asks" (list $ "object") }}
       {{- include "userns-guard.condition" (ternary (list "asks" $asks) (list "does-not-ask" (print "!" $asks)) .asks) | nindent 6 }}
       {{- include "userns-guard.condition" (list "pod-spec-changed" (include "userns-guard.cel.podSpecChanged" $)) | nindent 6 }}
       {{- include "userns-guard.condition" (list "not-probe-or-mirror" (include "userns-guard.cel.notProbeOrMirror" $)) | nindent 6 }}
@@ -54,8 +56,10 @@ webhooks:
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [replicationcontrollers], scope: Namespaced}
       - {apiGroups: [apps], apiVersions: [v1], operations: [UPDATE], resources: [daemonsets, deployments, replicasets, statefulsets], scope: Namespaced}
       - {apiGroups: [batch], apiVersions: [v1], operations: [UPDATE], resources: [cronjobs], scope: Namespaced}
+      {{- include "userns-guard.customRules" (list . "UPDATE") }}
     matchConditions:
-      {{- $removed := printf "%s &&\n!has(%s.hostUsers)" (include "userns-guard.cel.asks" "oldObject") (include "userns-guard.cel.podSpec" "object") }}
+      {{- include "userns-guard.knownKindCondition" . }}
+      {{- $removed := printf "%s &&\n!has(%s.hostUsers)" (include "userns-guard.cel.asks" (list $ "oldObject")) (include "userns-guard.cel.podSpec" (list $ "object")) }}
       {{- include "userns-guard.condition" (list "host-users-false-removed" $removed) | nindent 6 }}
   # Labelling a namespace `audit` is the way out of an outage, so this entry fails open, and quickly.
   - name: namespaces.userns-guard.io

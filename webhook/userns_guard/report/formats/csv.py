@@ -17,7 +17,7 @@ def _findings(report: Report) -> Iterator[tuple[Cell, ...]]:
     """One row a finding, and one for a workload that has none."""
     enforce = {namespace.name: namespace.enforce for namespace in report.namespaces}
     for w in report.workloads:
-        start = (w.namespace, enforce[w.namespace], w.kind, w.name, w.state, w.verdict, w.asks, w.denied)
+        start = (w.namespace, enforce[w.namespace], w.shown_kind, w.name, w.state, w.verdict, w.asks, w.denied)
         workload = (*start, bool(w.replacements_refused_by), w.excepted, w.running)
         for f in w.findings:
             yield (*workload, f.rule, f.level, f.waived, f.path, f.message, f.fix, f.file, f.line, f.pod)

@@ -45,7 +45,7 @@ def _workload(workload: OwnerRow) -> dict[str, object]:
     pods = f"{workload.running_in_user_namespace:,} of {workload.running:,}" if workload.running else ""
     return {
         "namespace": printable(workload.namespace),
-        "kind": printable(workload.kind),
+        "kind": printable(workload.shown_kind),
         "name": printable(workload.name),
         "state": workload.state,
         "standing": printable("; ".join(wording.remarks(workload))),

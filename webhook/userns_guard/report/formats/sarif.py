@@ -45,7 +45,7 @@ def _rule(rule: Rule) -> Json:
 
 
 def _result(result: Check, workload: WorkloadRow, finding: FindingRow) -> Json:
-    field = f"{workload.namespace}/{workload.kind}/{workload.name}/{finding.path}"
+    field = f"{workload.namespace}/{workload.shown_kind}/{workload.name}/{finding.path}"
     return {
         "ruleId": finding.rule,
         "level": "error" if result.fails_on(finding) else "warning",
