@@ -9,7 +9,7 @@ from userns_guard.engine.rules import RULES_BY_NAME, userns_required, windows
 from userns_guard.model.decision import Decision, Occasion
 from userns_guard.model.text import printable
 from userns_guard.policy.exceptions import ExceptionEntry
-from userns_guard.sources.owners import Deployed, Member
+from userns_guard.sources.owners import DeployedWorkload, TemplateOrPod
 from userns_guard.sources.source import ClusterState
 
 USUAL_DAYS = 90
@@ -27,9 +27,10 @@ def draft_exceptions(state: ClusterState, now: datetime) -> str:
     drafts = []
     for owner in state.workloads.deployed:
         judged = [
-            (member, decide(member.workload, state.cluster, policy, Occasion.CHANGE, now)) for member in owner.members
+            (item, decide(item.workload, state.cluster, policy, Occasion.CHANGE, now))
+            for item in owner.templates_and_pods
         ]
-        if needing := [(member, decision) for member, decision in judged if _needs_exception(member, decision)]:
+        if needing := [(item, decision) for item, decision in judged if _needs_exception(item, decision)]:
             names = owner.exception_patterns
             entry = ExceptionEntry(
                 namespace=owner.namespace, workloads=names, reason="", approved_by="", expires=expires
@@ -39,22 +40,20 @@ def draft_exceptions(state: ClusterState, now: datetime) -> str:
     return "\n".join([_HEADER, *drafts]) if drafts else ""
 
 
-def _needs_exception(member: Member, decision: Decision) -> bool:
+def _needs_exception(item: TemplateOrPod, decision: Decision) -> bool:
     """A ready workload only has to set hostUsers: false, and a Windows pod is never required to."""
     if decision.excepted or decision.exempt or any(finding.rule == windows.RULE.name for finding in decision.findings):
         return False
-    required = not member.has_template and any(
-        finding.rule == userns_required.RULE.name for finding in decision.refusals
-    )
+    required = not item.has_template and any(finding.rule == userns_required.RULE.name for finding in decision.refusals)
     return decision.verdict == "blocked" or (decision.verdict == "uncertain" and required)
 
 
-def _evidence(owner: Deployed, needing: Sequence[tuple[Member, Decision]]) -> Iterator[str]:
+def _evidence(owner: DeployedWorkload, needing: Sequence[tuple[TemplateOrPod, Decision]]) -> Iterator[str]:
     blocked = any(decision.verdict == "blocked" for _, decision in needing)
     yield f"{owner.title} is {'blocked' if blocked else 'uncertain'}:"
     for _, decision in needing:
         for finding in decision.findings:
             if not finding.waived and finding.level != "note" and RULES_BY_NAME[finding.rule].judges == "fitness":
                 yield f"  {finding.rule}: {finding.message}"
-    if any(member.workload.asks and not member.has_template for member in owner.members):
+    if any(item.workload.asks and not item.has_template for item in owner.templates_and_pods):
         yield "  Remove its hostUsers: false too, as asking is refused under such an exception."

@@ -72,7 +72,7 @@ def _covered(state: ClusterState, settings: Mapping[str, Settings]) -> defaultdi
     covered = defaultdict(list)
     for deployed in state.workloads.deployed:
         if (known := settings[deployed.namespace]).grants:
-            workloads = (member.workload for member in deployed.members)
+            workloads = (item.workload for item in deployed.templates_and_pods)
             for entry in {id(g.entry) for w in workloads for g in known.grants_for(w)}:
                 covered[entry].append(deployed.title)
     return covered

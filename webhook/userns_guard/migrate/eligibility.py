@@ -10,7 +10,7 @@ from userns_guard.migrate.run import settings_of
 from userns_guard.migrate.workload import RESOURCES, Target
 from userns_guard.report.rows import FindingRow
 from userns_guard.report.workloads import judge_workload
-from userns_guard.sources.owners import Deployed
+from userns_guard.sources.owners import DeployedWorkload
 from userns_guard.sources.source import ClusterState
 
 Category = Literal["nodes", "storage", "uncertain", "ci-runner", "needs-exception", "excepted", "exempt", "by-hand"]
@@ -29,7 +29,7 @@ class Exclusion(NamedTuple):
 class Eligibility:
     """`plan` works this out for each workload, and `apply` does so again just before the change."""
 
-    def __init__(self, deployed: Deployed, state: ClusterState) -> None:
+    def __init__(self, deployed: DeployedWorkload, state: ClusterState) -> None:
         self.deployed = deployed
         self.row = judge_workload(deployed, state.cluster, state.policy, datetime.now(UTC))
         self._enforced = settings_of(state, deployed.namespace).mode == "enforce"
@@ -74,7 +74,7 @@ class Eligibility:
         return unsafe._replace(remedy=f"{unsafe.remedy} {way}")
 
 
-def can_patch(deployed: Deployed) -> bool:
+def can_patch(deployed: DeployedWorkload) -> bool:
     """True for the four kinds that `migrate` changes, but not for another API group's kind of the same name."""
     resource = RESOURCES.get(deployed.kind)
     return resource is not None and resource.group == deployed.group and deployed.template is not None
@@ -84,7 +84,7 @@ def _because_of(finding: FindingRow, category: Category) -> Exclusion:
     return Exclusion(category, f"{finding.rule}: {finding.message}", finding.fix)
 
 
-def _why_by_hand(deployed: Deployed) -> Exclusion | None:
+def _why_by_hand(deployed: DeployedWorkload) -> Exclusion | None:
     if can_patch(deployed):
         return None
     if deployed.kind == "Pod":
@@ -100,8 +100,8 @@ def _why_by_hand(deployed: Deployed) -> Exclusion | None:
     return Exclusion("by-hand", why, remedy)
 
 
-def _looks_like_ci_runner(deployed: Deployed) -> bool:
+def _looks_like_ci_runner(deployed: DeployedWorkload) -> bool:
     """This is a guess from names. It decides only under which heading the workload is listed."""
-    containers = (found for member in deployed.members for _, found in member.workload.spec.all_containers())
+    containers = (found for item in deployed.templates_and_pods for _, found in item.workload.spec.all_containers())
     words = (deployed.kind.lower(), deployed.name, *(word for c in containers for word in (c.name, c.image)))
     return deployed.kind != "DaemonSet" and any(map(_CI_NAMES.search, words))

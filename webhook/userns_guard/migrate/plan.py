@@ -18,7 +18,7 @@ from userns_guard.model.errors import GuardError
 from userns_guard.model.stored import UnreadableRecordError
 from userns_guard.report.nodes import NodeRow, node_rows
 from userns_guard.sources.live import LiveSource
-from userns_guard.sources.owners import Deployed
+from userns_guard.sources.owners import DeployedWorkload
 from userns_guard.sources.source import ClusterState, Source
 
 FROM_FILES_NOTE = "This plan was made from files, so it names no cluster, and cannot tell what has changed since."
@@ -116,7 +116,7 @@ def make_plan(source: Source, include: Sequence[str]) -> PlanReport:
             exclusion = None if unfinished else eligibility.why_not_planned(is_included)
         except UnreadableRecordError as error:
             unfinished, exclusion = False, Exclusion("by-hand", f"{error}.")
-        asks = all(member.workload.asks for member in deployed.templates or deployed.pods)
+        asks = all(item.workload.asks for item in deployed.templates or deployed.pods)
         if not unfinished and (asks or (exclusion and eligibility.row.state == "in-user-namespace")):
             asking += 1
         elif exclusion and is_included:
@@ -209,10 +209,10 @@ def _notes(live: LiveWorkload) -> Iterator[str]:
         yield f"will be unverified, as {live.why_not_rolling}"
 
 
-def _remaining_row(deployed: Deployed, exclusion: Exclusion, state: ClusterState) -> RemainingRow:
+def _remaining_row(deployed: DeployedWorkload, exclusion: Exclusion, state: ClusterState) -> RemainingRow:
     why, until, approved_by = exclusion.why, None, ""
     if exclusion.category == "excepted":
-        workload = deployed.members[0].workload
+        workload = deployed.templates_and_pods[0].workload
         grants = settings_of(state, deployed.namespace).grants_for(workload)
         entry = max((grant.entry for grant in grants if grant.entry.keeps_host_users), key=lambda e: e.expires)
         why, until, approved_by = entry.reason, entry.expires, entry.approved_by

@@ -20,7 +20,7 @@ from userns_guard.model.cluster import NAMESPACES, NODES
 from userns_guard.model.decision import Finding
 from userns_guard.model.wire import Object
 from userns_guard.policy.policy import Policy
-from userns_guard.sources.owners import Deployed, Owners
+from userns_guard.sources.owners import DeployedWorkload, Owners
 from userns_guard.sources.source import ClusterState
 
 _ACCESS_REVIEWS = Resource("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews", False)
@@ -81,7 +81,7 @@ def _had_a_record(client: Client, live: LiveWorkload) -> bool:
     return any(m.controller and m.controller.uid == live.meta.uid and keys.MIGRATION in m.annotations for m in sets)
 
 
-def _with_pods(client: Client, live: LiveWorkload, policy: Policy) -> Deployed:
+def _with_pods(client: Client, live: LiveWorkload, policy: Policy) -> DeployedWorkload:
     """Running pods show what other webhooks add to the template."""
     owners = Owners(policy)
     owners.add_controller(live.workload)

@@ -1,4 +1,4 @@
-"""Would enforce mode refuse these manifests?"""
+"""The `check` command's result: whether enforce mode would refuse each manifest."""
 
 from datetime import date, datetime
 from typing import Literal
@@ -19,7 +19,7 @@ FailOn = Literal["denied", "uncertain"]
 NO_WORKLOAD = "No workload was found, so nothing was checked."
 
 
-class Unreadable(JsonRecord, kw_only=True):
+class UnreadableFile(JsonRecord, kw_only=True):
     file: str
     line: int | None
     cause: str
@@ -28,7 +28,7 @@ class Unreadable(JsonRecord, kw_only=True):
         return f"{self.file}:{self.line}: {self.cause}" if self.line else f"{self.file}: {self.cause}"
 
 
-class Check(JsonRecord, kw_only=True):
+class CheckResult(JsonRecord, kw_only=True):
     schema: int = SCHEMA
     as_of: date
     policy: str
@@ -36,33 +36,35 @@ class Check(JsonRecord, kw_only=True):
     files_read: int
     skipped_files: dict[str, int]  # by reason
     skipped_workloads: dict[str, int]
-    unreadable: tuple[Unreadable, ...]
+    unreadable: tuple[UnreadableFile, ...]
     notes: tuple[str, ...]
     workloads: tuple[WorkloadRow, ...]
     nodes: tuple[NodeRow, ...]
 
     def fails(self, workload: WorkloadRow) -> bool:
-        return any(map(self.fails_on, workload.spoken))
+        return any(map(self.fails_on, workload.reported))
 
-    def fails_on(self, spoken: FindingRow) -> bool:
-        return spoken.refuses or self.fail_on == "uncertain"
+    def fails_on(self, finding: FindingRow) -> bool:
+        return finding.refuses or self.fail_on == "uncertain"
 
 
-def check_manifests(inventory: Inventory, state: ClusterState, now: datetime, fail_on: FailOn = "denied") -> Check:
+def check_manifests(
+    inventory: Inventory, state: ClusterState, now: datetime, fail_on: FailOn = "denied"
+) -> CheckResult:
     """Judges the manifests in `inventory` as if they were applied to the cluster in `state`."""
     cluster, policy = state.cluster, state.chosen_policy
     if cluster is not inventory.cluster:
         apply_to(cluster, inventory.cluster)
     notes = [*skipped_in(inventory), *state.snapshot_gaps({each.workload.namespace for each in inventory.manifests})]
     cluster_for = cluster_per_file(cluster, inventory)
-    return Check(
+    return CheckResult(
         as_of=now.date(),
         policy=policy.origin,
         fail_on=fail_on,
         files_read=inventory.files_read,
         skipped_files=dict(inventory.skipped_files),
         skipped_workloads=dict(inventory.skipped_workloads),
-        unreadable=tuple(Unreadable(file=e.source, line=e.line, cause=e.cause) for e in inventory.unreadable),
+        unreadable=tuple(UnreadableFile(file=e.source, line=e.line, cause=e.cause) for e in inventory.unreadable),
         notes=(*notes, *state.cluster_gaps()) if inventory.manifests else (*notes, NO_WORKLOAD),
         workloads=tuple(
             _row(each, cluster_for(each.document.source), policy.policy, now) for each in inventory.manifests
@@ -92,7 +94,7 @@ def _row(manifest: Manifest, cluster: Cluster, policy: Policy, now: datetime) ->
                 finding,
                 applies=finding in concerns,
                 refuses=finding in refusals,
-                place=(manifest.document.source, manifest.document.line(finding.path)),
+                location=(manifest.document.source, manifest.document.line(finding.path)),
             )
             for finding in decision.findings
         ),

@@ -1,21 +1,23 @@
-"""Can I turn on enforce here?"""
+"""Says for each namespace whether it is safe to turn on enforce mode."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import UTC, date, datetime, time, timedelta
 from typing import Literal
 
 from userns_guard.documents.output import JsonRecord
-from userns_guard.engine.decide import decide
+from userns_guard.engine.decide import decide, namespace_settings
 from userns_guard.engine.occasion import occasion_of_next_pod
+from userns_guard.engine.rules import userns_required
 from userns_guard.ledger import records
 from userns_guard.ledger.recorder import ledger_name
 from userns_guard.model.cluster import NAMESPACES
 from userns_guard.model.decision import Mode
 from userns_guard.model.text import counted
 from userns_guard.model.workload import Workload
+from userns_guard.policy.exceptions import EVERY_RULE
 from userns_guard.policy.settings import Settings
-from userns_guard.report.seen import is_excepted_now
-from userns_guard.report.workloads import Judged, OwnerRow
+from userns_guard.report.workloads import JudgedWorkload, OwnerRow
 from userns_guard.sources.source import ClusterState
 
 Safety = Literal["safe", "unsafe", "unknown", "exempt"]
@@ -23,8 +25,8 @@ Safety = Literal["safe", "unsafe", "unknown", "exempt"]
 _NOTICE_DAYS = 30
 
 
-class Counts(JsonRecord, kw_only=True):
-    """Each workload is in one of the four states. The other figures cut across those."""
+class WorkloadCounts(JsonRecord, kw_only=True):
+    """Each workload is in one of the four states. The other counts overlap with them."""
 
     workloads: int
     in_user_namespace: int
@@ -38,7 +40,7 @@ class Counts(JsonRecord, kw_only=True):
     running_pods_in_user_namespace: int
 
 
-class Refusal(JsonRecord, kw_only=True):
+class RefusalRow(JsonRecord, kw_only=True):
     kind: str
     name: str
     # change: its next change. replacement: a pod that replaces one of today's. seen: gone now, but in the ledger.
@@ -52,18 +54,18 @@ class NamespaceRow(JsonRecord, kw_only=True):
     require: bool
     inject: bool
     enforce: Safety
-    refusals: tuple[Refusal, ...]
+    refusals: tuple[RefusalRow, ...]
     doubts: tuple[str, ...]
     # How many workloads' new pods enforce mode changes
     injected: int
     steered: int
     mistakes: tuple[str, ...]
-    counts: Counts
+    counts: WorkloadCounts
 
 
-def counts_of(rows: Sequence[OwnerRow]) -> Counts:
+def counts_of(rows: Sequence[OwnerRow]) -> WorkloadCounts:
     states = [row.state for row in rows]
-    return Counts(
+    return WorkloadCounts(
         workloads=len(rows),
         in_user_namespace=states.count("in-user-namespace"),
         ready=states.count("ready"),
@@ -77,33 +79,46 @@ def counts_of(rows: Sequence[OwnerRow]) -> Counts:
     )
 
 
-def namespace_row(
+def namespace_rows(
+    state: ClusterState, judged: Sequence[JudgedWorkload], ledger: records.Ledger | None, today: date
+) -> tuple[NamespaceRow, ...]:
+    workloads, seen = defaultdict(list), defaultdict(list)
+    for each in judged:
+        workloads[each.row.namespace].append(each)
+    for row in ledger.rows if ledger else ():
+        if row.would_refuse and ledger and ledger.until and ledger.until - row.last <= records.REMEMBERED:
+            seen[row.namespace].append(row)
+    settings = {name: namespace_settings(name, state.cluster, state.policy, today) for name in state.namespaces}
+    return tuple(_row(settings[name], workloads[name], seen[name], ledger, state, today) for name in settings)
+
+
+def _row(
     settings: Settings,
-    judged: Sequence[Judged],
+    judged: Sequence[JudgedWorkload],
     seen: Sequence[records.LedgerRow],
-    unread: str,
+    ledger: records.Ledger | None,
     state: ClusterState,
     today: date,
 ) -> NamespaceRow:
-    """`seen` holds the ledger's recent refusals in this namespace, and `unread` says why there may be more."""
+    """`seen` holds the ledger's recent refusals in this namespace."""
     rows = [each.row for each in judged]
     refusals, doubts = list(_refusals(rows)), list(_doubts(settings, rows, state))
     doubts += _ending_for_operators(settings, judged, state, today)
-    if unread:
-        doubts.append(unread)
+    if ledger is None or ledger.damaged:  # any part of it may hold this namespace's refusals
+        doubts.append(f"{'part of ' if ledger else ''}the audit ledger could not be read")
     present = _by_ledger_name(judged) if seen else {}
     gone: dict[tuple[str, str], list[str]] = {}
-    for sighting in seen:
-        owner = present.get((sighting.kind, sighting.name))
-        if is_excepted_now(sighting, settings, today):
+    for recorded in seen:
+        owner = present.get((recorded.kind, recorded.name))
+        if _is_excepted_now(recorded, settings, today):
             continue
         if owner is None:
-            gone.setdefault((sighting.kind, sighting.name), []).append(sighting.rule)
+            gone.setdefault((recorded.kind, recorded.name), []).append(recorded.rule)
         elif not owner.pods and not owner.would_be_refused:
-            # It may have been mended, or the cause may lie in what other webhooks add to its pods.
-            when = f"{sighting.rule}, last on {sighting.last.date()}"
+            # It may have been fixed, or the cause may lie in what other webhooks add to its pods.
+            when = f"{recorded.rule}, last on {recorded.last.date()}"
             doubts.append(f"{owner.kind} {owner.name} is in the ledger ({when}) and has no pod to judge now")
-    refusals += [Refusal(kind=kind, name=name, occasion="seen", rules=tuple(r)) for (kind, name), r in gone.items()]
+    refusals += [RefusalRow(kind=kind, name=name, occasion="seen", rules=tuple(r)) for (kind, name), r in gone.items()]
     if settings.exempt:
         refusals, doubts = [], []
     return NamespaceRow(
@@ -121,17 +136,19 @@ def namespace_row(
     )
 
 
-def _refusals(rows: Sequence[OwnerRow]) -> Iterator[Refusal]:
+def _refusals(rows: Sequence[OwnerRow]) -> Iterator[RefusalRow]:
     for row in rows:
         if row.replacements_refused_by:
-            yield Refusal(kind=row.shown_kind, name=row.name, occasion="replacement", rules=row.replacements_refused_by)
+            yield RefusalRow(
+                kind=row.shown_kind, name=row.name, occasion="replacement", rules=row.replacements_refused_by
+            )
         if row.denied:
-            yield Refusal(kind=row.shown_kind, name=row.name, occasion="change", rules=row.refused_by)
+            yield RefusalRow(kind=row.shown_kind, name=row.name, occasion="change", rules=row.refused_by)
 
 
 def _doubts(settings: Settings, rows: Sequence[OwnerRow], state: ClusterState) -> Iterator[str]:
     cluster = state.cluster
-    # Nodes and storage bear only on a pod that is in a user namespace, or is to be given one.
+    # Nodes and storage matter only for a pod that is in a user namespace, or is to be given one.
     matters = settings.inject or any(row.asks or row.running_in_user_namespace for row in rows)
     unlisted = state.workloads.unlisted | (cluster.unlisted if matters else cluster.unlisted & {NAMESPACES.plural})
     if unlisted:
@@ -147,17 +164,17 @@ def _doubts(settings: Settings, rows: Sequence[OwnerRow], state: ClusterState) -
 
 
 def _ending_for_operators(
-    settings: Settings, judged: Sequence[Judged], state: ClusterState, today: date
+    settings: Settings, judged: Sequence[JudgedWorkload], state: ClusterState, today: date
 ) -> Iterator[str]:
     """With allowRollback: false, an operator can no longer replace its pods once their exception has expired."""
     for each in () if state.policy.allow_rollback else judged:
         last_days = [
             grant.entry.expires
-            for member in each.deployed.pods
-            if member.workload.meta.controller
-            for grant in settings.grants_for(member.workload)
+            for item in each.deployed.pods
+            if item.workload.meta.controller
+            for grant in settings.grants_for(item.workload)
             if 0 <= (grant.entry.expires - today).days <= _NOTICE_DAYS
-            and _is_refused_after(grant.entry.expires, member.workload, state)
+            and _is_refused_after(grant.entry.expires, item.workload, state)
         ]
         if last_days and not each.row.replacements_refused_by:
             name = f"{each.row.kind} {each.row.name}"
@@ -169,11 +186,23 @@ def _is_refused_after(day: date, pod: Workload, state: ClusterState) -> bool:
     return decide(pod, state.cluster, state.policy, occasion, next_day).denied
 
 
-def _by_ledger_name(judged: Sequence[Judged]) -> dict[tuple[str, str], OwnerRow]:
+def _by_ledger_name(judged: Sequence[JudgedWorkload]) -> dict[tuple[str, str], OwnerRow]:
     """The webhook names an owner from one object alone, so it may stop short of an operator's resource."""
     found: dict[tuple[str, str], OwnerRow] = {}
     for each in judged:
         found[each.row.shown_kind, each.row.name] = each.row
-        for member in each.deployed.members:
-            found.setdefault(ledger_name(member.workload.top_owner), each.row)
+        for item in each.deployed.templates_and_pods:
+            found.setdefault(ledger_name(item.workload.top_owner), each.row)
     return found
+
+
+def _is_excepted_now(row: records.LedgerRow, settings: Settings, today: date) -> bool:
+    """The ledger holds no labels, so exceptions with a selector are not counted."""
+    if row.rule == userns_required.RULE.name and not settings.require:
+        return True
+    for grant in settings.grants_matching([row.name], {}):
+        entry = grant.entry
+        lifts = row.rule == userns_required.RULE.name if entry.keeps_host_users else row.rule in entry.waived
+        if entry.selector is None and entry.expires >= today and (lifts or EVERY_RULE in entry.waived):
+            return True
+    return False

@@ -1,21 +1,29 @@
-"""From a cluster's state and the ledger to everything that a report says."""
+"""The `report` command's result, built from a cluster's state and the ledger."""
 
-from collections import defaultdict
+from collections.abc import Iterator
 from datetime import date, datetime
 
 from userns_guard.documents.output import SCHEMA, JsonRecord
-from userns_guard.engine.decide import namespace_settings
 from userns_guard.exceptions.register import ExceptionRow, exception_rows
 from userns_guard.ledger import records
+from userns_guard.model.text import counted
 from userns_guard.report.fixes import Fix, best_fixes
-from userns_guard.report.namespaces import Counts, NamespaceRow, counts_of, namespace_row
+from userns_guard.report.namespaces import NamespaceRow, WorkloadCounts, counts_of, namespace_rows
 from userns_guard.report.nodes import NodeRow, PoolRow, node_rows, pool_rows
-from userns_guard.report.seen import Coverage, coverage_of, holes_in, recent_refusals, why_unread
 from userns_guard.report.storage import ClassRow, class_rows
-from userns_guard.report.workloads import Judged, OwnerRow, judge_workloads
+from userns_guard.report.workloads import OwnerRow, judge_workloads
 from userns_guard.sources.source import ClusterState
 
 NO_WORKLOAD = "No workload was found."
+
+
+class LedgerCoverage(JsonRecord, kw_only=True):
+    observed: bool
+    readable: bool
+    since: datetime | None
+    until: datetime | None
+    dropped: int
+    damaged: tuple[str, ...]
 
 
 class Report(JsonRecord, kw_only=True):
@@ -23,7 +31,7 @@ class Report(JsonRecord, kw_only=True):
     as_of: date
     source: str
     policy: str
-    summary: Counts
+    summary: WorkloadCounts
     unlisted: tuple[str, ...]
     notes: tuple[str, ...]
     namespaces: tuple[NamespaceRow, ...]
@@ -33,7 +41,7 @@ class Report(JsonRecord, kw_only=True):
     storage_classes: tuple[ClassRow, ...]
     workloads: tuple[OwnerRow, ...]
     exceptions: tuple[ExceptionRow, ...]
-    ledger: Coverage
+    ledger: LedgerCoverage
     seen: tuple[records.LedgerRow, ...]
 
 
@@ -41,15 +49,15 @@ def build_report(state: ClusterState, ledger: records.Ledger | None, now: dateti
     """`ledger` is None where it could not be read, and empty where there is none."""
     cluster, policy, today = state.cluster, state.policy, now.date()
     judged = judge_workloads(state.workloads.deployed, cluster, policy, now)
-    rows, nodes, coverage = tuple(each.row for each in judged), node_rows(cluster, policy), coverage_of(ledger)
+    rows, nodes, coverage = tuple(each.row for each in judged), node_rows(cluster, policy), _coverage_of(ledger)
     return Report(
         as_of=today,
         source=state.source,
         policy=state.chosen_policy.origin,
         summary=counts_of(rows),
         unlisted=tuple(sorted(state.unlisted)),
-        notes=(*(() if rows else (NO_WORKLOAD,)), *state.gaps(), *holes_in(coverage)),
-        namespaces=_namespaces(state, judged, ledger, today),
+        notes=(*(() if rows else (NO_WORKLOAD,)), *state.gaps(), *_ledger_gaps(coverage)),
+        namespaces=namespace_rows(state, judged, ledger, today),
         fixes=best_fixes(rows),
         pools=pool_rows(nodes),
         nodes=nodes,
@@ -61,18 +69,20 @@ def build_report(state: ClusterState, ledger: records.Ledger | None, now: dateti
     )
 
 
-def _namespaces(
-    state: ClusterState, judged: list[Judged], ledger: records.Ledger | None, today: date
-) -> tuple[NamespaceRow, ...]:
-    workloads, seen = defaultdict(list), defaultdict(list)
-    for each in judged:
-        workloads[each.row.namespace].append(each)
-    for row in recent_refusals(ledger) if ledger else ():
-        seen[row.namespace].append(row)
-    cluster, policy, unread = state.cluster, state.policy, why_unread(ledger)
-    return tuple(
-        namespace_row(
-            namespace_settings(name, cluster, policy, today), workloads[name], seen[name], unread, state, today
-        )
-        for name in state.namespaces
+def _ledger_gaps(coverage: LedgerCoverage) -> Iterator[str]:
+    if coverage.dropped:
+        yield f"The ledger was full and dropped {counted(coverage.dropped, 'count')}."
+    for damage in coverage.damaged:
+        yield f"Part of the ledger was set aside: {damage}."
+
+
+def _coverage_of(ledger: records.Ledger | None) -> LedgerCoverage:
+    known = ledger or records.Ledger()
+    return LedgerCoverage(
+        observed=known.since is not None,
+        readable=ledger is not None,
+        since=known.since,
+        until=known.until,
+        dropped=known.dropped,
+        damaged=tuple(known.damaged),
     )

@@ -30,10 +30,10 @@ class FindingRow(JsonRecord, kw_only=True):
         *,
         applies: bool,
         refuses: bool,
-        place: tuple[str, int | None] | None,
+        location: tuple[str, int | None] | None,
         pod: str | None = None,
     ) -> Self:
-        file, line = place or (None, None)
+        file, line = location or (None, None)
         return cls(
             rule=finding.rule,
             level=finding.level,
@@ -77,6 +77,6 @@ class WorkloadRow(JsonRecord, kw_only=True):
         return f"{self.shown_kind} {self.namespace}/{self.name}"
 
     @property
-    def spoken(self) -> list[FindingRow]:
+    def reported(self) -> list[FindingRow]:
         """The findings that the webhook would refuse it for or warn of."""
         return [] if self.exempt else [finding for finding in self.findings if finding.applies]

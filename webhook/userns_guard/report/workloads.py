@@ -18,7 +18,7 @@ from userns_guard.model.decision import Decision, Finding, Occasion, Verdict
 from userns_guard.model.workload import Workload
 from userns_guard.policy.policy import Policy
 from userns_guard.report.rows import FindingRow, WorkloadRow
-from userns_guard.sources.owners import Deployed, Member
+from userns_guard.sources.owners import DeployedWorkload, TemplateOrPod
 
 State = Literal["in-user-namespace", "ready", "uncertain", "blocked"]
 
@@ -29,7 +29,7 @@ _MAX_LOCATED = MIB
 
 
 class OwnerRow(WorkloadRow, kw_only=True):
-    """`denied` speaks of its next change, which leaves running pods alone."""
+    """`denied` is about its next change, which leaves running pods alone."""
 
     state: State
     # The rules that would refuse a pod made to replace one of today's. That takes a service down, pod by pod.
@@ -38,7 +38,7 @@ class OwnerRow(WorkloadRow, kw_only=True):
     injected: bool
     steered: bool
     stateful: bool  # its template mounts a PVC
-    needs_steering: bool  # the verdict counts on that, and audit mode does not steer
+    needs_steering: bool  # the verdict relies on steering, but audit mode does not steer
     pods: int
     running: int
     running_in_user_namespace: int
@@ -52,23 +52,27 @@ class OwnerRow(WorkloadRow, kw_only=True):
         return self.denied or bool(self.replacements_refused_by)
 
 
-class Judged(Struct, frozen=True, gc=False):
-    deployed: Deployed
+class JudgedWorkload(Struct, frozen=True, gc=False):
+    deployed: DeployedWorkload
     row: OwnerRow
 
 
-def judge_workloads(deployed: Iterable[Deployed], cluster: Cluster, policy: Policy, now: datetime) -> list[Judged]:
-    """Sorted by namespace, kind and name."""
-    by_file = sorted(deployed, key=lambda each: document.source if (document := each.members[0].document) else "")
-    judged = [Judged(each, judge_workload(each, cluster, policy, now)) for each in by_file]
+def judge_workloads(
+    deployed: Iterable[DeployedWorkload], cluster: Cluster, policy: Policy, now: datetime
+) -> list[JudgedWorkload]:
+    """Returns them sorted by namespace, kind and name."""
+    by_file = sorted(
+        deployed, key=lambda each: document.source if (document := each.templates_and_pods[0].document) else ""
+    )
+    judged = [JudgedWorkload(each, judge_workload(each, cluster, policy, now)) for each in by_file]
     return sorted(judged, key=lambda each: (each.row.namespace, each.row.kind, each.row.name, each.row.group))
 
 
-def judge_workload(deployed: Deployed, cluster: Cluster, policy: Policy, now: datetime) -> OwnerRow:
-    changes = [(member, _as_written(member, cluster, policy, now)) for member in deployed.members]
+def judge_workload(deployed: DeployedWorkload, cluster: Cluster, policy: Policy, now: datetime) -> OwnerRow:
+    changes = [(item, _as_written(item, cluster, policy, now)) for item in deployed.templates_and_pods]
     # A change is made to a template, or to a pod that has none.
-    written = [(member, decision) for member, decision in changes if not member.has_template]
-    new_pods = [_next_pod(member, decision, cluster, policy, now) for member, decision in changes]
+    written = [(item, decision) for item, decision in changes if not item.has_template]
+    new_pods = [_next_pod(item, decision, cluster, policy, now) for item, decision in changes]
     refused_by = {
         f.rule for each, (m, _) in zip(new_pods, changes, strict=True) if _is_replaced(m) for f in each.refusals
     }
@@ -83,7 +87,7 @@ def judge_workload(deployed: Deployed, cluster: Cluster, policy: Policy, now: da
         kind=deployed.kind,
         name=deployed.name,
         goes_by=first.workload.goes_by,
-        asks=any(member.workload.asks for member, _ in written),
+        asks=any(item.workload.asks for item, _ in written),
         verdict=verdict,
         denied=any(decision.denied for _, decision in written),
         excepted=all(decision.excepted for _, decision in written),
@@ -102,53 +106,53 @@ def judge_workload(deployed: Deployed, cluster: Cluster, policy: Policy, now: da
     )
 
 
-def _is_replaced(member: Member) -> bool:
-    return not member.workload.is_pod or member.workload.meta.controller is not None
+def _is_replaced(item: TemplateOrPod) -> bool:
+    return not item.workload.is_pod or item.workload.meta.controller is not None
 
 
-def _as_written(member: Member, cluster: Cluster, policy: Policy, now: datetime) -> Decision:
+def _as_written(item: TemplateOrPod, cluster: Cluster, policy: Policy, now: datetime) -> Decision:
     """No person applies an operator's pod, so it is judged as the webhook judges it when the operator makes it."""
-    by_operator = occasion_of_next_pod(member.workload, policy) is Occasion.OPERATOR_POD
-    return decide(member.workload, cluster, policy, Occasion.OPERATOR_POD if by_operator else Occasion.CHANGE, now)
+    by_operator = occasion_of_next_pod(item.workload, policy) is Occasion.OPERATOR_POD
+    return decide(item.workload, cluster, policy, Occasion.OPERATOR_POD if by_operator else Occasion.CHANGE, now)
 
 
-def _next_pod(member: Member, as_written: Decision, cluster: Cluster, policy: Policy, now: datetime) -> Decision:
-    if as_written.findings and occasion_of_next_pod(member.workload, policy) is Occasion.REPLACEMENT:
-        return decide(member.workload, cluster, policy, Occasion.REPLACEMENT, now)
+def _next_pod(item: TemplateOrPod, as_written: Decision, cluster: Cluster, policy: Policy, now: datetime) -> Decision:
+    if as_written.findings and occasion_of_next_pod(item.workload, policy) is Occasion.REPLACEMENT:
+        return decide(item.workload, cluster, policy, Occasion.REPLACEMENT, now)
     return as_written
 
 
-def _findings(changes: list[tuple[Member, Decision]]) -> tuple[FindingRow, ...]:
+def _findings(changes: list[tuple[TemplateOrPod, Decision]]) -> tuple[FindingRow, ...]:
     """What a template and its pods, or two pods, have in common is listed once."""
     found: dict[tuple[object, ...], FindingRow] = {}
-    for member, decision in changes:
-        concerns, refusals = set(decision.concerns), set(() if member.has_template else decision.refusals)
+    for item, decision in changes:
+        concerns, refusals = set(decision.concerns), set(() if item.has_template else decision.refusals)
         own: dict[tuple[object, ...], list[Finding]] = {}
         for finding in decision.findings:
             # As written, a pod can differ from its template only by being older.
-            if not member.has_template or RULES_BY_NAME[finding.rule].judges == "fitness":
-                own.setdefault(_identity(finding, member.workload), []).append(finding)
+            if not item.has_template or RULES_BY_NAME[finding.rule].judges == "fitness":
+                own.setdefault(_identity(finding, item.workload), []).append(finding)
         for identity, findings in own.items():
             for number, finding in enumerate(findings):
                 applies, refuses = finding in concerns, finding in refusals
                 if known := found.get(key := (*identity, number)):
                     found[key] = replace(known, applies=known.applies or applies, refuses=known.refuses or refuses)
                 else:
-                    found[key] = _row(finding, member, applies, refuses)
+                    found[key] = _row(finding, item, applies, refuses)
     return tuple(found.values())
 
 
-def _row(finding: Finding, member: Member, applies: bool, refuses: bool) -> FindingRow:
-    document, place = member.document, None
+def _row(finding: Finding, item: TemplateOrPod, applies: bool, refuses: bool) -> FindingRow:
+    document, location = item.document, None
     if document:
-        place = (document.source, document.line(finding.path) if len(document.text) <= _MAX_LOCATED else None)
-    is_owned_pod = (member.workload.is_pod or member.has_template) and _is_replaced(member)
-    pod = member.workload.pod_meta.name if is_owned_pod else None
-    return FindingRow.of(finding, applies=applies, refuses=refuses, place=place, pod=pod)
+        location = (document.source, document.line(finding.path) if len(document.text) <= _MAX_LOCATED else None)
+    is_owned_pod = (item.workload.is_pod or item.has_template) and _is_replaced(item)
+    pod = item.workload.pod_meta.name if is_owned_pod else None
+    return FindingRow.of(finding, applies=applies, refuses=refuses, location=location, pod=pod)
 
 
 def _identity(finding: Finding, workload: Workload) -> tuple[object, ...]:
-    """Injected containers and volumes shift the indexes in a path, so those go by name."""
+    """Injected containers and volumes shift the indexes in a path, so findings are compared by name."""
     spec = workload.spec
 
     def by_name(match: re.Match[str]) -> str:

@@ -10,6 +10,7 @@ from userns_guard.documents.reader import read_stream, read_text
 from userns_guard.model.errors import InputError
 
 STANDARD_INPUT = "-"
+STANDARD_INPUT_NAME = "<stdin>"
 
 _ENDINGS = (".yaml", ".yml", ".json")
 # Besides these, a mounted ConfigMap keeps a second copy of its files in folders whose names start with "..".
@@ -22,7 +23,7 @@ class File(NamedTuple):
 
     @property
     def source(self) -> str:
-        return "<stdin>" if self.path == STANDARD_INPUT else self.path
+        return STANDARD_INPUT_NAME if self.path == STANDARD_INPUT else self.path
 
     @property
     def may_hold_manifests(self) -> bool:
@@ -42,6 +43,14 @@ def find_files(paths: Sequence[str]) -> list[File]:
         else:
             found[os.path.normpath(path)] = File(os.path.normpath(path), named=True)
     return list(found.values())
+
+
+def in_checkout(source: str | None) -> Path | None:
+    """A file's path as CI systems want it: relative to the working directory. Standard input has none."""
+    if source is None or source == STANDARD_INPUT_NAME:
+        return None
+    path = Path(source)
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
 def _walk(folder: str, visited: set[str]) -> Iterator[str]:

@@ -24,7 +24,7 @@ _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _TOKEN_VOLUME = re.compile(rb"kube-api-access-\w{5}")
 
 
-class Member(Struct, frozen=True, gc=False):
+class TemplateOrPod(Struct, frozen=True, gc=False):
     """A template, or a pod as it would be created again."""
 
     workload: Workload
@@ -32,15 +32,15 @@ class Member(Struct, frozen=True, gc=False):
     has_template: bool = False  # for a pod: the template that makes it is among its owner's
 
 
-class Deployed(Struct, gc=False):
+class DeployedWorkload(Struct, gc=False):
     """A top owner. An operator's resource may have several templates, or none."""
 
     namespace: str
     kind: str
     name: str
     group: str
-    templates: list[Member] = []
-    pods: list[Member] = []  # one of each that differs from the others
+    templates: list[TemplateOrPod] = []
+    pods: list[TemplateOrPod] = []  # one of each that differs from the others
     pod_count: int = 0  # neither finished nor being deleted
     running: int = 0
     in_user_namespace: int = 0  # of those running
@@ -52,23 +52,23 @@ class Deployed(Struct, gc=False):
     @property
     def template(self) -> Workload | None:
         """The owner's own template, which a person can edit."""
-        own = (member.workload for member in self.templates)
+        own = (item.workload for item in self.templates)
         return next((workload for workload in own if workload.identity == (self.kind, self.name, self.group)), None)
 
     @property
-    def members(self) -> list[Member]:
+    def templates_and_pods(self) -> list[TemplateOrPod]:
         return self.templates + self.pods
 
     @property
     def exception_patterns(self) -> tuple[str, ...]:
         """What an exception must list to cover its pods, including those whose names are yet to be generated."""
-        names = {member.workload.goes_by for member in self.members}
+        names = {item.workload.goes_by for item in self.templates_and_pods}
         generated = {name for name in names if without_random_suffix(name) == self.name != name}
         return tuple(sorted({f"{self.name}-{ANY_SUFFIX}" if name in generated else name for name in names}))
 
 
 class Workloads(Struct, frozen=True):
-    deployed: list[Deployed]
+    deployed: list[DeployedWorkload]
     unlisted: frozenset[str] = frozenset()  # plurals of the kinds that we were not allowed to list
     # Namespace, kind and name of those that files define in several ways. The last definition is kept.
     rewritten: frozenset[tuple[str, str, str]] = frozenset()
@@ -81,8 +81,8 @@ class Owners:
         self.rewritten: set[tuple[str, str, str]] = set()
         self._kinds, self._node_label = policy.known_kinds, policy.nodes.label
         self._metadata: dict[_Key, Meta] = {}
-        self._templates: dict[_Key, dict[str, Member]] = {}  # by the path of the pod spec
-        self._with_pods: dict[_Key, Deployed] = {}
+        self._templates: dict[_Key, dict[str, TemplateOrPod]] = {}  # by the path of the pod spec
+        self._with_pods: dict[_Key, DeployedWorkload] = {}
         self._seen: set[tuple[_Key, bytes]] = set()
 
     def add_controller(self, workload: Workload, document: Document | None = None) -> None:
@@ -95,14 +95,14 @@ class Owners:
         templates = self._templates.setdefault(key, {})
         if (known := templates.get(workload.path)) and _judged_part(known.workload) != _judged_part(workload):
             self.rewritten.add((workload.namespace, workload.kind, workload.name))
-        templates[workload.path] = Member(_lean(workload), document)
+        templates[workload.path] = TemplateOrPod(_lean(workload), document)
 
     def add_pod(self, pod: Workload, phase: str, document: Document | None = None) -> None:
         if phase in FINISHED or pod.meta.deletion_timestamp:
             return
         owners = self._owners_of(pod)
         template, key = self._template_of(pod.namespace, owners[1:]), self._top_of(pod, owners)
-        deployed = self._with_pods.get(key) or self._with_pods.setdefault(key, Deployed(key[0], *key[1]))
+        deployed = self._with_pods.get(key) or self._with_pods.setdefault(key, DeployedWorkload(key[0], *key[1]))
         deployed.pod_count += 1
         if phase == "Running":
             deployed.running += 1
@@ -112,14 +112,14 @@ class Owners:
         pod = _as_submitted(pod, template, self._node_label)
         if (likeness := (key, _likeness(pod, template))) not in self._seen:
             self._seen.add(likeness)
-            deployed.pods.append(Member(_lean(pod), document, template is not None))
+            deployed.pods.append(TemplateOrPod(_lean(pod), document, template is not None))
 
-    def grouped(self) -> list[Deployed]:
+    def grouped(self) -> list[DeployedWorkload]:
         found = {key: replace(deployed, templates=[]) for key, deployed in self._with_pods.items()}
         for _, templates in sorted(self._templates.items()):
-            for member in templates.values():
-                key = self._top_of(member.workload, self._owners_of(member.workload))
-                found.setdefault(key, Deployed(key[0], *key[1])).templates.append(member)
+            for item in templates.values():
+                key = self._top_of(item.workload, self._owners_of(item.workload))
+                found.setdefault(key, DeployedWorkload(key[0], *key[1])).templates.append(item)
         return [found[key] for key in sorted(found)]
 
     def _owners_of(self, workload: Workload) -> list[Owner]:
@@ -133,8 +133,8 @@ class Owners:
         for owner in owners[skip:]:
             if owner is owners[0] or self._kinds.is_made_by(owners[0], owner):
                 entry = self._kinds.with_pod_spec(owner.group, owner.kind)
-                if entry and (member := self._templates.get((namespace, owner), {}).get(entry.pod_spec)):
-                    return member.workload
+                if entry and (item := self._templates.get((namespace, owner), {}).get(entry.pod_spec)):
+                    return item.workload
         return None
 
     def _top_of(self, workload: Workload, owners: list[Owner]) -> _Key:

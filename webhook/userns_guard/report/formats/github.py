@@ -1,18 +1,18 @@
 """Workflow commands, which GitHub Actions shows beside the offending line."""
 
 from userns_guard.model.text import printable
-from userns_guard.report.check import Check
+from userns_guard.report.check import CheckResult
 from userns_guard.report.formats import wording
-from userns_guard.report.formats.locations import in_checkout
+from userns_guard.sources.files import in_checkout
 
 
-def check(result: Check) -> str:
+def check(result: CheckResult) -> str:
     lines = [_command("error", each.cause, "cannot be read", each.file, each.line) for each in result.unreadable]
     for workload in result.workloads:
-        for finding in workload.spoken:
+        for finding in workload.reported:
             level = "error" if result.fails_on(finding) else "warning"
             lines.append(_command(level, wording.sentence(workload, finding), finding.rule, finding.file, finding.line))
-    for note in (*result.notes, wording.basis(result)):
+    for note in (*result.notes, wording.policy_and_date(result)):
         lines.append(_command("notice" if result.workloads else "warning", note, "userns-guard"))
     return "\n".join([*lines, wording.check_summary(result), ""])
 

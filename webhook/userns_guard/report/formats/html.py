@@ -12,7 +12,7 @@ from userns_guard.report.formats import tables, wording
 from userns_guard.report.report import Report
 from userns_guard.report.workloads import OwnerRow
 
-# A workload's state, its field in Counts, and its name for a reader
+# A workload's state, its field in WorkloadCounts, and its name for a reader
 _STATES = (
     ("in-user-namespace", "in_user_namespace", "In a user namespace"),
     ("ready", "ready", "Ready"),
@@ -52,7 +52,7 @@ def _workload(workload: OwnerRow) -> dict[str, object]:
         "refused": workload.would_be_refused,
         "pods": pods,
         "findings": [
-            [printable(text) for text in (wording.level(f), f.rule, f.message, f.fix, wording.place(f))]
+            [printable(text) for text in (wording.level(f), f.rule, f.message, f.fix, wording.location(f))]
             for f in workload.findings
         ],
     }

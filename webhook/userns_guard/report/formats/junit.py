@@ -3,12 +3,12 @@
 from xml.etree import ElementTree
 
 from userns_guard.model.text import printable
-from userns_guard.report.check import NO_WORKLOAD, Check
+from userns_guard.report.check import NO_WORKLOAD, CheckResult
 from userns_guard.report.formats import wording
 from userns_guard.report.rows import WorkloadRow
 
 
-def check(result: Check) -> str:
+def check(result: CheckResult) -> str:
     root = ElementTree.Element("testsuites")
     suite = _add(root, "testsuite", name="userns-guard")
     for workload in result.workloads:
@@ -18,7 +18,7 @@ def check(result: Check) -> str:
         _add(case, "error", message=each.cause)
     if not result.workloads:
         _add(_add(suite, "testcase", classname="userns-guard", name="workloads"), "skipped", message=NO_WORKLOAD)
-    _add(suite, "system-out").text = "\n".join(map(printable, (*result.notes, wording.basis(result))))
+    _add(suite, "system-out").text = "\n".join(map(printable, (*result.notes, wording.policy_and_date(result))))
     for attribute, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
         suite.set(attribute, str(len(suite.findall(f".//{tag}"))))
     ElementTree.indent(root)
@@ -26,14 +26,14 @@ def check(result: Check) -> str:
 
 
 def _add_workload(suite: ElementTree.Element, workload: WorkloadRow, *, fails: bool) -> None:
-    findings = sorted(workload.spoken, key=lambda finding: not finding.refuses)
+    findings = sorted(workload.reported, key=lambda finding: not finding.refuses)
     line = findings[0].line if findings else None
     case = _add(suite, "testcase", classname=workload.file, name=workload.title, file=workload.file, line=line)
     if findings:
         first = findings[0]
         details = _add(case, "failure", type=first.rule, message=first.message) if fails else _add(case, "system-out")
         details.text = "\n".join(
-            printable(f"{wording.place(f)}: {f.level} {f.rule}: {f.message} {f.fix}") for f in findings
+            printable(f"{wording.location(f)}: {f.level} {f.rule}: {f.message} {f.fix}") for f in findings
         )
 
 

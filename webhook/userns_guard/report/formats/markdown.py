@@ -9,14 +9,14 @@ from userns_guard.documents.output import Table, escape_markdown, markdown_table
 from userns_guard.report.formats import tables, wording
 
 if TYPE_CHECKING:
-    from userns_guard.report.check import Check
+    from userns_guard.report.check import CheckResult
     from userns_guard.report.report import Report
     from userns_guard.report.rows import FindingRow
 
 _FINDING_COLUMNS = ("Level", "Rule", "Where", "Finding")
 
 
-def check(result: Check) -> str:
+def check(result: CheckResult) -> str:
     rows = [
         (workload.title, wording.outcome(workload), *_finding(finding))
         for workload in result.workloads
@@ -26,12 +26,12 @@ def check(result: Check) -> str:
     lines = ["# userns-guard check", "", f"**{wording.check_summary(result)}**", ""]
     lines += markdown_table(Table("Could not be read", ("File",), unreadable))
     lines += markdown_table(Table("Findings", ("Workload", "Enforce", *_FINDING_COLUMNS), rows))
-    return "\n".join([*lines, *_items([*result.notes, wording.basis(result)])])
+    return "\n".join([*lines, *_items([*result.notes, wording.policy_and_date(result)])])
 
 
 def report(report: Report) -> str:
     findings = [
-        (workload.title, wording.standing(workload), *_finding(finding))
+        (workload.title, wording.state_and_remarks(workload), *_finding(finding))
         for workload in report.workloads
         for finding in workload.findings
     ]
@@ -57,7 +57,7 @@ def report(report: Report) -> str:
 
 
 def _finding(finding: FindingRow) -> tuple[str, ...]:
-    return wording.level(finding), finding.rule, wording.place(finding), f"{finding.message} {finding.fix}"
+    return wording.level(finding), finding.rule, wording.location(finding), f"{finding.message} {finding.fix}"
 
 
 def _items(sentences: Sequence[str]) -> list[str]:

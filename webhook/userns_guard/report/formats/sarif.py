@@ -10,10 +10,10 @@ from userns_guard.documents.output import to_json
 from userns_guard.engine.rules import RULES
 from userns_guard.engine.rules.rule import Rule
 from userns_guard.model.text import printable
-from userns_guard.report.check import Check
+from userns_guard.report.check import CheckResult
 from userns_guard.report.formats import wording
-from userns_guard.report.formats.locations import in_checkout
 from userns_guard.report.rows import FindingRow, WorkloadRow
+from userns_guard.sources.files import in_checkout
 
 Json = dict[str, Any]
 
@@ -21,15 +21,17 @@ _LEVELS = {"blocker": "error", "risk": "warning", "note": "note"}
 _LINK_SYNTAX = re.compile(r"[\\\[\]]")
 
 
-def check(result: Check) -> str:
+def check(result: CheckResult) -> str:
     notifications = [
         *({"level": "error", "message": _text(e.cause), "locations": [_at(e.file, e.line)]} for e in result.unreadable),
-        *({"level": "note", "message": _text(note)} for note in (*result.notes, wording.basis(result))),
+        *({"level": "note", "message": _text(note)} for note in (*result.notes, wording.policy_and_date(result))),
     ]
     run = {
         "tool": {"driver": {"name": "userns-guard", "version": __version__, "rules": [*map(_rule, RULES)]}},
         "invocations": [{"executionSuccessful": not result.unreadable, "toolExecutionNotifications": notifications}],
-        "results": [_result(result, workload, finding) for workload in result.workloads for finding in workload.spoken],
+        "results": [
+            _result(result, workload, finding) for workload in result.workloads for finding in workload.reported
+        ],
     }
     return to_json({"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]})
 
@@ -44,7 +46,7 @@ def _rule(rule: Rule) -> Json:
     }
 
 
-def _result(result: Check, workload: WorkloadRow, finding: FindingRow) -> Json:
+def _result(result: CheckResult, workload: WorkloadRow, finding: FindingRow) -> Json:
     field = f"{workload.namespace}/{workload.shown_kind}/{workload.name}/{finding.path}"
     return {
         "ruleId": finding.rule,

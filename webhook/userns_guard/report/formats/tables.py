@@ -22,7 +22,7 @@ def by_urgency(report: Report) -> list[NamespaceRow]:
 
 
 def namespaces(report: Report) -> Table:
-    """Where there are many, those that fare alike share a row."""
+    """Where there are many, those with the same result share a row."""
     many = len(report.namespaces) > _NAMESPACES_IN_FULL
     alike: dict[tuple[str, ...], list[str]] = {}
     for row in by_urgency(report):
@@ -81,8 +81,8 @@ def seen(report: Report) -> Table:
             row.rule,
             f"{row.count:,}",
             f"{row.would_refuse:,}",
-            wording.moment(row.first),
-            wording.moment(row.last),
+            wording.utc_minute(row.first),
+            wording.utc_minute(row.last),
             row.message,
         )
         for row in report.seen

@@ -1,4 +1,4 @@
-"""For people at a terminal. Whoever prints it strips the colours where they are not wanted."""
+"""For people at a terminal. The caller strips the colours where they are not wanted."""
 
 from __future__ import annotations
 
@@ -12,21 +12,21 @@ from userns_guard.model.text import printable
 from userns_guard.report.formats import tables, wording
 
 if TYPE_CHECKING:
-    from userns_guard.report.check import Check
+    from userns_guard.report.check import CheckResult
     from userns_guard.report.report import Report
     from userns_guard.report.rows import FindingRow
 
 
-def check(result: Check) -> str:
+def check(result: CheckResult) -> str:
     lines = []
     for workload in result.workloads:
         if workload.findings:
-            colour = "red" if workload.denied else "yellow" if workload.spoken else None
+            colour = "red" if workload.denied else "yellow" if workload.reported else None
             lines.append(f"{style(printable(workload.title), bold=True)}: {style(wording.outcome(workload), colour)}")
             for finding in workload.findings:
                 lines += _finding(finding, urgent=finding.applies)
             lines.append("")
-    lines += map(printable, (*result.notes, wording.basis(result)))
+    lines += map(printable, (*result.notes, wording.policy_and_date(result)))
     failed = result.unreadable or any(map(result.fails, result.workloads))
     colour = "red" if failed else "green" if result.workloads else "yellow"
     return "\n".join([*lines, style(wording.check_summary(result), colour, bold=True), ""])
@@ -42,7 +42,7 @@ def report(report: Report) -> str:
     if found := [workload for workload in report.workloads if workload.findings or workload.needs_steering]:
         lines.append(style("Workloads with findings", bold=True))
         for workload in found:
-            lines.append(printable(f"{workload.title}: {wording.standing(workload)}"))
+            lines.append(printable(f"{workload.title}: {wording.state_and_remarks(workload)}"))
             for finding in workload.findings:
                 lines += _finding(finding, urgent=finding.counts)
         lines.append("")
@@ -51,6 +51,6 @@ def report(report: Report) -> str:
 
 def _finding(finding: FindingRow, *, urgent: bool) -> Iterator[str]:
     level = coloured(wording.level(finding)) if urgent else wording.level(finding)
-    yield f"  {printable(wording.place(finding))}: {level} {finding.rule}: {printable(finding.message)}"
+    yield f"  {printable(wording.location(finding))}: {level} {finding.rule}: {printable(finding.message)}"
     if urgent:
         yield f"    {printable(finding.fix)}"

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from userns_guard.model.text import counted, listed
 
 if TYPE_CHECKING:  # `check` starts sooner without the report's modules
-    from userns_guard.report.check import Check
-    from userns_guard.report.namespaces import Counts, NamespaceRow
+    from userns_guard.report.check import CheckResult
+    from userns_guard.report.namespaces import NamespaceRow, WorkloadCounts
     from userns_guard.report.report import Report
     from userns_guard.report.rows import FindingRow, WorkloadRow
     from userns_guard.report.workloads import OwnerRow
@@ -21,7 +21,7 @@ def outcome(workload: WorkloadRow) -> str:
         return "refused"
     if workload.exempt:
         return "admitted (exempt)"
-    if workload.spoken:
+    if workload.reported:
         return "admitted with a warning"
     if workload.excepted:
         return "admitted (an exception keeps its host users)"
@@ -34,7 +34,7 @@ def level(finding: FindingRow) -> str:
     return "waived" if finding.waived else finding.level
 
 
-def place(finding: FindingRow) -> str:
+def location(finding: FindingRow) -> str:
     if finding.file and finding.line:
         return f"{finding.file}:{finding.line}"
     return f"pod {finding.pod}: {finding.path}" if finding.pod else finding.path
@@ -44,9 +44,9 @@ def sentence(workload: WorkloadRow, finding: FindingRow) -> str:
     return f"{workload.title}: {finding.message} {finding.fix}"
 
 
-def check_summary(result: Check) -> str:
+def check_summary(result: CheckResult) -> str:
     refused = sum(workload.denied for workload in result.workloads)
-    warned = sum(bool(workload.spoken) and not workload.denied for workload in result.workloads)
+    warned = sum(bool(workload.reported) and not workload.denied for workload in result.workloads)
     asking = sum(workload.asks for workload in result.workloads)
     unreadable = f" {len(result.unreadable):,} more could not be read." if result.unreadable else ""
     return (
@@ -55,26 +55,26 @@ def check_summary(result: Check) -> str:
     )
 
 
-def basis(result: Check | Report) -> str:
+def policy_and_date(result: CheckResult | Report) -> str:
     return f"Policy: {result.policy}. As of {result.as_of}."
 
 
-def headline(counts: Counts) -> str:
+def headline(counts: WorkloadCounts) -> str:
     return (
         f"{counted(counts.workloads, 'workload')}: {counts.in_user_namespace:,} in a user namespace, "
         f"{counts.ready:,} ready, {counts.uncertain:,} uncertain, {counts.blocked:,} blocked.{_excepted(counts)}"
     )
 
 
-def size(counts: Counts) -> str:
+def size(counts: WorkloadCounts) -> str:
     return f"{counted(counts.workloads, 'workload')}.{_excepted(counts)}"
 
 
-def _excepted(counts: Counts) -> str:
+def _excepted(counts: WorkloadCounts) -> str:
     return f" An exception keeps host users for {counts.excepted:,}." if counts.excepted else ""
 
 
-def running(counts: Counts) -> str:
+def running(counts: WorkloadCounts) -> str:
     asking = f"Asking for a user namespace: {counted(counts.asking, 'workload')}."
     if not counts.running_pods:
         return f"{asking} No running pod is known."
@@ -90,20 +90,22 @@ def effect(namespace: NamespaceRow) -> str:
     refused = len({(refusal.kind, refusal.name) for refusal in namespace.refusals})
     stopped = sum(refusal.occasion == "replacement" for refusal in namespace.refusals)
     if refused:
-        said = [f"Refuses {counted(refused, 'workload')}" + (f", and replacement pods of {stopped:,}" * bool(stopped))]
+        clauses = [
+            f"Refuses {counted(refused, 'workload')}" + (f", and replacement pods of {stopped:,}" * bool(stopped))
+        ]
     elif namespace.doubts:
-        said = []
+        clauses = []
     elif namespace.counts.asking or namespace.require or namespace.injected:
-        said = ["Refuses nothing"]
+        clauses = ["Refuses nothing"]
     else:
-        said = ["Refuses nothing, as no workload asks yet"]
+        clauses = ["Refuses nothing, as no workload asks yet"]
     if namespace.doubts:
-        said.append(f"Not known: {listed(namespace.doubts)}")
+        clauses.append(f"Not known: {listed(namespace.doubts)}")
     if namespace.injected:
-        said.append(f"Gives a user namespace to new pods of {counted(namespace.injected, 'workload')}")
+        clauses.append(f"Gives a user namespace to new pods of {counted(namespace.injected, 'workload')}")
     if namespace.steered:
-        said.append(f"Keeps new pods of {counted(namespace.steered, 'workload')} off incompatible nodes")
-    return " ".join(f"{sentence}." for sentence in said)
+        clauses.append(f"Keeps new pods of {counted(namespace.steered, 'workload')} off incompatible nodes")
+    return " ".join(f"{sentence}." for sentence in clauses)
 
 
 def coverage(report: Report) -> str:
@@ -112,35 +114,35 @@ def coverage(report: Report) -> str:
         why = "there is no audit ledger" if ledger.readable else "the audit ledger could not be read"
         return f"Not observed: pods that come and go, as {why}."
     return (
-        f"The audit ledger covers {moment(ledger.since)} to {moment(ledger.until)} UTC. "
+        f"The audit ledger covers {utc_minute(ledger.since)} to {utc_minute(ledger.until)} UTC. "
         "Not observed: pods that do not ask, where no user namespace is required."
     )
 
 
-def moment(when: datetime) -> str:
+def utc_minute(when: datetime) -> str:
     return f"{when.astimezone(UTC):%Y-%m-%d %H:%M}"
 
 
 def caveats(report: Report) -> list[str]:
     mistakes = (f"On namespace {row.name}, {mistake}" for row in report.namespaces for mistake in row.mistakes)
-    return [*report.notes, *mistakes, coverage(report), f"From {report.source}. {basis(report)}"]
+    return [*report.notes, *mistakes, coverage(report), f"From {report.source}. {policy_and_date(report)}"]
 
 
-def standing(workload: OwnerRow) -> str:
-    """All that is to be said of a workload beside its findings."""
+def state_and_remarks(workload: OwnerRow) -> str:
+    """A workload's state, and what else there is to say about it beside its findings."""
     return "; ".join([workload.state.replace("in-user-namespace", "in a user namespace"), *remarks(workload)])
 
 
 def remarks(workload: OwnerRow) -> list[str]:
-    said = []
+    clauses = []
     for holds, words in (
         (workload.denied, "enforce refuses its next change"),
         (workload.replacements_refused_by, "enforce refuses its replacement pods"),
         (workload.excepted, "an exception keeps its host users"),
         (workload.exempt, "exempt"),
-        (workload.goes_by != workload.name, f'exceptions know it as "{workload.goes_by}"'),
-        (workload.needs_steering and workload.verdict != "blocked", "counts on steering, which audit mode does not do"),
+        (workload.goes_by != workload.name, f'exceptions match it as "{workload.goes_by}"'),
+        (workload.needs_steering and workload.verdict != "blocked", "relies on steering, which audit mode does not do"),
     ):
         if holds:
-            said.append(words)
-    return said
+            clauses.append(words)
+    return clauses
