@@ -19,7 +19,7 @@ from tests.support.objects import node, pod, workload
 from userns_guard.engine.resolve.node_support import support_of
 from userns_guard.model.decision import Occasion
 
-WORD, STATUS = "userns-guard.io/compatible", "userns-guard.io/status"
+LABEL, STATUS = "userns-guard.io/compatible", "userns-guard.io/status"
 MARKED = {STATUS: "incompatible"}
 
 
@@ -78,11 +78,11 @@ def test_what_the_node_reports(info, status):
 @pytest.mark.parametrize(
     ("item", "status"),
     [
-        (probed(node("n", {WORD: "false"})), "incompatible"),
-        (with_handlers(node("n", {WORD: "true"}), _=False), "incompatible"),
+        (probed(node("n", {LABEL: "false"})), "incompatible"),
+        (with_handlers(node("n", {LABEL: "true"}), _=False), "incompatible"),
         (with_handlers(probed(node("n")), runc=True), "incompatible"),
         (with_handlers(node("n")), "unproven"),
-        (probed(old_node("n", {WORD: "true"}), "failed"), "compatible"),
+        (probed(old_node("n", {LABEL: "true"}), "failed"), "compatible"),
         (probed(old_node("n")), "compatible"),
         (probed(node("n"), "failed"), "incompatible"),
         (probed(node("n"), "failed", kernel="6.1.0"), "compatible"),
@@ -95,14 +95,14 @@ def test_evidence_beats_version_numbers(item, status):
     assert status_of(item) == status
 
 
-def test_strict_wants_the_operators_label():
+def test_strict_wants_the_administrators_label():
     assert status_of(probed(node("n")), strict=True) == "incompatible"
     assert status_of(node("n", {"ours/ok": "true"}), strict=True, label="ours/ok") == "compatible"
 
 
 def test_a_misspelt_label_value_is_reported():
-    support = support_of(inventory(node("n", {WORD: "no"})).cluster.nodes["n"], policy().policy.nodes)
-    assert support.reasons == (f'label {WORD}=no has no effect; use "true" or "false"',)
+    support = support_of(inventory(node("n", {LABEL: "no"})).cluster.nodes["n"], policy().policy.nodes)
+    assert support.reasons == (f'label {LABEL}=no has no effect; use "true" or "false"',)
 
 
 @pytest.mark.parametrize(
@@ -110,7 +110,7 @@ def test_a_misspelt_label_value_is_reported():
     [
         ({}, [node("a"), old_node("b")], ["node-mixed"]),
         ({}, [node("a"), old_node("b", MARKED)], []),
-        ({}, [node("a"), node("b", {WORD: "false"})], []),
+        ({}, [node("a"), node("b", {LABEL: "false"})], []),
         ({}, [node("a"), old_node("b", MARKED), old_node("c")], ["node-mixed"]),
         ({}, [old_node("a", MARKED), old_node("b")], ["node-incompatible"]),
         ({}, [node("a"), node("b", osImage="Talos")], ["node-unproven"]),
@@ -136,10 +136,10 @@ def test_where_it_may_land(spec, nodes, rules):
 
 
 def test_the_message_names_nodes_and_reasons():
-    nodes = [*(old_node(f"old-{number}") for number in range(5)), node("barred", {WORD: "false"})]
+    nodes = [*(old_node(f"old-{number}") for number in range(5)), node("barred", {LABEL: "false"})]
     assert judge(asking(), *nodes).refusals[0].message == (
         "no node that the pod can land on can run a user namespace (old-0, old-1, old-2 and 2 more: kernel 5.15 is "
-        f"older than 6.3; barred: labelled {WORD}=false)."
+        f"older than 6.3; barred: labelled {LABEL}=false)."
     )
 
 

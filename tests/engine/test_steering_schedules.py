@@ -41,7 +41,7 @@ class Trial:
         if old or rng.random() < 0.1:  # on a good node, the label is out of date
             labels["userns-guard.io/status"] = "incompatible"
         item = node(name, labels, kernelVersion="5.15.0" if old else "6.8.0")
-        item["status"] |= dict.fromkeys(("allocatable", "capacity"), {"pods": "99", WIDGET: "99"})
+        item["status"] |= {key: {"pods": "99", WIDGET: "99"} for key in ("allocatable", "capacity")}
         taint = rng.choice([WIDGET, "readiness.k8s.io/network", "dedicated", *[""] * 6])
         return item | {"spec": {"taints": [{"key": taint, "effect": "NoSchedule"}] if taint else []}}
 

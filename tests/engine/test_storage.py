@@ -118,7 +118,7 @@ def test_a_bound_volume(source, mode, verdict):
         ("unknown.example.org", {"csi.storage.k8s.io/fstype": "nfs4"}, ONCE, "blocked"),
     ],
 )
-def test_a_claim_that_is_not_bound_yet(provisioner, parameters, mode, verdict):
+def test_a_pvc_that_is_not_bound_yet(provisioner, parameters, mode, verdict):
     around = claim(modes=[mode], storageClassName="c"), storage_class("c", provisioner, parameters=parameters)
     assert judge(asking(**mounting_claim()), *around).verdict == verdict
 
@@ -130,7 +130,7 @@ def test_the_message_gives_the_whole_trail():
     )
 
 
-def test_the_newest_default_class_is_taken_only_by_a_claim_that_names_none():
+def test_the_newest_default_storage_class_is_taken_only_by_a_pvc_that_names_none():
     older, newer = storage_class("a", EBS, DEFAULT), storage_class("b", "nfs.csi.k8s.io", DEFAULT)
     older["metadata"]["creationTimestamp"] = "2026-01-01T00:00:00Z"
     newer["metadata"]["creationTimestamp"] = "2026-02-01T00:00:00Z"
@@ -155,7 +155,7 @@ def test_the_newest_default_class_is_taken_only_by_a_claim_that_names_none():
         (csi(LOCAL_PATH), {}, {"userns-guard.io/probe": "{"}, "uncertain"),
     ],
 )
-def test_the_operators_word_then_a_probe_then_the_catalog(source, on_volume, on_class, verdict):
+def test_the_annotation_then_a_probe_then_the_catalog(source, on_volume, on_class, verdict):
     decision = bound(source, storage_class("c", "any", on_class), annotations=on_volume, storageClassName="c")
     assert decision.verdict == verdict
 
@@ -270,12 +270,12 @@ CLASSES = storage_class("block", EBS), storage_class("share", "nfs.csi.k8s.io")
         (2_000_000_000, "block", {}, "ready"),
     ],
 )
-def test_claim_templates_resolve_through_the_claims_that_exist(replicas, template, existing, verdict):
+def test_claim_templates_resolve_through_the_pvcs_that_exist(replicas, template, existing, verdict):
     claims = [claim(f"data-db-{ordinal}", storageClassName=name) for ordinal, name in existing.items()]
     assert judge(stateful_set(replicas, template), *claims, *CLASSES).verdict == verdict
 
 
-def test_one_replica_tied_to_an_old_node_blocks_the_set():
+def test_one_replica_whose_pv_is_on_an_old_node_blocks_the_set():
     around = [node("new", {"host": "new"}), old_node("old", {"host": "old"})]
     for ordinal, host in enumerate(["new", "old"]):
         (required,) = affinity([("host", "In", host)])["affinity"]["nodeAffinity"].values()
@@ -291,7 +291,7 @@ def test_one_replica_tied_to_an_old_node_blocks_the_set():
 
 
 @pytest.mark.parametrize(("host", "rules"), [("new", []), ("old", ["node-incompatible"])])
-def test_a_claim_that_nothing_mounts_still_ties_the_pod_to_its_node(host, rules):
+def test_a_pvc_that_nothing_mounts_still_holds_the_pod_to_its_node(host, rules):
     (required,) = affinity([("host", "In", host)])["affinity"]["nodeAffinity"].values()
     around = [node("new", {"host": "new"}), old_node("old", {"host": "old"})]
     around += [claim("data-db-0", volumeName="pv"), volume(nodeAffinity={"required": required}, **NFS)]

@@ -82,6 +82,12 @@ def test_holes_in_the_ledger_are_said(tmp_path):
     )
 
 
+def test_a_fix_names_every_pool_that_an_operators_pods_need(tmp_path):
+    nodes = [node(pool, {"pool": pool}, **OLD_KERNEL) for pool in "ab"]
+    pods = [owned(pod(nodeSelector={"pool": pool}), "Cluster", "pg", "db.example/v1") for pool in "ab"]
+    assert [fix.action for fix in report_of(tmp_path, *nodes, *pods).fixes] == ["Upgrade pools a, b"]
+
+
 def test_fixes_come_in_the_order_that_frees_the_most(tmp_path):
     old = {"nodeSelector": {"pool": "old"}}
     report = report_of(

@@ -28,7 +28,7 @@ def platforms() -> Platforms:
 
 
 def pool_of(node_labels: Mapping[str, str]) -> str:
-    """The node's pool, else its role, else "default"."""
+    """Returns the node's pool, else its role, else "default"."""
     for label in platforms().pool_labels:
         if pool := node_labels.get(label):
             return pool

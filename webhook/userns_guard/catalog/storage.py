@@ -25,7 +25,7 @@ class Filesystem(Data):
 
 
 class Conditions(Data):
-    """All that are given must hold. Each list holds patterns, of which one must match, in any case."""
+    """Every condition that is given must hold. Each list holds patterns, of which one must match, in any case."""
 
     parameters: dict[str, tuple[str, ...]] = {}
     access_modes: tuple[Literal["ReadWriteOnce", "ReadWriteOncePod", "ReadWriteMany", "ReadOnlyMany"], ...] = ()
@@ -69,7 +69,7 @@ def storage_catalog() -> StorageCatalog:
 
 @cache
 def filesystems() -> dict[str, Filesystem]:
-    """By name and by alias."""
+    """Returns the filesystems by name and by alias."""
     known = storage_catalog().filesystems
     return {alias: filesystem for name, filesystem in known.items() for alias in (name, *filesystem.aliases)}
 

@@ -5,7 +5,7 @@ import sys
 from msgspec import Struct
 
 from userns_guard.model import keys
-from userns_guard.model.probe import ProbeResult, node_result
+from userns_guard.model.probe import ProbeEvidence, node_evidence
 from userns_guard.model.selectors import Taint
 from userns_guard.model.wire import Object, Wire
 
@@ -50,7 +50,7 @@ class NodeTraits(Struct, frozen=True, gc=False, cache_hash=True):
     windows: bool
     handlers: frozenset[RuntimeHandler]
     supports_host_network: bool
-    probe: ProbeResult | None
+    probe: ProbeEvidence | None
 
 
 class Node(Struct, frozen=True, gc=False):
@@ -68,7 +68,7 @@ def node_record(node: NodeObject) -> Node:
         "windows" in (info.operating_system, meta.labels.get(keys.OS)),
         frozenset(status.runtime_handlers),
         "UserNamespacesHostNetworkSupport" in status.declared_features,
-        node_result(probe, info.kernel_version, info.container_runtime_version, info.os_image),
+        node_evidence(probe, info.kernel_version, info.container_runtime_version, info.os_image),
     )
     labels = {sys.intern(key): sys.intern(value) for key, value in meta.labels.items()}
     return Node(meta.name, labels, node.spec.taints, traits)

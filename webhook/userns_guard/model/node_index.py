@@ -75,7 +75,7 @@ class NodeIndex(MutableMapping[str, Node]):
         return _union(self.by_taint, test)
 
     def names(self, nodes: NodeSet) -> list[str]:
-        """Sorted, so that no answer depends on the order in which nodes were seen."""
+        """Returns the names sorted, so that no answer depends on the order in which nodes were seen."""
         found = []
         while nodes:
             position = nodes.bit_length() - 1

@@ -1,4 +1,4 @@
-"""The record that a probe leaves on a node or a StorageClass, and the result that the engine takes from it."""
+"""The record that a probe leaves on a node or a StorageClass, and what the engine takes from it."""
 
 from typing import Literal
 
@@ -25,7 +25,7 @@ class ProbeRecord(Struct, rename="camel", frozen=True, omit_defaults=True):
     access_mode: str = USUAL_ACCESS
 
 
-class ProbeResult(Struct, frozen=True, gc=False):
+class ProbeEvidence(Struct, frozen=True, gc=False):
     """A record without its time, so that nodes which were probed alike stay one kind of node."""
 
     passed: bool
@@ -42,18 +42,18 @@ def read_record(annotation: str | None) -> ProbeRecord | None:
         return None
 
 
-def storage_class_result(annotation: str | None) -> ProbeResult | None:
+def storage_class_evidence(annotation: str | None) -> ProbeEvidence | None:
     record = read_record(annotation)
-    return _result(record) if record else None
+    return _evidence(record) if record else None
 
 
-def node_result(annotation: str | None, kernel: str, runtime: str, os_image: str) -> ProbeResult | None:
+def node_evidence(annotation: str | None, kernel: str, runtime: str, os_image: str) -> ProbeEvidence | None:
     record = read_record(annotation)
     if record and (record.kernel, record.runtime, record.os_image) == (kernel, runtime, os_image):
-        return _result(record)
+        return _evidence(record)
     return None
 
 
-def _result(record: ProbeRecord) -> ProbeResult:
+def _evidence(record: ProbeRecord) -> ProbeEvidence:
     passed = record.result == "passed"
-    return ProbeResult(passed, "" if passed else record.detail, record.ids_per_pod, record.access_mode)
+    return ProbeEvidence(passed, "" if passed else record.detail, record.ids_per_pod, record.access_mode)

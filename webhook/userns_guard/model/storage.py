@@ -8,7 +8,7 @@ from typing import TypeVar, cast
 from msgspec import Struct, field
 
 from userns_guard.model import keys
-from userns_guard.model.probe import ProbeResult, storage_class_result
+from userns_guard.model.probe import ProbeEvidence, storage_class_evidence
 from userns_guard.model.selectors import NodeSelector, NodeSelectorTerm, Requirement
 from userns_guard.model.wire import Object, Wire
 
@@ -142,7 +142,7 @@ class StorageClass(Struct, frozen=True, gc=False):
     default: bool
     created: str
     idmap_annotation: str
-    probe: ProbeResult | None
+    probe: ProbeEvidence | None
     allowed_topologies: NodeSelector | None
     waits_for_pod: bool  # its volumeBindingMode is WaitForFirstConsumer
 
@@ -153,7 +153,7 @@ class StorageClass(Struct, frozen=True, gc=False):
 
 
 def backend_of(sources: VolumeSources, mount_options: tuple[str, ...] = ()) -> tuple[Backend, str] | None:
-    """The backend and its location, or None where no source that we know is set."""
+    """Returns the backend and its location, or None where no source that we know is set."""
     if csi := sources.csi:
         return Backend(sys.intern(csi.driver), csi.fs_type, _flat(csi.volume_attributes), mount_options), ""
     for name, driver in _IN_TREE_DRIVERS.items():
@@ -192,7 +192,7 @@ def storage_class_record(storage_class: StorageClassObject) -> StorageClass:
         any(meta.annotations.get(key) == "true" for key in keys.DEFAULT_CLASS),
         meta.creation_timestamp or "",
         meta.annotations.get(keys.IDMAP, ""),
-        storage_class_result(meta.annotations.get(keys.PROBE)),
+        storage_class_evidence(meta.annotations.get(keys.PROBE)),
         NodeSelector(terms) if (terms := tuple(map(_node_selector_term, storage_class.allowed_topologies))) else None,
         storage_class.volume_binding_mode == "WaitForFirstConsumer",
     )
@@ -207,7 +207,7 @@ def _flat(parameters: Mapping[str, str]) -> tuple[str, ...]:
 
 
 def _shared(value: H) -> H:
-    """An equal value that was seen before, so that 50,000 volumes hold one copy of what they have in common."""
+    """Returns an equal value that was seen before, so that 50,000 PVs hold one copy of what they have in common."""
     return cast("H", _first_seen(value))
 
 

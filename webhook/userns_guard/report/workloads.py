@@ -125,13 +125,16 @@ def _next_pod(item: TemplateOrPod, as_written: Decision, cluster: Cluster, polic
 def _findings(changes: list[tuple[TemplateOrPod, Decision]]) -> tuple[FindingRow, ...]:
     """What a template and its pods, or two pods, have in common is listed once."""
     found: dict[tuple[object, ...], FindingRow] = {}
+    # A template's finding covers its pods. An operator's pods may each be on another pool or StorageClass.
+    by_cause = not any(item.has_template for item, _ in changes)
     for item, decision in changes:
         concerns, refusals = set(decision.concerns), set(() if item.has_template else decision.refusals)
         own: dict[tuple[object, ...], list[Finding]] = {}
         for finding in decision.findings:
             # As written, a pod can differ from its template only by being older.
             if not item.has_template or RULES_BY_NAME[finding.rule].judges == "fitness":
-                own.setdefault(_identity(finding, item.workload), []).append(finding)
+                cause = (finding.cause.pools, finding.cause.storage_class) if by_cause and finding.cause else ()
+                own.setdefault((*_identity(finding, item.workload), *cause), []).append(finding)
         for identity, findings in own.items():
             for number, finding in enumerate(findings):
                 applies, refuses = finding in concerns, finding in refusals

@@ -22,7 +22,7 @@ class Scenario(NamedTuple):
 
 
 def scenarios_of(workload: Workload, scheduling: Scheduling, within: NodeSet, cluster: Cluster) -> list[Scenario]:
-    """Nearly every pod has one. `scheduling` is what the pod's RuntimeClass adds."""
+    """Returns the pod's scenarios, nearly always just one. `scheduling` is what its RuntimeClass adds."""
     spec, nodes = workload.spec, cluster.nodes
     selected = within & _selected_by_spec(spec, scheduling, nodes)
     selections = [Scenario(selected)]

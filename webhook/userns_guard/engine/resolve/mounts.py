@@ -9,7 +9,7 @@ from userns_guard.catalog.storage import DriverEntry, Filesystem, filesystem_at,
 from userns_guard.model.cluster import CLAIMS, STORAGE_CLASSES, VOLUMES, Cluster, Part
 from userns_guard.model.decision import Cause
 from userns_guard.model.pod import Container, Volume
-from userns_guard.model.probe import ProbeResult
+from userns_guard.model.probe import ProbeEvidence
 from userns_guard.model.selectors import NodeSelector
 from userns_guard.model.storage import (
     HOST_PATH_DRIVER,
@@ -38,7 +38,7 @@ class Mount(Struct, kw_only=True, gc=False):
     unbound: bool = False
     ordinal: int | None = None  # of the one StatefulSet replica that mounts it
     storage_class: StorageClass | None = None
-    probe: ProbeResult | None = None  # of that StorageClass, where it applies to this PVC
+    probe: ProbeEvidence | None = None  # of that StorageClass, where it applies to this PVC
     volume_name: str = ""
     volume: PersistentVolume | None = None
 
@@ -119,7 +119,7 @@ def class_mount(storage_class: StorageClass, access_modes: tuple[str, ...], driv
 
 def _probe_for(
     known: StorageClass, access_modes: tuple[str, ...], drivers: tuple[DriverEntry, ...]
-) -> ProbeResult | None:
+) -> ProbeEvidence | None:
     """A probe that got a disk says nothing of the share that another access mode gets, nor the other way round."""
     if known.probe is None or (tried := (known.probe.access_mode,)) == access_modes:
         return known.probe
