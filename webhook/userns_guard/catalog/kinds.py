@@ -145,17 +145,16 @@ class Kinds:
             # Stands for the container that the operator adds.
             mounts += tuple(VolumeMount(template.metadata.name) for template in templates)
             spec = replace(spec, containers=(*spec.containers, Container(entry.kind.lower(), volume_mounts=mounts)))
-        return self.assemble(namespace, entry, meta, pod_meta, spec, claim_templates=templates, **parts)
+        return Workload(namespace, entry, meta, pod_meta, spec, self.naming, templates, **parts)
 
     def pod_workload(self, pod: Template, namespace: str) -> Workload | None:
-        return self.assemble(namespace, self.pod, pod.metadata, pod.metadata, pod.spec) if pod.spec else None
+        return Workload(namespace, self.pod, pod.metadata, pod.metadata, pod.spec, self.naming) if pod.spec else None
 
-    def assemble(
-        self, namespace: str, entry: KindEntry, meta: Meta, pod_meta: Meta, spec: PodSpec, **parts: Any
-    ) -> Workload:
-        """Works out the names that a workload goes by, and who deployed it."""
-        controller, labels, prefix = meta.controller, pod_meta.labels, meta.generate_name.rstrip("-")
-        if entry is not self.pod:
+    def naming(self, workload: Workload) -> tuple[tuple[str, ...], Owner]:
+        """Works out the names that exceptions match, and the top owner."""
+        entry, meta, labels = workload.entry, workload.meta, workload.pod_meta.labels
+        controller, prefix = meta.controller, meta.generate_name.rstrip("-")
+        if not workload.is_pod:
             # The API server has yet to complete a generated name.
             start = Owner(
                 entry.kind, meta.name or (meta.generate_name and meta.generate_name + ANY_SUFFIX), entry.group
@@ -166,7 +165,7 @@ class Kinds:
             start = Owner(entry.kind, prefix or meta.name, entry.group)
         makers, names = self._makers_of(start, labels)
         top = makers[-1]
-        if entry is not self.pod and meta.owner_references:
+        if not workload.is_pod and meta.owner_references:
             # `kubectl create job --from` has not always marked the CronJob as the controller.
             names = (*(ref.name for ref in meta.owner_references if self.is_made_by(start, self.owner(ref))), *names)
             top = self._makers_of(self.owner(controller), labels)[0][-1] if controller else top
@@ -174,7 +173,7 @@ class Kinds:
             top = Owner(entry.kind, prefix, entry.group)
         elif (known := self.get(top.group, top.kind)) is None or known.short_lived:
             top = top._replace(name=without_random_suffix(top.name))
-        return Workload(namespace, entry, meta, pod_meta, spec, names, top, **parts)
+        return names, top
 
     def owner(self, reference: OwnerReference) -> Owner:
         """A custom kind's group has a dot. Without one, the kind alone decides, whichever group once held it."""

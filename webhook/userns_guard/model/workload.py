@@ -1,7 +1,7 @@
 """A pod, or anything that makes pods, in the one shape that the engine judges."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, NamedTuple
 
 import msgspec
@@ -114,8 +114,8 @@ class Workload(Struct, frozen=True, gc=False):
     meta: Meta
     pod_meta: Meta
     spec: PodSpec
-    names: tuple[str, ...]  # those that its pods can tell without an API call, the lasting one first
-    top_owner: Owner  # the best guess, from this object alone, at what a person deployed
+    # Gives `exception_names` and `top_owner`, which most reviews never need.
+    naming: Callable[["Workload"], tuple[tuple[str, ...], Owner]]
     claim_templates: tuple[ClaimObject, ...] = ()
     replicas: int | None = None
     first_ordinal: int = 0
@@ -165,8 +165,14 @@ class Workload(Struct, frozen=True, gc=False):
 
     @property
     def exception_names(self) -> tuple[str, ...]:
-        """Every name by which an exception covers it."""
-        return (self.cron_job, *self.names) if self.cron_job else self.names
+        """Every name by which an exception covers it: those that its pods can tell, the lasting one first."""
+        names = self.naming(self)[0]
+        return (self.cron_job, *names) if self.cron_job else names
+
+    @property
+    def top_owner(self) -> Owner:
+        """The best guess, from this object alone, at what a person deployed."""
+        return self.naming(self)[1]
 
     @property
     def ordinals(self) -> range:

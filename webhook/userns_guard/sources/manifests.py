@@ -198,7 +198,7 @@ class _ManifestReader(Struct):
         except (msgspec.ValidationError, RecursionError):
             self._skip(document, "sets hostUsers: false in something that is not a valid pod spec")
             return
-        workload = kinds.assemble(meta.namespace or self.namespace, entry, meta, pod_meta, spec)
+        workload = Workload(meta.namespace or self.namespace, entry, meta, pod_meta, spec, kinds.naming)
         self.inventory.manifests.append(Manifest(workload, document))
 
     def _skip(self, document: Document, why: str) -> None:

@@ -12,7 +12,8 @@ def check(subject: Subject) -> Iterator[Problem]:
         if subject.spec.runtime_class_name:
             fix += ", choose another RuntimeClass"
     elif subject.workload.entry.every_node:
-        what, fix = "the DaemonSet covers nodes that cannot run", "keep the DaemonSet off them"
+        kind = subject.workload.kind
+        what, fix = f"the {kind} covers nodes that cannot run", f"keep the {kind} off them"
     else:
         what, fix = "a replica's PersistentVolume holds it to nodes that cannot run", "move the volume"
     yield Problem(
