@@ -1,5 +1,6 @@
 """Kinds are data: the catalog's entries, a policy's own, and what is found in objects of no known kind."""
 
+import msgspec
 import pytest
 import yaml
 
@@ -56,6 +57,18 @@ def test_the_policy_that_comes_with_the_cluster_names_the_kinds(tmp_path):
     cluster = write(tmp_path / "cluster.json", policy(kinds=[WORKER]))
     (row,) = json_of("check", write(tmp_path / "m.json", worker(**NFS)), "--from", cluster)["workloads"]
     assert row["verdict"] == "blocked"
+
+
+@pytest.mark.parametrize("kind", ["worker", "Worker."])
+def test_a_miswritten_custom_kind_is_an_error(kind):
+    with pytest.raises(InputError, match='did you mean "Worker"'):
+        inventory(worker(**NFS) | {"kind": kind}, policy(kinds=[WORKER]))
+    assert not inventory(worker(**NFS) | {"kind": "Workers"}, policy(kinds=[WORKER])).manifests
+
+
+def test_a_policy_keeps_its_kinds_as_a_snapshot_writes_it():
+    entry = WORKER | {"hostUsers": "", "makes": [{"group": "batch", "kind": "Job", "nameLabel": "worker"}]}
+    assert msgspec.json.decode(msgspec.json.encode(read_policy(kinds=[entry]).policy))["kinds"] == [entry]
 
 
 def test_an_entry_says_where_labels_and_claim_templates_are(tmp_path):

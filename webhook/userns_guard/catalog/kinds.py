@@ -1,7 +1,7 @@
 """The kinds of object that have pods: how each is decoded, and what owns what. The knowledge is in kinds.yaml."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, lru_cache
 from operator import attrgetter
 from typing import Any, cast
@@ -105,6 +105,9 @@ class Kinds:
 
     def get(self, group: str, kind: str) -> KindEntry | None:
         return self._entries.get((group, kind))
+
+    def __iter__(self) -> Iterator[KindEntry]:
+        return iter(self._entries.values())
 
     def __getitem__(self, key: tuple[str, str]) -> KindEntry:
         return self._entries[key]

@@ -181,7 +181,7 @@ class _ManifestReader(Struct):
             elif not asking:
                 self.inventory.skipped_workloads["no pod template, as in a patch"] += 1
         else:
-            check_kind(document, holds_pod_template=(has_template := _holds_pod_template(document.data)))
+            check_kind(document, kinds, holds_pod_template=(has_template := _holds_pod_template(document.data)))
             if has_template and not asking:
                 self._skip(document, "is not a kind that we know")
         for path, (parent, mapping) in asking.items():

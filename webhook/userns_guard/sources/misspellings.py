@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
+from userns_guard.catalog.kinds import Kinds
 from userns_guard.documents.reader import Document, Step, steps_of
 from userns_guard.kube.resources import CONTROLLERS, PODS, resource_of
 from userns_guard.model import keys
@@ -20,11 +21,11 @@ _VERSIONS = {known.kind: known.api_version for known in (PODS, *CONTROLLERS, *ma
 _BUILT_IN_GROUPS = ("", "apps", "batch", "core", "apps.k8s.io", "batch.k8s.io", "node.k8s.io", "storage.k8s.io")
 
 
-def check_kind(document: Document, *, holds_pod_template: bool) -> None:
+def check_kind(document: Document, kinds: Kinds, *, holds_pod_template: bool) -> None:
     """For an object that we do not read. Raises where it was meant to be one that we do."""
     api_version, kind = document.data["apiVersion"], document.data["kind"]
     group = api_version.rpartition("/")[0]
-    meant = _kind_meant(group, kind)
+    meant = _kind_meant(group, kind, kinds)
     if meant == kind:
         raise document.error("apiVersion", f"there is no {kind} in {api_version}; it is in {_VERSIONS[kind]}")
     if meant or (holds_pod_template and group in _BUILT_IN_GROUPS):
@@ -53,10 +54,14 @@ def check_fields(document: Document, entry: KindEntry) -> None:
 
 
 @lru_cache(maxsize=256)
-def _kind_meant(group: str, kind: str) -> str | None:
+def _kind_meant(group: str, kind: str, kinds: Kinds) -> str | None:
     # A custom kind's group has a dot, and may be as near to one of Kubernetes' as it likes.
     built_in = group in _BUILT_IN_GROUPS or ("." not in group and slip_for(group, _BUILT_IN_GROUPS))
-    return slip_for(kind, _VERSIONS) if built_in else None
+    if built_in:
+        return slip_for(kind, _VERSIONS)
+    # Its group may have other kinds that are a letter away, so only case and punctuation count as slips.
+    letters = "".join(filter(str.isalnum, kind)).lower()
+    return next((e.kind for e in kinds if (e.group, e.kind.lower()) == (group, letters) and e.kind != kind), None)
 
 
 @lru_cache(maxsize=1024)
