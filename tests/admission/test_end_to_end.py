@@ -6,8 +6,24 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from tests.support.control_plane import ControlPlane
-from tests.support.judging import NFS, asking, claim, exception, mounting, mounting_claim, old_node, typed, volume
-from tests.support.objects import ASKS, HIGH_UID, namespace_labels, node, pod, template_patch, workload
+from tests.support.objects import (
+    ASKS,
+    HIGH_UID,
+    NFS,
+    asking,
+    claim,
+    exception,
+    mounting,
+    mounting_claim,
+    namespace_labels,
+    node,
+    old_node,
+    pod,
+    template_patch,
+    typed,
+    volume,
+    workload,
+)
 from tests.support.waiting import wait_for
 from tests.support.webhook import Webhook
 
@@ -41,7 +57,7 @@ class Tenant:
         return self.kubectl("label", "--overwrite", "namespace", self.name, f"userns-guard.io/{setting}", *args)
 
     def grant(self, days, **fields):
-        entry = exception((datetime.now(UTC) + timedelta(days=days)).date(), **fields)
+        entry = exception(expires=(datetime.now(UTC) + timedelta(days=days)).date(), **fields)
         self.kubectl(
             "annotate", "--overwrite", "namespace", self.name, f"userns-guard.io/exceptions={json.dumps([entry])}"
         )

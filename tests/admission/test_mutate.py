@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support.judging import NFS, Admission, affinity, asking, mounting, old_node, review
-from tests.support.objects import ASKS, pod, workload
+from tests.support.judging import Admission
+from tests.support.objects import ASKS, NFS, affinity, asking, mounting, old_node, pod, review, workload
 
 STEERING = [("userns-guard.io/compatible", "NotIn", "false"), ("userns-guard.io/status", "NotIn", "incompatible")]
 ZONE_A, ZONE_B = ("zone", "In", "a"), ("zone", "In", "b")

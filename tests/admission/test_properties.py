@@ -6,18 +6,20 @@ import re
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.judging import (
+from tests.support.judging import Admission, judge, patched
+from tests.support.objects import (
+    HIGH_UID,
     NFS,
     REPLICA_SET_CONTROLLER,
-    Admission,
+    TEMPLATE_KINDS,
     affinity,
-    judge,
     mounting,
+    node,
     old_node,
-    patched,
+    pod,
     review,
+    workload,
 )
-from tests.support.objects import HIGH_UID, TEMPLATE_KINDS, node, pod, workload
 
 NODES = node("new", {"zone": "a"}), old_node("old", {"zone": "b", "userns-guard.io/status": "incompatible"})
 ENFORCE = Admission(*NODES, mode="enforce", inject=True, require=True)

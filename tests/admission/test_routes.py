@@ -10,8 +10,8 @@ import httpx
 import pytest
 
 from tests.faults.clients import head, plain, secure
-from tests.support.judging import Admission, asking, review
-from tests.support.objects import HIGH_UID
+from tests.support.judging import Admission
+from tests.support.objects import HIGH_UID, asking, review
 from tests.support.programs import ROOT
 from tests.support.waiting import wait_for
 from tests.support.webhook import Webhook

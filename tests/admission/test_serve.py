@@ -6,8 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.support.judging import namespace, review
-from tests.support.objects import ASKS, HIGH_UID, pod
+from tests.support.objects import ASKS, HIGH_UID, namespace, pod, review
 from tests.support.processes import free_port, userns_guard
 from tests.support.programs import ROOT
 from tests.support.webhook import Webhook

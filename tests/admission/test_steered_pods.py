@@ -5,8 +5,7 @@ import json
 import pytest
 
 from tests.support.control_plane import ControlPlane
-from tests.support.judging import NFS, affinity, asking, mounting, typed
-from tests.support.objects import namespace_labels, node, pod
+from tests.support.objects import NFS, affinity, asking, mounting, namespace_labels, node, pod, typed
 from tests.support.waiting import wait_for
 from tests.support.webhook import Webhook
 

@@ -5,8 +5,23 @@ import logging
 
 import pytest
 
-from tests.support.judging import NFS, REPLICA_SET_CONTROLLER, Admission, asking, exception, mounting, namespace, review
-from tests.support.objects import ASKS, HIGH_UID, OPERATOR, TEMPLATE_KINDS, operators_pod, pod, workload
+from tests.support.judging import Admission
+from tests.support.objects import (
+    ASKS,
+    HIGH_UID,
+    NFS,
+    OPERATOR,
+    REPLICA_SET_CONTROLLER,
+    TEMPLATE_KINDS,
+    asking,
+    exception,
+    mounting,
+    namespace,
+    operators_pod,
+    pod,
+    review,
+    workload,
+)
 from userns_guard.admission import context
 
 BAD = ASKS | HIGH_UID
@@ -96,7 +111,7 @@ def test_a_controller_manager_with_a_name_of_its_own_makes_replacements_once_it_
 
 
 def test_an_expired_exception_does_not_keep_an_operators_pod_out_of_a_user_namespace():
-    admission = Admission(namespace(exceptions=[exception("2020-01-01")]), mode="enforce", require=True)
+    admission = Admission(namespace(exceptions=[exception(expires="2020-01-01")]), mode="enforce", require=True)
     assert admission.validate(operators_pod(), user=OPERATOR)["allowed"]
     assert admission.validate(operators_pod(**ASKS), user=OPERATOR)["allowed"]
     assert not admission.validate(operators_pod(**BAD), user=OPERATOR)["allowed"]
@@ -112,7 +127,7 @@ def test_an_operators_pod_that_cannot_be_judged_passes_as_it_does_with_the_webho
 def test_a_job_made_from_a_cron_job_goes_by_both_names(name):
     job = workload("Job", "by-hand")
     job["metadata"]["ownerReferences"] = [{"apiVersion": "batch/v1", "kind": "CronJob", "name": "backup"}]
-    excepted = [exception("9999-01-01", namespace="default", workloads=[name])]
+    excepted = [exception(expires="9999-01-01", namespace="default", workloads=[name])]
     assert Admission(mode="enforce", require=True, exceptions=excepted).validate(job) == ALLOWED
 
 
@@ -218,7 +233,7 @@ def test_malformed_exceptions_are_refused_only_as_they_are_written_in_enforce_mo
     for new, old in (
         (namespace(exceptions=broken, mode="audit"), namespace()),
         (namespace(exceptions=broken, inject="true"), namespace(exceptions=broken)),
-        (namespace(exceptions=[exception("9999-01-01")]), namespace()),
+        (namespace(exceptions=[exception(expires="9999-01-01")]), namespace()),
         (namespace(mode="enforcing"), namespace()),
     ):
         response = enforce.validate(new, old)

@@ -9,11 +9,21 @@ import sys
 import pytest
 import yaml
 
-from tests.support.judging import namespace
-from tests.support.manifests import CINEMA, NFS, exception, json_of, mounting, policy, write
-from tests.support.objects import ASKS, HIGH_UID, node, pod, workload
-from tests.support.processes import USERNS_GUARD, environment, run, userns_guard
-from tests.support.programs import ROOT
+from tests.support.objects import (
+    ASKS,
+    HIGH_UID,
+    NFS,
+    exception,
+    mounting,
+    namespace,
+    node,
+    pod,
+    policy,
+    workload,
+    write,
+)
+from tests.support.processes import USERNS_GUARD, environment, json_of, run, userns_guard
+from tests.support.programs import CINEMA, ROOT
 
 POSTERS = CINEMA / "posters-in-userns.yaml"
 
@@ -27,7 +37,12 @@ def test_it_judges_only_its_paths_in_the_cluster_that_it_is_given():
 
 @pytest.mark.parametrize(
     ("spec", "statuses"),
-    [(ASKS, [0, 0]), (NFS, [0, 0]), (ASKS | mounting(hostPath={"path": "/data"}), [0, 1]), (ASKS | NFS, [1, 1])],
+    [
+        (ASKS, [0, 0]),
+        (mounting(NFS), [0, 0]),
+        (ASKS | mounting({"hostPath": {"path": "/data"}}), [0, 1]),
+        (ASKS | mounting(NFS), [1, 1]),
+    ],
 )
 def test_exit_status(tmp_path, spec, statuses):
     text = write(tmp_path / "app.json", workload(**spec)).read_text()
@@ -42,7 +57,7 @@ def test_its_own_objects_lie_over_the_cluster_without_hiding_it(tmp_path):
     volume = {"kind": "PersistentVolume", "metadata": {"name": "share"}, "spec": {"nfs": {"server": "a", "path": "/"}}}
     cluster = write(tmp_path / "cluster.json", namespace(require="true"), claim(volumeName="share"), volume)
     app = write(
-        tmp_path / "app.json", namespace(), claim(), pod(**mounting(persistentVolumeClaim={"claimName": "data"}))
+        tmp_path / "app.json", namespace(), claim(), pod(**mounting({"persistentVolumeClaim": {"claimName": "data"}}))
     )
     (row,) = json_of("check", app, "--from", cluster, status=1)["workloads"]
     assert [finding["rule"] for finding in row["findings"]] == ["volume-no-idmap", "userns-required"]
@@ -56,7 +71,7 @@ def test_a_policy_among_its_paths_does_not_outrank_the_clusters(tmp_path):
 
 def test_as_of_shows_what_an_expiry_will_refuse(tmp_path):
     app = write(tmp_path / "app.json", policy(require=True, exceptions=[exception(namespace="*")]), pod())
-    assert [userns_guard("check", app, "--as-of", day).returncode for day in ("2027-02-01", "2027-02-02")] == [0, 1]
+    assert [userns_guard("check", app, "--as-of", day).returncode for day in ("2027-06-30", "2027-07-01")] == [0, 1]
     assert "ambiguous" in userns_guard("check", app, "--as-of", "03/04/2027").stderr
 
 

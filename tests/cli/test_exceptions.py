@@ -5,10 +5,9 @@ from datetime import date
 import pytest
 import yaml
 
-from tests.support.judging import namespace
-from tests.support.manifests import CINEMA, NFS, exception, json_of, policy, write
-from tests.support.objects import node, workload
-from tests.support.processes import userns_guard
+from tests.support.objects import NFS, exception, mounting, namespace, node, policy, workload, write
+from tests.support.processes import json_of, userns_guard
+from tests.support.programs import CINEMA
 from userns_guard.exceptions.annotation import edit_annotation, entries_in, with_entry
 from userns_guard.kube.client import connect
 from userns_guard.policy.exceptions import ExceptionEntry
@@ -90,7 +89,9 @@ def test_nothing_is_due_until_its_day_is_within_reach():
 
 
 def test_drafts_grant_nothing_until_a_person_completes_them(tmp_path):
-    cluster = write(tmp_path / "cluster.json", node("a"), workload(name="posters", **NFS), workload(name="web"))
+    cluster = write(
+        tmp_path / "cluster.json", node("a"), workload(name="posters", **mounting(NFS)), workload(name="web")
+    )
     drafts = yaml.safe_load(userns_guard("exceptions", "suggest", "--from", cluster, check=True).stdout)
     file = tmp_path / "policy.yaml"
     file.write_text(yaml.safe_dump(policy(exceptions=drafts)))

@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from tests.support.manifests import CINEMA
 from tests.support.processes import USERNS_GUARD, environment, run, userns_guard
+from tests.support.programs import CINEMA
 from userns_guard.cli import main
 
 CLEAN = CINEMA / "after"

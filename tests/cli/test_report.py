@@ -4,8 +4,9 @@ import sys
 
 import pytest
 
-from tests.support.manifests import CINEMA, json_of, write
-from tests.support.processes import free_port, userns_guard
+from tests.support.objects import write
+from tests.support.processes import free_port, json_of, userns_guard
+from tests.support.programs import CINEMA
 from userns_guard.cli import output
 
 

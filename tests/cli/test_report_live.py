@@ -6,10 +6,24 @@ import pytest
 
 from tests.support.api import ApiError
 from tests.support.control_plane import ControlPlane
-from tests.support.judging import namespace
-from tests.support.manifests import NFS, OLD_KERNEL, exception, json_of, mounting, owned, policy, write
-from tests.support.objects import ASKS, HIGH_UID, grant, node, pod, template_patch, workload
-from tests.support.processes import userns_guard
+from tests.support.objects import (
+    ASKS,
+    HIGH_UID,
+    NFS,
+    OLD_KERNEL,
+    exception,
+    grant,
+    mounting,
+    namespace,
+    node,
+    owned,
+    pod,
+    policy,
+    template_patch,
+    workload,
+    write,
+)
+from tests.support.processes import json_of, userns_guard
 from tests.support.waiting import wait_for
 from tests.support.webhook import Webhook
 from userns_guard.kube.client import connect
@@ -38,12 +52,12 @@ WORKLOADS = [
     workload("Deployment", "waived", **ASKS, **HIGH_UID),
     workload("Deployment", "lapsed", **ASKS, **HIGH_UID),
     workload("Deployment", "silent"),
-    workload("Deployment", "kept", **NFS),
+    workload("Deployment", "kept", **mounting(NFS)),
     workload("Deployment", "kept-but-asks", **ASKS),
     workload("Deployment", "old-pool", nodeSelector={"pool": "old"}, **ASKS),
-    workload("StatefulSet", "files", **ASKS, **mounting(persistentVolumeClaim={"claimName": "files"})),
+    workload("StatefulSet", "files", **ASKS, **mounting({"persistentVolumeClaim": {"claimName": "files"}})),
     workload("DaemonSet", "agent", **ASKS),
-    workload("CronJob", "nightly", **ASKS, **NFS),
+    workload("CronJob", "nightly", **ASKS, **mounting(NFS)),
 ]
 STORAGE = {"accessModes": ["ReadWriteMany"], "storageClassName": "example"}
 OPTIONS = {"mountOptions": [f"vers=4,password={SECRET}"]}
@@ -86,7 +100,7 @@ def plane(tmp_path_factory):
             for item in WORKLOADS:
                 api.create(item, "shop")
             api.create(owned(pod("pg-1"), "Cluster", "pg", "db.example/v1", annotations={"note": SECRET}), "shop")
-            api.create(pod("gone", **ASKS, **NFS), "shop")
+            api.create(pod("gone", **ASKS, **mounting(NFS)), "shop")
             api.delete("Pod", "gone", "shop")
             wait_for(lambda: len(api.list("Pod", "shop")) == len(WORKLOADS) + 1, what="every pod")
             webhook.process.stop()

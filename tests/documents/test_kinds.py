@@ -4,10 +4,21 @@ import msgspec
 import pytest
 import yaml
 
-from tests.support.judging import inventory, judge, rules_of
-from tests.support.judging import policy as read_policy
-from tests.support.manifests import NFS, NOW, exception, in_phase, json_of, mounting, owned, policy, report_of, write
-from tests.support.objects import ASKS, HIGH_UID, pod, workload
+from tests.support.judging import NOW, chosen_policy, inventory, judge, report_of, rules_of
+from tests.support.objects import (
+    ASKS,
+    HIGH_UID,
+    NFS,
+    exception,
+    in_phase,
+    mounting,
+    owned,
+    pod,
+    policy,
+    workload,
+    write,
+)
+from tests.support.processes import json_of
 from userns_guard.catalog.kinds import catalog_kinds, kind_catalog, why_invalid
 from userns_guard.exceptions.drafts import draft_exceptions
 from userns_guard.model.errors import GuardError, InputError
@@ -38,14 +49,14 @@ def test_each_custom_entry_is_valid_has_a_source_and_is_judged_at_its_path(entry
     assert entry.source
     if entry.pod_spec:
         assert not why_invalid(entry, ())
-        item = custom(entry.group, entry.kind, **{entry.pod_spec: dict(NFS), entry.pod_labels_path: {"app": "a"}})
+        item = custom(entry.group, entry.kind, **{entry.pod_spec: mounting(NFS), entry.pod_labels_path: {"app": "a"}})
         assert inventory(item).manifests[0].workload.pod_meta.labels == {"app": "a"}
         assert [finding.path for finding in judge(item).findings] == [f"{entry.pod_spec}.volumes[0]"]
 
 
 @pytest.mark.parametrize("policy_first", [True, False])
 def test_one_entry_in_the_policy_adds_a_kind(tmp_path, policy_first):
-    write(tmp_path / "m.json", worker(**NFS))
+    write(tmp_path / "m.json", worker(**mounting(NFS)))
     assert json_of("check", tmp_path)["workloads"] == []
     write(tmp_path / ("a.json" if policy_first else "z.json"), policy(kinds=[WORKER]))
     (row,) = json_of("check", tmp_path)["workloads"]
@@ -55,7 +66,7 @@ def test_one_entry_in_the_policy_adds_a_kind(tmp_path, policy_first):
 
 def test_the_policy_that_comes_with_the_cluster_names_the_kinds(tmp_path):
     cluster = write(tmp_path / "cluster.json", policy(kinds=[WORKER]))
-    (row,) = json_of("check", write(tmp_path / "m.json", worker(**NFS)), "--from", cluster)["workloads"]
+    (row,) = json_of("check", write(tmp_path / "m.json", worker(**mounting(NFS))), "--from", cluster)["workloads"]
     assert row["verdict"] == "blocked"
 
 
@@ -68,7 +79,7 @@ def test_a_miswritten_custom_kind_is_an_error(kind):
 
 def test_a_policy_keeps_its_kinds_as_a_snapshot_writes_it():
     entry = WORKER | {"hostUsers": "", "makes": [{"group": "batch", "kind": "Job", "nameLabel": "worker"}]}
-    assert msgspec.json.decode(msgspec.json.encode(read_policy(kinds=[entry]).policy))["kinds"] == [entry]
+    assert msgspec.json.decode(msgspec.json.encode(chosen_policy(kinds=[entry]).policy))["kinds"] == [entry]
 
 
 def test_an_entry_says_where_labels_and_claim_templates_are(tmp_path):
@@ -99,7 +110,7 @@ def test_an_entry_says_where_labels_and_claim_templates_are(tmp_path):
 )
 def test_a_wrong_entry_is_an_error(change, cause):
     with pytest.raises(InputError, match=cause):
-        read_policy(kinds=[WORKER | change])
+        chosen_policy(kinds=[WORKER | change])
 
 
 def test_prometheus_is_judged_with_the_volumes_that_its_operator_mounts():
@@ -112,12 +123,12 @@ def test_prometheus_is_judged_with_the_volumes_that_its_operator_mounts():
     existing = {"kind": "PersistentVolumeClaim", "metadata": {"name": "prometheus-k8s-db-prometheus-k8s-0"}}
     existing["spec"] = {"storageClassName": "disks"}
     assert rules_of(judge(prometheus("files"), NFS_CLASS, DISK_CLASS, existing)) == []
-    mounted = prometheus("disks", volumes=NFS["volumes"], volumeMounts=[{"name": "data"}])
+    mounted = prometheus("disks", volumes=mounting(NFS)["volumes"], volumeMounts=[{"name": "data"}])
     assert [finding.path for finding in judge(mounted, DISK_CLASS).refusals] == ["spec.volumes[0]"]
 
 
 def test_every_pod_spec_that_asks_is_judged_in_an_unknown_kind(tmp_path):
-    roles = [{"pod": NFS | ASKS}, {"pod": dict(NFS)}, {"pod": mounting() | ASKS | HIGH_UID}]
+    roles = [{"pod": mounting(NFS) | ASKS}, {"pod": mounting(NFS)}, {"pod": mounting() | ASKS | HIGH_UID}]
     (row,) = report_of(tmp_path, custom("example.org", "Grid", **{"spec.roles": roles})).workloads
     assert [(f.rule, f.path, f.refuses, bool(f.line)) for f in row.findings] == [
         ("volume-no-idmap", "spec.roles[0].pod.volumes[0]", True, True),
@@ -128,9 +139,9 @@ def test_every_pod_spec_that_asks_is_judged_in_an_unknown_kind(tmp_path):
 @pytest.mark.parametrize(
     ("item", "skipped"),
     [
-        (custom("kyverno.io", "ClusterPolicy", **{"spec.pattern.spec": NFS | ASKS}), 0),
-        (custom("mutations.gatekeeper.sh", "Assign", spec=NFS | ASKS), 0),
-        (custom("example.org", "Grid", **{"status.last": NFS | ASKS}), 0),
+        (custom("kyverno.io", "ClusterPolicy", **{"spec.pattern.spec": mounting(NFS) | ASKS}), 0),
+        (custom("mutations.gatekeeper.sh", "Assign", spec=mounting(NFS) | ASKS), 0),
+        (custom("example.org", "Grid", **{"status.last": mounting(NFS) | ASKS}), 0),
         (custom("postgresql.cnpg.io", "Cluster", spec={"instances": 3}), 0),
         (custom("example.org", "Grid", spec=ASKS | {"containers": {"app": {"image": "app"}}}), 1),
         (custom("helm.toolkit.fluxcd.io", "HelmRelease", **{"spec.values": ASKS}), 1),
@@ -144,8 +155,8 @@ def test_what_is_no_pod_spec_is_never_an_error(item, skipped):
 
 
 def test_kinds_of_one_name_in_two_groups_are_two_workloads(tmp_path):
-    kruise = workload("StatefulSet", "db", **NFS) | {"apiVersion": "apps.kruise.io/v1beta1"}
-    its_pod = in_phase(owned(pod("db-0", **NFS), "StatefulSet", "db", kruise["apiVersion"]))
+    kruise = workload("StatefulSet", "db", **mounting(NFS)) | {"apiVersion": "apps.kruise.io/v1beta1"}
+    its_pod = in_phase(owned(pod("db-0", **mounting(NFS)), "StatefulSet", "db", kruise["apiVersion"]))
     rows = report_of(tmp_path, kruise, its_pod, workload("StatefulSet", "db")).workloads
     assert [(row.group, row.title, row.verdict, row.pods) for row in rows] == [
         ("apps", "StatefulSet default/db", "ready", 0),
@@ -183,7 +194,7 @@ def test_kinds_of_one_name_in_two_groups_are_two_workloads(tmp_path):
 def test_runs_count_under_what_lasts_and_a_drafted_exception_covers_the_next(tmp_path, owner, name, labels, title):
     group, kind = owner.split("/")
     *present, later = (
-        owned(pod(f"pod-{number}", labels, **NFS), kind, name.format(suffix, number=number), f"{group}/v1")
+        owned(pod(f"pod-{number}", labels, **mounting(NFS)), kind, name.format(suffix, number=number), f"{group}/v1")
         for number, suffix in enumerate(("x7k2p", "q9w2z", "b4n8m"))
     )
     (row,) = report_of(tmp_path, *present).workloads

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.judging import asking, claim, mounting_claim, storage_class, typed
+from tests.support.objects import asking, claim, mounting_claim, storage_class, typed
 from tests.support.processes import userns_guard
 from userns_guard.model.errors import InputError
 from userns_guard.sources.files import find_files

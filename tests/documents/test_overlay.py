@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support.judging import inventory, namespace, storage_class, volume
-from tests.support.objects import node
+from tests.support.judging import inventory
+from tests.support.objects import namespace, node, storage_class, volume
 from userns_guard.sources.overlay import apply_to
 
 WORD = {"userns-guard.io/idmap": "unsupported"}

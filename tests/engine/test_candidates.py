@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from tests.support.control_plane import ControlPlane
-from tests.support.judging import NOW, affinity, asking, inventory, mounting, policy
-from tests.support.objects import node, pod
+from tests.support.judging import NOW, chosen_policy, inventory
+from tests.support.objects import affinity, asking, mounting, node, pod
 from tests.support.waiting import wait_for
 from userns_guard.engine.decide import decide
 from userns_guard.engine.resolve.candidates import allowed_by_spec
@@ -92,7 +92,7 @@ def test_an_index_that_has_lived_answers_as_a_fresh_one_does(seed):
     rng = random.Random(seed)
     huge_pages = mounting({"emptyDir": {"medium": "HugePages"}})
     pods = inventory(*(asking(**random_spec(rng) | rng.choice([{}, huge_pages])) for _ in range(3))).manifests
-    policies = [policy().policy, policy(nodes={"strict": True}).policy]
+    policies = [chosen_policy().policy, chosen_policy(nodes={"strict": True}).policy]
     lived = Cluster()
     for _ in range(12):
         name = rng.choice(NAMES)

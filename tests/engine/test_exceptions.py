@@ -6,22 +6,23 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.judging import (
+from tests.support.judging import inventory, judge, rules_of
+from tests.support.objects import (
+    HIGH_UID,
     NFS,
     asking,
     claim,
     container,
     exception,
-    inventory,
-    judge,
     mounting,
     mounting_claim,
     namespace,
+    node,
     old_node,
-    rules_of,
+    pod,
     storage_class,
+    workload,
 )
-from tests.support.objects import HIGH_UID, node, pod, workload
 from userns_guard.model.decision import Occasion
 
 REPLACEMENT = Occasion.REPLACEMENT
@@ -85,7 +86,7 @@ def test_a_generated_name_is_covered_alike_in_a_file_and_at_admission(pattern, c
 
 
 def test_an_exception_holds_through_the_end_of_its_day_and_then_covers_only_replacements():
-    settings = {"require": True, "inject": False, "exceptions": [exception("2027-06-30", namespace="default")]}
+    settings = {"require": True, "inject": False, "exceptions": [exception(expires="2027-06-30", namespace="default")]}
     last, after = datetime(2027, 6, 30, 23, 59, 59, tzinfo=UTC), datetime(2027, 7, 1, tzinfo=UTC)
     assert judge(pod(), now=last, **settings).findings == ()
     change = judge(pod(), now=after, **settings)
@@ -102,7 +103,7 @@ def test_a_waiver_sets_aside_its_rules_and_no_others():
 
 
 def test_an_expired_waiver_still_covers_replacements():
-    around = namespace(exceptions=[exception("2026-01-01", waive="*")])
+    around = namespace(exceptions=[exception(expires="2026-01-01", waive="*")])
     assert judge(asking(**HIGH_UID), around).denied
     assert not judge(asking(**HIGH_UID), around, occasion=REPLACEMENT).denied
 
@@ -128,7 +129,7 @@ def test_a_replacement_that_could_start_is_only_warned_of(item, settings):
         ("- reason: r\n  expires: 2027-06-30\n", {}, "line 1: approvedBy must be given"),
         ([exception(workloads=["deployment/a"])], {}, 'can match no name; did you mean "a"?'),
         ([exception(namespace="other")], {}, "speaks only for its own namespace"),
-        ([exception("2028-01-05")], {}, "more than 365 days from today"),
+        ([exception(expires="2028-01-11")], {}, "more than 365 days from today"),
         ([exception()], {"namespaceExceptions": {"allowed": False}}, "only in the policy file"),
     ],
 )
@@ -139,7 +140,9 @@ def test_an_annotation_that_grants_nothing_says_why(exceptions, settings, said):
 
 
 def test_an_entry_that_ends_too_late_does_not_spoil_the_others():
-    assert judge(pod(), namespace(exceptions=[exception("2099-01-01"), exception("2028-01-04")])).excepted
+    assert judge(
+        pod(), namespace(exceptions=[exception(expires="2099-01-01"), exception(expires="2028-01-10")])
+    ).excepted
 
 
 @pytest.mark.parametrize(

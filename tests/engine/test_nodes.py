@@ -4,18 +4,8 @@ import json
 
 import pytest
 
-from tests.support.judging import (
-    affinity,
-    asking,
-    container,
-    exception,
-    inventory,
-    judge,
-    old_node,
-    policy,
-    rules_of,
-)
-from tests.support.objects import node, pod, workload
+from tests.support.judging import chosen_policy, inventory, judge, rules_of
+from tests.support.objects import affinity, asking, container, exception, node, old_node, pod, workload
 from userns_guard.engine.resolve.node_support import support_of
 from userns_guard.model.decision import Occasion
 
@@ -24,7 +14,7 @@ MARKED = {STATUS: "incompatible"}
 
 
 def status_of(item, **nodes):
-    return support_of(inventory(item).cluster.nodes["n"], policy(nodes=nodes).policy.nodes).status
+    return support_of(inventory(item).cluster.nodes["n"], chosen_policy(nodes=nodes).policy.nodes).status
 
 
 def with_handlers(item, **handlers):
@@ -101,7 +91,7 @@ def test_strict_wants_the_administrators_label():
 
 
 def test_a_misspelt_label_value_is_reported():
-    support = support_of(inventory(node("n", {LABEL: "no"})).cluster.nodes["n"], policy().policy.nodes)
+    support = support_of(inventory(node("n", {LABEL: "no"})).cluster.nodes["n"], chosen_policy().policy.nodes)
     assert support.reasons == (f'label {LABEL}=no has no effect; use "true" or "false"',)
 
 

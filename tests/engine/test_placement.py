@@ -2,22 +2,22 @@
 
 import pytest
 
-from tests.support.judging import (
+from tests.support.judging import chosen_policy, inventory, judge, rules_of
+from tests.support.objects import (
+    ASKS,
     asking,
     claim,
     container,
-    inventory,
-    judge,
     mounting,
     mounting_claim,
     namespace,
+    node,
     old_node,
-    policy,
-    rules_of,
+    pod,
     storage_class,
     volume,
+    workload,
 )
-from tests.support.objects import ASKS, node, pod, workload
 from userns_guard.engine.resolve.node_support import support_of
 from userns_guard.model.decision import Cause, Occasion
 
@@ -222,7 +222,7 @@ def test_the_scheduler_keeps_host_network_to_nodes_that_declare_it():
 
 def test_the_random_value_that_karpenter_gives_our_label_is_no_mistake():
     nodes = inventory(node("a", {LABEL: "5577006791947779410", STATUS: "8674665223082153551"})).cluster.nodes
-    support = support_of(nodes["a"], policy().policy.nodes)
+    support = support_of(nodes["a"], chosen_policy().policy.nodes)
     assert (support.status, support.reasons) == ("compatible", ())
 
 

@@ -3,20 +3,23 @@
 import pytest
 import yaml
 
-from tests.support.judging import (
+from tests.support.judging import judge, rules_of
+from tests.support.objects import (
+    HIGH_UID,
     NFS,
+    TEMPLATE_KINDS,
     affinity,
     asking,
     claim,
     container,
-    judge,
     mounting,
     mounting_claim,
     namespace,
-    rules_of,
+    node,
+    pod,
     volume,
+    workload,
 )
-from tests.support.objects import HIGH_UID, TEMPLATE_KINDS, node, pod, workload
 from userns_guard.engine.rules import RULES
 
 

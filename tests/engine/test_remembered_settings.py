@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from tests.support.judging import exception, inventory, namespace, policy
+from tests.support.judging import chosen_policy, inventory
+from tests.support.objects import exception, namespace
 from userns_guard.engine.rules import RULES_BY_NAME
 from userns_guard.policy.settings import settings_of
 
@@ -12,7 +13,7 @@ STATES = [
     inventory(item).cluster.namespaces["default"]
     for item in (namespace(), namespace(mode="enforce"), namespace(exceptions=[exception()]), namespace(exceptions="["))
 ]
-POLICIES = [policy().policy, policy(require=True, namespaceExceptions={"maxDays": 30}).policy]
+POLICIES = [chosen_policy().policy, chosen_policy(require=True, namespaceExceptions={"maxDays": 30}).policy]
 DAYS = [date(2027, 1, 4), date(2027, 6, 20)]
 
 

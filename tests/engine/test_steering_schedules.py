@@ -10,8 +10,8 @@ from collections import Counter
 import pytest
 
 from tests.support.control_plane import ControlPlane
-from tests.support.judging import Admission, claim, judge, namespace, storage_class
-from tests.support.objects import node, pod, workload
+from tests.support.judging import Admission, judge
+from tests.support.objects import claim, namespace, node, pod, storage_class, workload
 from tests.support.processes import userns_guard
 from tests.support.waiting import wait_for
 

@@ -4,21 +4,21 @@ import json
 
 import pytest
 
-from tests.support.judging import (
+from tests.support.judging import judge, rules_of
+from tests.support.objects import (
     NFS,
     affinity,
     asking,
     claim,
     container,
-    judge,
     mounting,
     mounting_claim,
+    node,
     old_node,
-    rules_of,
     storage_class,
     volume,
+    workload,
 )
-from tests.support.objects import node, workload
 from userns_guard.catalog.storage import BLOCK, storage_catalog
 
 ONCE, MANY, READERS = "ReadWriteOnce", "ReadWriteMany", "ReadOnlyMany"

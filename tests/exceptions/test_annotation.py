@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.manifests import exception
+from tests.support.objects import exception
 from userns_guard.exceptions.annotation import entries_in, less_workloads, with_entry, without
 from userns_guard.model.errors import GuardError
 from userns_guard.policy.exceptions import ExceptionEntry

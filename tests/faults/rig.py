@@ -6,8 +6,7 @@ from contextlib import ExitStack
 from tests.support.api_proxy import ApiProxy
 from tests.support.control_plane import ControlPlane
 from tests.support.helm import NAMESPACE, RELEASE, render
-from tests.support.judging import asking, old_node
-from tests.support.objects import namespace_labels, node
+from tests.support.objects import asking, namespace_labels, node, old_node
 from tests.support.pod_stream import fate
 from tests.support.waiting import wait_for
 from tests.support.webhook import Webhook

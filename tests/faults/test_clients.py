@@ -20,7 +20,7 @@ from tests.faults.clients import (
     send_until_cut,
     status_of,
 )
-from tests.support.judging import asking, review
+from tests.support.objects import asking, review
 from tests.support.processes import answers
 from tests.support.waiting import wait_for
 from userns_guard.admission.app import MAX_BODY_BYTES, MAX_BYTES_IN_FLIGHT

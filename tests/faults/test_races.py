@@ -10,8 +10,20 @@ import threading
 import httpx
 import pytest
 
-from tests.support.judging import NFS, asking, claim, mounting, mounting_claim, policy, review, storage_class, volume
-from tests.support.objects import ASKS, namespace_labels, workload
+from tests.support.judging import chosen_policy
+from tests.support.objects import (
+    ASKS,
+    NFS,
+    asking,
+    claim,
+    mounting,
+    mounting_claim,
+    namespace_labels,
+    review,
+    storage_class,
+    volume,
+    workload,
+)
 from tests.support.pod_stream import nfs_pod
 from tests.support.waiting import wait_for
 from userns_guard.admission import app
@@ -45,7 +57,7 @@ def cache(rig, monkeypatch):
 def fate(rig, cache):
     """Gives "allowed", or "warned: " or "refused: " and the message."""
     registry = new_registry()
-    live_policy = LivePolicy(None, policy(mode="audit"), registry)
+    live_policy = LivePolicy(None, chosen_policy(mode="audit"), registry)
     routes = app.create_app(Reviewer(ClusterView(cache), live_policy, ReviewRecorder(Metrics(registry), None)))
 
     async def post(body):

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import httpx
 
 from tests.faults.rig import Pools
-from tests.support.judging import asking, review
+from tests.support.objects import asking, review
 from tests.support.pod_stream import nfs_pod
 from tests.support.waiting import wait_for
 

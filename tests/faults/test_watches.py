@@ -9,8 +9,7 @@ import pytest
 from tests.faults.rig import ACCOUNT, Pools
 from tests.support.api_proxy import ApiProxy
 from tests.support.helm import NAMESPACE
-from tests.support.judging import asking, claim, mounting_claim, volume
-from tests.support.objects import namespace_labels
+from tests.support.objects import asking, claim, mounting_claim, namespace_labels, volume
 from tests.support.pod_stream import PodStream, nfs_pod
 from tests.support.processes import answers
 from tests.support.waiting import wait_for

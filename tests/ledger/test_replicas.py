@@ -8,8 +8,7 @@ from contextlib import ExitStack, closing
 import httpx
 import pytest
 
-from tests.support.judging import review
-from tests.support.objects import namespace_labels
+from tests.support.objects import namespace_labels, review
 from tests.support.pod_stream import PodStream, fate, nfs_pod
 from tests.support.processes import answers, free_port
 from tests.support.service_proxy import ServiceProxy

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.judging import NOW, inventory, typed
-from tests.support.objects import pod, workload
+from tests.support.judging import NOW, inventory
+from tests.support.objects import pod, typed, workload
 from tests.support.waiting import wait_for
 from userns_guard.kube.client import connect
 from userns_guard.ledger import recorder as recorder_module

@@ -8,7 +8,7 @@ import msgspec
 import pytest
 import yaml
 
-from tests.support.judging import exception
+from tests.support.objects import exception
 from tests.support.programs import ROOT
 from userns_guard.engine.rules import RULES_BY_NAME
 from userns_guard.model.errors import InputError

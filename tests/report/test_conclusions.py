@@ -4,9 +4,23 @@ from datetime import timedelta
 
 import pytest
 
-from tests.support.judging import namespace
-from tests.support.manifests import NFS, NOW, OLD_KERNEL, exception, in_phase, owned, policy, report_of, write
-from tests.support.objects import ASKS, HIGH_UID, node, pod, workload
+from tests.support.judging import NOW, report_of
+from tests.support.objects import (
+    ASKS,
+    HIGH_UID,
+    NFS,
+    OLD_KERNEL,
+    exception,
+    in_phase,
+    mounting,
+    namespace,
+    node,
+    owned,
+    pod,
+    policy,
+    workload,
+    write,
+)
 from userns_guard.ledger.records import Ledger, LedgerRow
 from userns_guard.report.report import build_report
 from userns_guard.sources.offline import FileSource
@@ -27,7 +41,7 @@ def ledger(kind="Job", days_ago=1, would_refuse=3, **more):
 @pytest.mark.parametrize(
     ("items", "enforce"),
     [
-        ([workload(**NFS)], "safe"),
+        ([workload(**mounting(NFS))], "safe"),
         ([workload(**ASKS), node("a")], "safe"),
         ([BAD], "unsafe"),
         ([BAD, policy(exemptNamespaces=["default"])], "exempt"),
@@ -95,7 +109,7 @@ def test_fixes_come_in_the_order_that_frees_the_most(tmp_path):
         node("a", {"pool": "old"}, **OLD_KERNEL),
         node("b", {"pool": "new"}),
         *(workload(**old) for _ in range(3)),
-        *(workload(**old, **NFS) for _ in range(2)),
+        *(workload(**old, **mounting(NFS)) for _ in range(2)),
         workload(nodeSelector={"pool": "new"}, hostPID=True),
         workload(name="excepted", **old),
         namespace(exceptions=[exception("excepted")]),

@@ -7,9 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.support.judging import namespace
-from tests.support.manifests import exception, write
-from tests.support.objects import ASKS, HIGH_UID, pod
+from tests.support.objects import ASKS, HIGH_UID, exception, namespace, pod, write
 from tests.support.processes import userns_guard
 
 ODD = '=1+1 <b>|[a](http://example.test)\x1b[2J\x9b\u202e\r\n::error::%0A"'

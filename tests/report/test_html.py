@@ -5,9 +5,8 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support.judging import namespace
-from tests.support.manifests import NFS, exception, report_of
-from tests.support.objects import ASKS, HIGH_UID, node, workload
+from tests.support.judging import report_of
+from tests.support.objects import ASKS, HIGH_UID, NFS, exception, mounting, namespace, node, workload
 from userns_guard.report.formats import html
 
 MARKUP = "</script><img src=x onerror=alert(1)>"
@@ -52,7 +51,7 @@ def names(page):
 def test_filters_work_from_a_keyboard(opened):
     page = opened(
         within("shop", workload(name="web")),
-        within("shop", workload(name="posters", **NFS)),
+        within("shop", workload(name="posters", **mounting(NFS))),
         within("ci", workload(name="runner", **ASKS, **HIGH_UID)),
     )
     assert names(page) == ["ci/runner", "shop/posters", "shop/web"]
@@ -70,7 +69,7 @@ def test_filters_work_from_a_keyboard(opened):
 
 
 def test_the_chart_the_themes_and_the_printed_page(opened):
-    page = opened(*(workload() for _ in range(120)), *(workload(**NFS) for _ in range(30)))
+    page = opened(*(workload() for _ in range(120)), *(workload(**mounting(NFS)) for _ in range(30)))
     ready, blocked = (page.locator(f".chart > .{state}").bounding_box()["width"] for state in ("ready", "blocked"))
     assert 3 < ready / blocked <= 4
 
@@ -89,14 +88,14 @@ def test_the_chart_the_themes_and_the_printed_page(opened):
 
 def test_names_and_reasons_stay_text(opened):
     entry = exception(reason=MARKUP, approvedBy=MARKUP)
-    page = opened(within(MARKUP, workload(name=MARKUP, **NFS)), namespace(MARKUP, exceptions=[entry]))
+    page = opened(within(MARKUP, workload(name=MARKUP, **mounting(NFS))), namespace(MARKUP, exceptions=[entry]))
     assert names(page) == [f"{MARKUP}/{MARKUP}"]
     expect(page.locator("#exceptions")).to_contain_text(MARKUP)
     assert page.locator("img").count() == 0
 
 
 def test_ten_thousand_workloads_are_drawn_a_page_at_a_time(opened):
-    page = opened(*(within(f"team-{n % 200}", workload(name=f"w{n:05}", **NFS)) for n in range(10_000)))
+    page = opened(*(within(f"team-{n % 200}", workload(name=f"w{n:05}", **mounting(NFS))) for n in range(10_000)))
     expect(page.get_by_role("status")).to_have_text("10,000 of 10,000 workloads match; the first 100 are shown.")
     assert page.evaluate("document.querySelectorAll('*').length") < 6000
     page.get_by_role("button", name="Show more").click()

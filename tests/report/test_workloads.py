@@ -2,9 +2,23 @@
 
 import pytest
 
-from tests.support.judging import namespace
-from tests.support.manifests import NFS, OLD_KERNEL, exception, in_phase, mounting, owned, policy, report_of, write
-from tests.support.objects import ASKS, HIGH_UID, node, pod, workload
+from tests.support.judging import report_of
+from tests.support.objects import (
+    ASKS,
+    HIGH_UID,
+    NFS,
+    OLD_KERNEL,
+    exception,
+    in_phase,
+    mounting,
+    namespace,
+    node,
+    owned,
+    pod,
+    policy,
+    workload,
+    write,
+)
 from userns_guard.sources.offline import FileSource
 
 NODES = (node("new"), node("old", {"userns-guard.io/status": "incompatible"}, **OLD_KERNEL))
@@ -88,10 +102,10 @@ def test_a_ring_of_owners_ends(tmp_path):
 
 def test_a_finding_is_listed_once_although_a_mesh_shifts_the_indexes(tmp_path):
     meshed = {
-        "containers": [{"name": "proxy", "image": "proxy"}, *NFS["containers"]],
-        "volumes": [{"name": "envoy", "emptyDir": {}}, *NFS["volumes"]],
+        "containers": [{"name": "proxy", "image": "proxy"}, *mounting(NFS)["containers"]],
+        "volumes": [{"name": "envoy", "emptyDir": {}}, *mounting(NFS)["volumes"]],
     }
-    (finding,) = only_row(tmp_path, workload("Deployment", "web", **NFS), replica(**meshed)).findings
+    (finding,) = only_row(tmp_path, workload("Deployment", "web", **mounting(NFS)), replica(**meshed)).findings
     assert (finding.path, finding.pod) == ("spec.template.spec.volumes[0]", None)
 
 

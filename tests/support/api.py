@@ -5,25 +5,9 @@ import re
 
 import httpx
 
+from tests.support.objects import API_VERSIONS, typed
+
 _WARNING = re.compile(r'299 - ("(?:[^"\\]|\\.)*")')
-_API_VERSIONS = {
-    kind: api_version
-    for api_version, kinds in {
-        "admissionregistration.k8s.io/v1": "MutatingWebhookConfiguration ValidatingWebhookConfiguration "
-        "ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding",
-        "apiextensions.k8s.io/v1": "CustomResourceDefinition",
-        "apps/v1": "ControllerRevision DaemonSet Deployment ReplicaSet StatefulSet",
-        "autoscaling/v2": "HorizontalPodAutoscaler",
-        "batch/v1": "CronJob Job",
-        "networking.k8s.io/v1": "NetworkPolicy",
-        "node.k8s.io/v1": "RuntimeClass",
-        "policy/v1": "PodDisruptionBudget",
-        "rbac.authorization.k8s.io/v1": "ClusterRole ClusterRoleBinding Role RoleBinding",
-        "scheduling.k8s.io/v1": "PriorityClass",
-        "storage.k8s.io/v1": "CSIDriver StorageClass",
-    }.items()
-    for kind in kinds.split()
-}
 
 
 class ApiError(AssertionError):
@@ -73,7 +57,7 @@ class Api:
 
     def create(self, item, namespace=None, dry_run=False):
         """Creates it, and writes its `status` too if the API server dropped that."""
-        item = _typed(item)
+        item = typed(item)
         namespace = namespace or item["metadata"].get("namespace")
         path = _path(_kind(item), None, namespace)
         created = self.request("POST", path, item, **_dry(dry_run))
@@ -106,7 +90,7 @@ class Api:
             yield from map(json.loads, response.iter_lines())
 
     def replace(self, item, subresource=None, dry_run=False):
-        item = _typed(item)
+        item = typed(item)
         path = _path(_kind(item), item["metadata"]["name"], item["metadata"].get("namespace"), subresource)
         return self.request("PUT", path, item, **_dry(dry_run))
 
@@ -125,17 +109,13 @@ def _dry(dry_run):
     return {"dryRun": "All"} if dry_run else {}
 
 
-def _typed(item):
-    return {"apiVersion": _API_VERSIONS.get(item["kind"], "v1")} | item
-
-
 def _kind(item):
     return f"{item['apiVersion']}/{item['kind']}"
 
 
 def _path(kind, name, namespace, subresource=None):
     api_version, _, kind = kind.rpartition("/")
-    api_version = api_version or _API_VERSIONS.get(kind, "v1")
+    api_version = api_version or API_VERSIONS.get(kind, "v1")
     plural = re.sub(r"sss$", "sses", re.sub(r"ys$", "ies", kind.lower() + "s"))
     root = "api" if api_version == "v1" else "apis"
     parts = [root, api_version, namespace and f"namespaces/{namespace}", plural, name, subresource]

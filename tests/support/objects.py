@@ -1,12 +1,44 @@
 """The smallest objects that a real API server accepts. Keyword arguments go into the pod spec."""
 
 import itertools
+import json
 
 TEMPLATE_KINDS = ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "ReplicationController", "Job", "CronJob")
 ASKS = {"hostUsers": False}
 HIGH_UID = {"securityContext": {"runAsUser": 65536}}
+NFS = {"nfs": {"server": "nas", "path": "/data"}}
+OLD_KERNEL = {"kernelVersion": "5.15.0"}
+REPLICA_SET_CONTROLLER = "system:serviceaccount:kube-system:replicaset-controller"
+OPERATOR = "system:serviceaccount:databases:operator"
 
+API_VERSIONS = {
+    kind: api_version
+    for api_version, kinds in {
+        "admissionregistration.k8s.io/v1": "MutatingWebhookConfiguration ValidatingWebhookConfiguration "
+        "ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding",
+        "apiextensions.k8s.io/v1": "CustomResourceDefinition",
+        "apps/v1": "ControllerRevision DaemonSet Deployment ReplicaSet StatefulSet",
+        "autoscaling/v2": "HorizontalPodAutoscaler",
+        "batch/v1": "CronJob Job",
+        "networking.k8s.io/v1": "NetworkPolicy",
+        "node.k8s.io/v1": "RuntimeClass",
+        "policy/v1": "PodDisruptionBudget",
+        "rbac.authorization.k8s.io/v1": "ClusterRole ClusterRoleBinding Role RoleBinding",
+        "scheduling.k8s.io/v1": "PriorityClass",
+        "storage.k8s.io/v1": "CSIDriver StorageClass",
+    }.items()
+    for kind in kinds.split()
+}
 _serial = itertools.count(1)
+
+
+def typed(item):
+    return {"apiVersion": API_VERSIONS.get(item["kind"], "v1")} | item
+
+
+def write(path, *items):
+    path.write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": [*map(typed, items)]}, indent=1))
+    return path
 
 
 def pod(name=None, labels=None, **spec):
@@ -64,9 +96,6 @@ def grant(api, user, role, namespace=None):
     api.create(binding, namespace)
 
 
-OPERATOR = "system:serviceaccount:databases:operator"
-
-
 def operators_pod(owner="db", controller=True, **spec):
     item = pod(f"{owner}-1", **spec)
     reference = {
@@ -78,3 +107,96 @@ def operators_pod(owner="db", controller=True, **spec):
     }
     item["metadata"]["ownerReferences"] = [reference]
     return item
+
+
+def asking(**spec):
+    return pod("app", **ASKS | spec)
+
+
+def container(**fields):
+    return {"containers": [{"name": "app", "image": "app", **fields}]}
+
+
+def mounting(source=None, **mount):
+    """Pod spec fields for one mounted volume, "data". Without a source, a claim template has to provide it."""
+    mounts = [{"name": "data", "mountPath": "/data", **mount}]
+    return container(volumeMounts=mounts) | {"volumes": [] if source is None else [{"name": "data", **source}]}
+
+
+def mounting_claim(name="data"):
+    return mounting({"persistentVolumeClaim": {"claimName": name}})
+
+
+def claim(name="data", modes=("ReadWriteOnce",), **spec):
+    spec = {"accessModes": list(modes), "resources": {"requests": {"storage": "1Gi"}}, **spec}
+    return {"kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": spec}
+
+
+def volume(name="pv", modes=("ReadWriteOnce",), annotations=None, **spec):
+    spec = {"accessModes": list(modes), "capacity": {"storage": "1Gi"}, **spec}
+    return {"kind": "PersistentVolume", "metadata": {"name": name, "annotations": annotations or {}}, "spec": spec}
+
+
+def storage_class(name, provisioner, annotations=None, **fields):
+    metadata = {"name": name, "annotations": annotations or {}}
+    return {"kind": "StorageClass", "metadata": metadata, "provisioner": provisioner, **fields}
+
+
+def namespace(name="default", exceptions=None, labels=None, annotations=None, **settings):
+    annotations = dict(annotations or {})
+    if exceptions is not None:
+        annotations["userns-guard.io/exceptions"] = (
+            exceptions if isinstance(exceptions, str) else json.dumps(exceptions)
+        )
+    labels = namespace_labels(**settings) | (labels or {})
+    return {"kind": "Namespace", "metadata": {"name": name, "labels": labels, "annotations": annotations}}
+
+
+def exception(*workloads, expires="2027-06-30", **fields):
+    entry = {"reason": "Needs NFS", "approvedBy": "platform-team", "expires": str(expires)}
+    return ({"workloads": list(workloads)} if workloads else {}) | entry | fields
+
+
+def old_node(name, labels=None):
+    return node(name, labels, kernelVersion="5.15.0-130-generic")
+
+
+def affinity(*terms):
+    """Pod spec fields. A term is a list of (key, operator, *values), or is given whole."""
+
+    def whole(term):
+        expressions = [
+            {"key": key, "operator": op} | ({"values": values} if values else {}) for key, op, *values in term
+        ]
+        return {"matchExpressions": expressions}
+
+    required = {"nodeSelectorTerms": [term if isinstance(term, dict) else whole(term) for term in terms]}
+    return {"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}}
+
+
+def review(item, old=None, user="alice", namespace="default", **request):
+    group, _, version = typed(item)["apiVersion"].rpartition("/")
+    request = {
+        "uid": "5b1e-7",
+        "kind": {"group": group, "version": version, "kind": item["kind"]},
+        "namespace": namespace,
+        "operation": "UPDATE" if old else "CREATE",
+        "userInfo": {"username": user},
+        "object": typed(item),
+        "oldObject": old and typed(old),
+        **request,
+    }
+    return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request}
+
+
+def policy(**keys):
+    return {"apiVersion": "userns-guard.io/v1", "kind": "Policy", **keys}
+
+
+def owned(item, kind, name, api_version="apps/v1", **metadata):
+    reference = {"apiVersion": api_version, "kind": kind, "name": name, "uid": name, "controller": True}
+    return item | {"metadata": item["metadata"] | {"ownerReferences": [reference]} | metadata}
+
+
+def in_phase(pod, phase="Running"):
+    return pod | {"status": {"phase": phase}}

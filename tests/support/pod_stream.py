@@ -4,7 +4,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.support.api import ApiError
-from tests.support.judging import NFS, asking, mounting
+from tests.support.objects import NFS, asking, mounting
 from tests.support.waiting import wait_for
 
 

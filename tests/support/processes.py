@@ -1,6 +1,7 @@
 """Runs servers and commands for tests: on loopback, with their logs in a file, and never on the developer's cluster."""
 
 import atexit
+import json
 import os
 import random
 import signal
@@ -118,3 +119,10 @@ class Process:
     def kill(self):
         self.popen.kill()
         self.popen.wait()
+
+
+def json_of(*args, status=0, **options):
+    """What a command prints with `-o json`."""
+    done = userns_guard(*args, "-o", "json", **options)
+    assert done.returncode == status, done.stderr
+    return json.loads(done.stdout)

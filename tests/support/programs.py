@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
+CINEMA = ROOT / "examples" / "cinema"
 TOOLS = ROOT / ".tools"
 
 _CONDA_PACKAGES = {
