@@ -103,24 +103,29 @@ def serve(options: ServeOptions) -> None:
     def not_healthy() -> str:
         return "the event loop is stalled" if time.monotonic() - server.last_tick > _STALLED_SECONDS else ""
 
-    serve_ops(create_ops_app(registry, not_ready, not_healthy), options.host, options.ops_port)
-    for part in (view.watched, gate, policy, certificate):
-        if part:
-            part.start(stop)
-    if recorder:
-        repeat("writing the ledger", recorder.write, WRITE_EVERY_SECONDS, stop)
-    started = {"version": __version__, "host": options.host, "port": options.port, "opsPort": options.ops_port}
-    log.info(
-        "serving", extra=started | {"policy": policy.origin, "mode": policy.current.mode, "ledger": ledger_namespace}
-    )
+    ops = create_ops_app(registry, not_ready, not_healthy)
+    with serve_ops(ops, options.host, options.ops_port):
+        for part in (view.watched, gate, policy, certificate):
+            if part:
+                part.start(stop)
+        if recorder:
+            repeat("writing the ledger", recorder.write, WRITE_EVERY_SECONDS, stop)
+        started = {"version": __version__, "host": options.host, "port": options.port, "opsPort": options.ops_port}
+        log.info(
+            "serving",
+            extra=started | {"policy": policy.origin, "mode": policy.current.mode, "ledger": ledger_namespace},
+        )
 
-    for number in (signal.SIGTERM, signal.SIGINT):  # uvicorn raises them again when it is done, before our last write
-        signal.signal(number, server.handle_exit)
-    gc.freeze()  # what start-up made is never garbage, and walking it pauses every review
-    server.run()
-    stop.set()
-    if recorder:
-        recorder.finish()
+        for number in (
+            signal.SIGTERM,
+            signal.SIGINT,
+        ):  # uvicorn raises them again before our last write
+            signal.signal(number, server.handle_exit)
+        gc.freeze()  # what start-up made is never garbage, and walking it pauses every review
+        server.run()
+        stop.set()
+        if recorder:
+            recorder.finish()
     log.info("stopped")
 
 

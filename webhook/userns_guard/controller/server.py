@@ -119,13 +119,14 @@ class Controller:
         self._add_node_probes()
         self._add_audit()
         export_cache_metrics(self._reflectors, self._registry)
-        serve_ops(create_ops_app(self._registry, self._not_ready), self._options.host, self._options.ops_port)
-        for reflector in self._reflectors:
-            reflector.start(self._stop)
-        for part in (self._gate, self._policy, self._tasks):
-            part.start(self._stop)
-        log.info("running", extra={"version": __version__, "policy": self._policy.origin})
-        self._stop.wait()  # every write is whole by itself, so there is nothing to finish
+        ops = create_ops_app(self._registry, self._not_ready)
+        with serve_ops(ops, self._options.host, self._options.ops_port):
+            for reflector in self._reflectors:
+                reflector.start(self._stop)
+            for part in (self._gate, self._policy, self._tasks):
+                part.start(self._stop)
+            log.info("running", extra={"version": __version__, "policy": self._policy.origin})
+            self._stop.wait()  # every write is whole by itself, so there is nothing to finish
         log.info("stopped")
 
     def _not_ready(self) -> str:

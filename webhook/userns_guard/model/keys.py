@@ -1,6 +1,6 @@
 """The labels and annotations that userns-guard reads or writes. Users store these, so none is ever renamed."""
 
-from userns_guard.model.text import slip_for
+from userns_guard.model.text import misspelling_of
 
 PREFIX = "userns-guard.io/"
 API_VERSION = PREFIX + "v1"
@@ -69,4 +69,6 @@ def resembles_ours(key: str) -> bool:
     prefix, slash, _ = key.partition("/")
     if not slash:
         return key.startswith(PREFIX.rstrip("/"))
-    return bool(slip_for(prefix, [PREFIX.rstrip("/")]) or slip_for(prefix.partition(".")[0], ["userns-guard"]))
+    return bool(
+        misspelling_of(prefix, [PREFIX.rstrip("/")]) or misspelling_of(prefix.partition(".")[0], ["userns-guard"])
+    )

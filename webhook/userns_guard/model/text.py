@@ -44,7 +44,7 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     return f'did you mean "{match}"?' if match else f"use one of: {', '.join(choices)}"
 
 
-def slip_for(word: str, choices: Iterable[str]) -> str | None:
+def misspelling_of(word: str, choices: Iterable[str]) -> str | None:
     """The choice that differs from the word only by case and a typo or two. Stricter than `closest`."""
     for choice in choices:
         typos = 0 if len(choice) < 3 else 1 if len(choice) < 10 else 2

@@ -1,7 +1,8 @@
 """The plain-HTTP port for the kubelet and Prometheus: /healthz, /readyz and /metrics."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -45,9 +46,17 @@ def _health(problem: str) -> Response:
     return PlainTextResponse(f"{problem or 'ok'}\n", 503 if problem else 200)
 
 
-def serve_ops(app: FastAPI, host: str, port: int) -> None:
-    """Serves until the process ends, on a thread and an event loop of its own, so that reviews cannot crowd it out."""
-    threading.Thread(target=HttpServer(app, listen(host, port), OPS_LIMITS).run, name="ops", daemon=True).start()
+@contextmanager
+def serve_ops(app: FastAPI, host: str, port: int) -> Iterator[None]:
+    """Serves on a thread and an event loop of its own, so that reviews cannot crowd it out."""
+    server = HttpServer(app, listen(host, port), OPS_LIMITS)
+    thread = threading.Thread(target=server.run, name="ops")
+    thread.start()
+    try:
+        yield
+    finally:  # an event loop that still runs while the interpreter exits can crash the process
+        server.should_exit = server.force_exit = True
+        thread.join()
 
 
 def new_registry() -> CollectorRegistry:

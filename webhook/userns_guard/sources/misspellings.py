@@ -10,7 +10,7 @@ from userns_guard.kube.resources import CONTROLLERS, PODS, resource_of
 from userns_guard.model import keys
 from userns_guard.model.cluster import PARTS
 from userns_guard.model.pod import Container, PodSecurityContext, PodSpec, SecurityContext, Volume
-from userns_guard.model.text import shorten, slip_for, suggestion
+from userns_guard.model.text import misspelling_of, shorten, suggestion
 from userns_guard.model.workload import KindEntry
 
 _HOST_USERS = "hostUsers"
@@ -36,7 +36,7 @@ def check_kind(document: Document, kinds: Kinds, *, holds_pod_template: bool) ->
 @lru_cache(maxsize=256)
 def is_meant_as_policy(api_version: str, kind: str) -> bool:
     """Then the policy's own reader says what is misspelt."""
-    return bool(slip_for(kind, ["Policy"])) and keys.resembles_ours(api_version)
+    return bool(misspelling_of(kind, ["Policy"])) and keys.resembles_ours(api_version)
 
 
 def check_fields(document: Document, entry: KindEntry) -> None:
@@ -56,9 +56,9 @@ def check_fields(document: Document, entry: KindEntry) -> None:
 @lru_cache(maxsize=256)
 def _kind_meant(group: str, kind: str, kinds: Kinds) -> str | None:
     # A custom kind's group has a dot, and may be as near to one of Kubernetes' as it likes.
-    built_in = group in _BUILT_IN_GROUPS or ("." not in group and slip_for(group, _BUILT_IN_GROUPS))
+    built_in = group in _BUILT_IN_GROUPS or ("." not in group and misspelling_of(group, _BUILT_IN_GROUPS))
     if built_in:
-        return slip_for(kind, _VERSIONS)
+        return misspelling_of(kind, _VERSIONS)
     # Its group may have other kinds that are a letter away, so only case and punctuation count as slips.
     letters = "".join(filter(str.isalnum, kind)).lower()
     return next((e.kind for e in kinds if (e.group, e.kind.lower()) == (group, letters) and e.kind != kind), None)
@@ -71,7 +71,7 @@ def _field_meant(key: str, known: tuple[str, ...]) -> str | None:
         return None
     names = (*known, _HOST_USERS)
     alike = next((name for name in names if _plain(name) == _plain(key)), None)
-    return alike or slip_for(key, (name for name in names if len(name) >= _SHORTEST_FIELD_WITH_SLIPS))
+    return alike or misspelling_of(key, (name for name in names if len(name) >= _SHORTEST_FIELD_WITH_SLIPS))
 
 
 def _places(data: Any, steps: list[Step]) -> Iterator[tuple[tuple[Step, ...], dict[str, Any], tuple[str, ...]]]:
