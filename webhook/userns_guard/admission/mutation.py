@@ -9,8 +9,8 @@ from userns_guard.admission.context import ReviewContext
 from userns_guard.admission.json_patch import difference
 from userns_guard.admission.review import Answer, Request, workload_in
 from userns_guard.engine import mutation
+from userns_guard.engine.mutation import drops_only_steering, without_steering
 from userns_guard.engine.occasion import occasion_of_creation
-from userns_guard.engine.steering import drops_only_steering, without_steering
 from userns_guard.model import wire
 from userns_guard.model.cluster import NAMESPACES
 from userns_guard.model.workload import Workload

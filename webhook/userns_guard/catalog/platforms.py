@@ -1,10 +1,14 @@
-"""What is known of kernels, runtimes and managed platforms. The knowledge itself is in platforms.yaml."""
+"""Kernels, runtimes and managed platforms, and their version numbers. What is known of them is in platforms.yaml."""
 
+import re
 from collections.abc import Mapping
 from functools import cache
 
 from userns_guard.catalog import Data, load
 
+Version = tuple[int, int, int]
+
+_NUMBERS = re.compile(r"v?(\d{1,9})\.(\d{1,9})(?:\.(\d{1,9}))?")
 _ROLE_LABEL = "node-role.kubernetes.io/"
 
 
@@ -33,3 +37,19 @@ def pool_of(node_labels: Mapping[str, str]) -> str:
         if pool := node_labels.get(label):
             return pool
     return min((key.removeprefix(_ROLE_LABEL) for key in node_labels if key.startswith(_ROLE_LABEL)), default="default")
+
+
+def parse_version(text: str) -> Version | None:
+    """Reads the numbers at the start, whatever a vendor puts after them."""
+    match = _NUMBERS.match(text)
+    return (int(match[1]), int(match[2]), int(match[3] or 0)) if match else None
+
+
+def parse_runtime(text: str) -> tuple[str, Version | None]:
+    """Splits "containerd://2.1.5-k3s1" into its name and version."""
+    name, _, version = text.partition("://")
+    return name.lower(), parse_version(version)
+
+
+def is_before(version: Version, first: str) -> bool:
+    return version < tuple(int(number) for number in first.split("."))

@@ -10,8 +10,8 @@ from userns_guard.diagnose.diagnosis import MAX_EVIDENCE, Diagnosis, diagnosis_o
 from userns_guard.diagnose.events import warnings_about
 from userns_guard.diagnose.ids import explain_id
 from userns_guard.diagnose.volumes import explain_volume
+from userns_guard.engine.mutation import without_steering
 from userns_guard.engine.resolve.candidates import allowed_by_spec, selected_by
-from userns_guard.engine.steering import without_steering
 from userns_guard.model.cluster import Cluster, Scheduling
 from userns_guard.model.status import ContainerStatus, Event, PodWithStatus
 from userns_guard.model.text import listed, shorten

@@ -8,8 +8,7 @@ from msgspec.structs import replace
 
 from userns_guard.catalog.kinds import ANY_SUFFIX, qualified_kind, without_random_suffix
 from userns_guard.documents.reader import Document
-from userns_guard.engine.mutation import was_injected
-from userns_guard.engine.steering import without_steering
+from userns_guard.engine.mutation import was_injected, without_steering
 from userns_guard.model import keys
 from userns_guard.model.wire import Meta
 from userns_guard.model.workload import Owner, Workload, cron_job_of

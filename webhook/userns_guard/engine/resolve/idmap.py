@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from userns_guard.catalog.platforms import platforms
+from userns_guard.catalog.platforms import is_before, parse_runtime, parse_version, platforms
 from userns_guard.catalog.storage import Filesystem
 from userns_guard.engine.resolve.mounts import Mount
 from userns_guard.engine.resolve.node_support import has_backports
@@ -17,7 +17,6 @@ from userns_guard.model.cluster import NODES
 from userns_guard.model.decision import Cause
 from userns_guard.model.node import NodeTraits
 from userns_guard.model.text import sentence, suggestion
-from userns_guard.model.versions import is_before, parse_runtime, parse_version
 
 _ANNOTATION_VALUES = ("supported", "unsupported")
 

@@ -6,13 +6,12 @@ from typing import Literal
 
 from msgspec import Struct
 
-from userns_guard.catalog.platforms import platforms, pool_of
+from userns_guard.catalog.platforms import is_before, parse_runtime, parse_version, platforms, pool_of
 from userns_guard.model import keys
 from userns_guard.model.decision import Cause, NodeVerdict
 from userns_guard.model.node import Node, NodeTraits
 from userns_guard.model.node_index import NodeIndex, NodeSet
 from userns_guard.model.text import counted, listed
-from userns_guard.model.versions import is_before, parse_runtime, parse_version
 from userns_guard.policy.policy import NodeSettings
 
 DEFAULT_HANDLER = ""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from userns_guard.engine.mutation import STATUS_NOT_INCOMPATIBLE, label_requirement
 from userns_guard.engine.resolve.candidates import (
     Scenario,
     gets_a_new_node,
@@ -14,7 +15,6 @@ from userns_guard.engine.resolve.candidates import (
 from userns_guard.engine.resolve.mounts import Mount, scheduling_volumes
 from userns_guard.engine.resolve.node_support import DEFAULT_HANDLER, SupportIndex, support_index
 from userns_guard.engine.resolve.pending import PendingRisk, pending_risk
-from userns_guard.engine.steering import STATUS_NOT_INCOMPATIBLE, label_requirement
 from userns_guard.model import keys
 from userns_guard.model.cluster import Cluster, Scheduling
 from userns_guard.model.node_index import NodeSet

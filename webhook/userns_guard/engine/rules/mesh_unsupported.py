@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
+from userns_guard.catalog.platforms import is_before, parse_version
 from userns_guard.engine.rules.rule import Problem, Rule, Subject
-from userns_guard.model.versions import is_before, parse_version
 
 _FIXED_IN = "1.30"  # istio/istio#58750
 
