@@ -5,11 +5,11 @@ from datetime import date
 import pytest
 import yaml
 
+from tests.support.control_plane import connect
 from tests.support.objects import NFS, exception, mounting, namespace, node, policy, workload, write
 from tests.support.processes import json_of, userns_guard
 from tests.support.programs import CINEMA
 from userns_guard.exceptions.annotation import edit_annotation, entries_in, with_entry
-from userns_guard.kube.client import connect
 from userns_guard.policy.exceptions import ExceptionEntry
 
 KEY = "userns-guard.io/exceptions"

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.api import ApiError
-from tests.support.control_plane import ControlPlane
+from tests.support.control_plane import ControlPlane, connect
 from tests.support.objects import (
     ASKS,
     HIGH_UID,
@@ -26,7 +26,6 @@ from tests.support.objects import (
 from tests.support.processes import json_of, userns_guard
 from tests.support.waiting import wait_for
 from tests.support.webhook import Webhook
-from userns_guard.kube.client import connect
 from userns_guard.kube.errors import ClusterError
 from userns_guard.sources.live import LiveSource
 

@@ -1,9 +1,9 @@
 import pytest
 
+from tests.support.control_plane import connect
 from tests.support.objects import node
 from tests.support.waiting import wait_for
 from userns_guard.controller.nodes import NodeLabeller
-from userns_guard.kube.client import connect
 from userns_guard.model import wire
 from userns_guard.model.node import NodeObject, node_record
 from userns_guard.policy.policy import NodeSettings

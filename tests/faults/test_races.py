@@ -10,6 +10,7 @@ import threading
 import httpx
 import pytest
 
+from tests.support.control_plane import connect
 from tests.support.judging import chosen_policy
 from tests.support.objects import (
     ASKS,
@@ -31,7 +32,6 @@ from userns_guard.admission.recorder import Metrics, ReviewRecorder
 from userns_guard.admission.reviewer import Reviewer
 from userns_guard.admission.view import ClusterView
 from userns_guard.kube import reflector
-from userns_guard.kube.client import connect
 from userns_guard.serving.live import LivePolicy
 from userns_guard.serving.ops import new_registry
 from userns_guard.sources import watched

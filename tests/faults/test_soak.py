@@ -5,8 +5,8 @@ import json
 import pytest
 
 from tests.faults.clients import MEMORY_LIMIT, MIB, head, memory, needs_proc, peak_memory, secure
+from tests.support.control_plane import connect
 from tests.support.objects import NFS, asking, mounting, namespace_labels, review, workload
-from userns_guard.kube.client import connect
 from userns_guard.ledger.records import MAX_ROWS_IN_SHARD
 from userns_guard.ledger.store import SHARDS, read_ledger
 

@@ -8,13 +8,13 @@ import pytest
 
 from tests.faults.rig import ACCOUNT, Pools
 from tests.support.api_proxy import ApiProxy
+from tests.support.control_plane import connect
 from tests.support.helm import NAMESPACE
 from tests.support.objects import asking, claim, mounting_claim, namespace_labels, volume
 from tests.support.pod_stream import PodStream, nfs_pod
 from tests.support.processes import answers
 from tests.support.waiting import wait_for
 from userns_guard.kube import reflector
-from userns_guard.kube.client import connect
 from userns_guard.kube.errors import ClusterError
 from userns_guard.model.cluster import NAMESPACES
 from userns_guard.sources.watched import WatchedCluster

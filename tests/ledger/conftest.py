@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.api_proxy import ApiProxy
-from userns_guard.kube.client import connect
+from tests.support.control_plane import connect
 
 
 @pytest.fixture

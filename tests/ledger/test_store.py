@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.control_plane import connect
 from tests.support.judging import NOW, inventory
 from tests.support.objects import pod, typed, workload
 from tests.support.waiting import wait_for
-from userns_guard.kube.client import connect
 from userns_guard.ledger import recorder as recorder_module
 from userns_guard.ledger.recorder import LedgerRecorder
 from userns_guard.ledger.records import MAX_ROWS_IN_SHARD, Ledger, LedgerRow

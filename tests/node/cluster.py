@@ -6,11 +6,11 @@ import secrets
 
 from tests.node import settings
 from tests.support.api import Api, ApiError, Reply
+from tests.support.control_plane import connect
 from tests.support.processes import run, userns_guard
 from tests.support.programs import program
 from tests.support.waiting import wait_for
 from userns_guard.kube import errors
-from userns_guard.kube.client import connect
 
 LONGEST_COMMAND = 900
 

@@ -4,11 +4,10 @@ import threading
 import pytest
 
 from tests.probe.stand_in import Node
-from tests.support.control_plane import ControlPlane
+from tests.support.control_plane import ControlPlane, connect
 from tests.support.kubelet import Kubelet
 from tests.support.processes import userns_guard
 from tests.support.waiting import wait_for
-from userns_guard.kube.client import connect
 from userns_guard.probe.pods import ProbeOptions
 from userns_guard.probe.runner import ProbeRunner
 

@@ -20,7 +20,7 @@ class Job:
         self.bench, self.now, self.registry = bench, 0, CollectorRegistry()
         self.view = WatchedCluster(bench.client, [NODES])
         self.view.start(bench.stop)
-        wait_for(lambda: not self.view.waiting_for)
+        wait_for(lambda: all(reflector.synced.is_set() for reflector in self.view.reflectors))
         self.restart()
 
     def restart(self):

@@ -12,6 +12,7 @@ from tests.support.api import Api
 from tests.support.processes import Process, answers, free_port, run, userns_guard
 from tests.support.programs import program
 from tests.support.waiting import wait_for
+from userns_guard.kube.kubeconfig import ClusterAccess
 
 _FAST_CLIENT = ("--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=1000")
 
@@ -170,6 +171,11 @@ class ControlPlane:
     def _start(self, name, *args):
         self._processes[name] = Process([program(name), *args], self.folder / f"{name}.log")
         return self._processes[name]
+
+
+def connect(kubeconfig=None):
+    """The product's own client."""
+    return ClusterAccess(kubeconfig).connect()
 
 
 def _base64(data):

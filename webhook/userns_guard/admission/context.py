@@ -6,12 +6,13 @@ from datetime import datetime
 from msgspec import Raw, Struct
 
 from userns_guard.admission.recorder import ReviewRecorder
-from userns_guard.admission.review import Request, workload_in
+from userns_guard.admission.review import Request, object_in, value_at
 from userns_guard.admission.view import ClusterView, Deadline
+from userns_guard.catalog.kinds import layout_of
 from userns_guard.engine.decide import decide, namespace_settings
 from userns_guard.model.cluster import Cluster
 from userns_guard.model.decision import Decision, Occasion
-from userns_guard.model.workload import Workload
+from userns_guard.model.workload import KindEntry, Workload
 from userns_guard.policy.policy import Policy
 from userns_guard.policy.settings import Settings
 
@@ -26,9 +27,22 @@ class ReviewContext(Struct, frozen=True, gc=False):
     now: datetime
     deadline: Deadline | None
 
+    @property
+    def kind(self) -> KindEntry | None:
+        """The entry for the request's kind, if that kind has a pod spec."""
+        return self.policy.known_kinds.with_pod_spec(self.request.kind.group, self.request.kind.kind)
+
     def workload(self, raw: Raw) -> Workload | None:
-        """Decodes the request's `object` or `old_object`."""
-        return workload_in(self.request, raw, self.policy.known_kinds)
+        """Decodes `object` or `old_object`. The namespace is the request's, as an object need not name it."""
+        if (kind := self.kind) and (item := object_in(raw, layout_of(kind).shape)):
+            return self.policy.known_kinds.workload(kind, item, self.request.namespace)
+        return None
+
+    def before_and_after(self, field: str = "") -> tuple[Raw, Raw]:
+        """An update's old and new pod spec, or one field of each, undecoded."""
+        assert self.kind
+        path = f"{self.kind.pod_spec}.{field}".removesuffix(".")
+        return value_at(self.request.old_object, path), value_at(self.request.object, path)
 
     def around(self, workload: Workload) -> AbstractContextManager[tuple[Workload, Cluster]]:
         return self.view.around(workload, self.policy, self.now, self.deadline)

@@ -1,20 +1,18 @@
 """/mutate: steering and injection, for new pods in enforce mode. Templates are left alone, so GitOps sees no drift."""
 
+from collections.abc import Iterator
 from copy import deepcopy
 from typing import Any, TypedDict
 
 from msgspec.structs import replace
 
 from userns_guard.admission.context import ReviewContext
-from userns_guard.admission.json_patch import difference
-from userns_guard.admission.review import Answer, Request, workload_in
+from userns_guard.admission.review import Answer
 from userns_guard.engine import mutation
 from userns_guard.engine.mutation import drops_only_steering, without_steering
 from userns_guard.engine.occasion import occasion_of_creation
 from userns_guard.model import wire
 from userns_guard.model.cluster import NAMESPACES
-from userns_guard.model.workload import Workload
-from userns_guard.policy.policy import Policy
 
 
 class _Meta(TypedDict, total=False):
@@ -36,14 +34,17 @@ class _Editable(TypedDict, total=False):
 
 def mutate_pod(context: ReviewContext) -> Answer:
     request, policy, recorder, now = context.request, context.policy, context.recorder, context.now
-    if request.kind.kind != "Pod" or request.sub_resource or (pod := context.workload(request.object)) is None:
+    if not request.is_pod or request.sub_resource or (pod := context.workload(request.object)) is None:
         return Answer()
-    if request.operation != "CREATE":
-        return _keep_steering(request, pod, policy)
     before: mutation.Json = dict(wire.decode(request.object, _Editable))
     again = pod.asks and mutation.was_just_injected(pod.meta, before, now)
     before.get("metadata", {}).pop("managedFields", None)
     after = deepcopy(before)
+    if request.operation != "CREATE":
+        # A pod's node affinity is immutable, so applying its manifest again would fail unless we repeat the steering.
+        if (stored := context.workload(request.old_object)) and drops_only_steering(stored, pod, policy.nodes.label):
+            mutation.set_node_affinity(after, stored.spec.affinity.node_affinity.required)
+        return Answer(patch=list(_json_patch(before, after)))
     if again:
         pod = replace(pod, spec=replace(without_steering(pod, policy.nodes.label), host_users=None))
         mutation.withdraw(after, pod.spec.affinity.node_affinity.required)
@@ -66,17 +67,29 @@ def mutate_pod(context: ReviewContext) -> Answer:
         mutation.steer(after, decision.steering)
     if decision.withheld:
         recorder.withheld(request, pod, decision.withheld, now)
-    if patch := list(difference(before, after)):
+    if patch := list(_json_patch(before, after)):
         recorder.metrics.mutations(action).inc()
     return Answer(mode=decision.mode, patch=patch)
 
 
-def _keep_steering(request: Request, pod: Workload, policy: Policy) -> Answer:
-    """A pod's node affinity is immutable, so applying its manifest again would fail unless we repeat the steering."""
-    stored = workload_in(request, request.old_object, policy.known_kinds)
-    if stored is None or not drops_only_steering(stored, pod, policy.nodes.label):
-        return Answer()
-    before: mutation.Json = dict(wire.decode(request.object, _Editable))
-    after = deepcopy(before)
-    mutation.set_node_affinity(after, stored.spec.affinity.node_affinity.required)
-    return Answer(patch=list(difference(before, after)))
+def _json_patch(old: Any, new: Any, path: str = "") -> Iterator[dict[str, Any]]:
+    """The JSON Patch between two values. It touches only what differs, so others' fields are never rewritten."""
+    if old == new:
+        return
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            below = f"{path}/{key.replace('~', '~0').replace('/', '~1')}"
+            if key not in new:
+                yield {"op": "remove", "path": below}
+            elif old.get(key) is None and new[key] is not None:
+                yield {"op": "add", "path": below, "value": new[key]}
+            else:
+                yield from _json_patch(old.get(key), new[key], below)
+    elif isinstance(old, list) and isinstance(new, list) and len(old) <= len(new):
+        for index, item in enumerate(new):
+            if index < len(old):
+                yield from _json_patch(old[index], item, f"{path}/{index}")
+            else:
+                yield {"op": "add", "path": f"{path}/-", "value": item}
+    else:
+        yield {"op": "replace", "path": path, "value": new}

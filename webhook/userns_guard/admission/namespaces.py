@@ -1,7 +1,6 @@
 """/validate for namespaces: warns of what a new label will refuse. Only malformed exceptions are ever refused."""
 
 from collections import ChainMap
-from datetime import datetime
 
 from msgspec import Raw
 from msgspec.structs import replace
@@ -52,7 +51,7 @@ def validate_namespace(context: ReviewContext) -> Answer:
     if before and not refusals and _becomes_stricter(before, after):
         if context.deadline is None:
             raise WouldBlockError
-        warnings += _preview(namespace.name, view, view.detached(cluster), policy, now)
+        warnings += _preview(context, namespace.name, view.detached(cluster))
 
     answer = Answer(
         mode=after.mode, refusals=refusals, warnings=warnings, rules=[rule] if after.misconfigurations else []
@@ -79,7 +78,8 @@ def _becomes_stricter(before: Settings, after: Settings) -> bool:
     return not after.exempt and (starts_enforcing or stops_injecting or (after.require and not before.require))
 
 
-def _preview(namespace: str, view: ClusterView, cluster: Cluster, policy: Policy, now: datetime) -> list[str]:
+def _preview(context: ReviewContext, namespace: str, cluster: Cluster) -> list[str]:
+    view, policy, now = context.view, context.policy, context.now
     command = f"`userns-guard report -n {namespace}`"
     try:
         workloads = _workloads_of(namespace, view, policy)

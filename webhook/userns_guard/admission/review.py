@@ -2,18 +2,17 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Raw, Struct
 
-from userns_guard.catalog.kinds import Kinds, layout_of
 from userns_guard.model import wire
 from userns_guard.model.errors import GuardError
 from userns_guard.model.text import printable, shorten
 from userns_guard.model.wire import Wire
-from userns_guard.model.workload import Workload
 
 T = TypeVar("T")
 
@@ -39,6 +38,9 @@ class NotAReviewError(GuardError):
 class GroupVersionKind(Wire):
     group: str = ""
     kind: str = ""
+
+
+_POD = GroupVersionKind("", "Pod")
 
 
 class UserInfo(Wire):
@@ -70,8 +72,9 @@ class Request(Wire):
     object: Raw = _NULL
     old_object: Raw = _NULL
 
-    def holds_workload(self, kinds: Kinds) -> bool:
-        return kinds.with_pod_spec(self.kind.group, self.kind.kind) is not None
+    @property
+    def is_pod(self) -> bool:
+        return self.kind == _POD
 
 
 class Review(Wire):
@@ -112,10 +115,8 @@ def _with_valid_fields(loose: _LooseReview) -> Review:
     fields: dict[str, Any] = {"uid": loose.request.uid}
     for known in msgspec.structs.fields(Request):
         if known.name not in fields:
-            try:
+            with suppress(msgspec.DecodeError):
                 fields[known.name] = wire.decode(getattr(loose.request, known.name), known.type)
-            except msgspec.DecodeError:
-                continue
     return Review(loose.api_version, loose.kind, Request(**fields))
 
 
@@ -126,11 +127,12 @@ def object_in(raw: Raw, shape: type[T]) -> T | None:
     return wire.decode(raw, shape)
 
 
-def workload_in(request: Request, raw: Raw, kinds: Kinds) -> Workload | None:
-    """The namespace is the request's: an object need not name it."""
-    entry = kinds[request.kind.group, request.kind.kind]
-    item = object_in(raw, layout_of(entry).shape)
-    return kinds.workload(entry, item, request.namespace) if item else None
+def value_at(raw: Raw, path: str) -> Raw:
+    """Reads nothing beside the dotted path, so it serves even where the rest of the object cannot be read."""
+    _check_size(raw)
+    for step in path.split("."):
+        raw = (_decode_level(raw) or {}).get(step, _NULL)
+    return raw
 
 
 def _check_size(raw: Raw) -> None:
@@ -142,28 +144,6 @@ def _check_size(raw: Raw) -> None:
         separators = (token for token in _STRING_OR_COMMA.finditer(view) if token.end() - token.start() == 1)
         if next(islice(separators, MAX_VALUES, None), None):
             raise GuardError(f"the object holds more than the limit of {MAX_VALUES:,} values")
-
-
-def changes_pod_spec(request: Request, kinds: Kinds) -> bool:
-    """Compares whole specs, with the fields that no rule reads: a new image is a change too."""
-    old, new = _pod_specs(request, kinds)
-    return old != new and msgspec.json.decode(old) != msgspec.json.decode(new)
-
-
-def host_users_before_and_after(request: Request, kinds: Kinds) -> tuple[bool | None, bool | None]:
-    """Reads nothing else, so it serves even where the rest cannot be read."""
-    old, new = (_decode_level(spec) or {} for spec in _pod_specs(request, kinds))
-    return msgspec.json.decode(old.get("hostUsers", _NULL)), msgspec.json.decode(new.get("hostUsers", _NULL))
-
-
-def _pod_specs(request: Request, kinds: Kinds) -> list[Raw]:
-    specs = []
-    for raw in (request.old_object, request.object):
-        _check_size(raw)
-        for step in kinds[request.kind.group, request.kind.kind].pod_spec.split("."):
-            raw = (_decode_level(raw) or {}).get(step, _NULL)
-        specs.append(raw)
-    return specs
 
 
 class Answer(Struct, kw_only=True, gc=False):

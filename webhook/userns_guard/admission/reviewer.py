@@ -48,9 +48,9 @@ class Reviewer:
 
 def _answer(endpoint: str, context: ReviewContext) -> Answer:
     request = context.request
-    if request.holds_workload(context.policy.known_kinds):
+    if context.kind:
         return validate_workload(context) if endpoint == "validate" else mutate_pod(context)
-    if endpoint == "validate" and (request.kind.group, request.kind.kind) == ("", "Namespace"):
+    if endpoint == "validate" and (request.kind.group, request.kind.kind) == ("", NAMESPACES.kind):
         return validate_namespace(context)
     return Answer()
 
@@ -65,7 +65,7 @@ def _answer_unjudged(endpoint: str, context: ReviewContext, error: Exception) ->
     answer = Answer(mode=settings.mode, warnings=[line])
     if (
         endpoint == "validate"
-        and request.holds_workload(context.policy.known_kinds)
+        and context.kind
         and settings.mode == "enforce"
         and not settings.exempt
         and may_be_a_change(context)

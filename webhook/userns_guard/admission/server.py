@@ -4,31 +4,28 @@ import gc
 import logging
 import signal
 import sys
-import threading
 import time
+from functools import partial
 from pathlib import Path
 
-from msgspec import Struct
-from prometheus_client import CollectorRegistry
-
 from userns_guard import __version__
+from userns_guard.admission import tls
 from userns_guard.admission.app import create_app
 from userns_guard.admission.recorder import LedgerMetrics, Metrics, ReviewRecorder
 from userns_guard.admission.reviewer import Reviewer
-from userns_guard.admission.tls import ServingCertificate
 from userns_guard.admission.view import ClusterView
 from userns_guard.kube.client import Client
-from userns_guard.kube.kubeconfig import ClusterAccess, own_namespace
+from userns_guard.kube.kubeconfig import own_namespace
+from userns_guard.kube.reflector import WatchedObject
+from userns_guard.kube.resources import SECRETS
 from userns_guard.ledger.recorder import WRITE_EVERY_SECONDS, LedgerRecorder
 from userns_guard.ledger.store import LedgerStore
-from userns_guard.model.errors import InputError
 from userns_guard.serving.http import ConnectionLimits, HttpServer, listen
-from userns_guard.serving.live import GateWatch, LivePolicy
-from userns_guard.serving.ops import create_ops_app, export_cache_metrics, new_registry, serve_ops
-from userns_guard.serving.process import repeat, start_logging
+from userns_guard.serving.pki import TlsSecret
+from userns_guard.serving.process import ProcessOptions, ServerProcess
 from userns_guard.sources.live import LiveSource
 from userns_guard.sources.offline import FileSource
-from userns_guard.sources.policies import ChosenPolicy, defaults
+from userns_guard.sources.source import Source
 from userns_guard.sources.watched import WatchedCluster
 
 LIMITS = ConnectionLimits(
@@ -39,62 +36,58 @@ LIMITS = ConnectionLimits(
     grace_seconds=1,
 )
 _STALLED_SECONDS = 30
+_RELOAD_CERTIFICATE_EVERY_SECONDS = 0.5
 
 log = logging.getLogger(__name__)
 
 
-class ServeOptions(Struct, kw_only=True):
-    policy_file: Path | None
+class ServeOptions(ProcessOptions, kw_only=True):
     from_paths: tuple[str, ...]
-    host: str
     port: int
-    ops_port: int
     tls_cert: Path | None
     tls_key: Path | None
-    tls_secret: str | None
     ca_out: Path | None
     client_ca: Path | None
     ledger_namespace: str | None
     shutdown_delay: int
-    access: ClusterAccess
 
 
 def serve(options: ServeOptions) -> None:
-    start_logging()
     # A thread that decodes a list or judges a large review gives way to the event loop this soon, not after 5 ms.
     sys.setswitchinterval(0.0005)
-    registry, stop = new_registry(), threading.Event()
-    # A bad policy is reported before anything that needs the cluster can fail or wait.
-    policy = LivePolicy(options.policy_file, defaults(), registry)
+    process = ServerProcess(options)
     needs_cluster = not options.from_paths or options.tls_secret or options.ledger_namespace
-    client = options.access.connect() if needs_cluster else None
+    client = process.connect() if needs_cluster else None
 
-    view, found = _view_and_policy(options, client)
-    if found:
-        policy.current, policy.origin, _ = found
-    certificate = _certificate(options, client, registry)
-    ledger_namespace = options.ledger_namespace or (own_namespace() if view.watched else None)
-    recorder = LedgerRecorder(LedgerStore(client, ledger_namespace)) if client and ledger_namespace else None
-    registry.register(LedgerMetrics(recorder))
-    # The Secret's watch counts too: a replica that misses a rotation fails every call once the old CA is dropped.
-    if reflectors := [*(view.watched.reflectors if view.watched else ()), *certificate.reflectors]:
-        export_cache_metrics(reflectors, registry)
-    gate = None
-    if view.watched:
-        client = view.watched.client
-        gate = GateWatch(
-            client, own_namespace() or ledger_namespace or client.default_namespace, view.cluster, registry
-        )
+    source: Source
+    if client and not options.from_paths:
+        source, view = LiveSource(client), ClusterView(watched := WatchedCluster(client))
+        process.reflectors += watched.reflectors
+        ledger_namespace = options.ledger_namespace or own_namespace()
+        gate_namespace = own_namespace() or ledger_namespace or client.default_namespace
+        gate_checked = process.check_gate(client, gate_namespace, view.cluster)
+    else:
+        source = FileSource(options.from_paths)
+        view = ClusterView(source.cluster(), source.workloads())
+        ledger_namespace, gate_checked = options.ledger_namespace, None
+    process.default_to_policy_of(source)
 
-    reviewer = Reviewer(view, policy, ReviewRecorder(Metrics(registry), recorder))
+    certificate = _certificate(options, client, process)
+    process.every(_RELOAD_CERTIFICATE_EVERY_SECONDS, "reloading the certificate", certificate.reload)
+    ledger = LedgerRecorder(LedgerStore(client, ledger_namespace)) if client and ledger_namespace else None
+    process.registry.register(LedgerMetrics(ledger))
+    if ledger:
+        process.every(WRITE_EVERY_SECONDS, "writing the ledger", ledger.write)
+
+    reviewer = Reviewer(view, process.policy, ReviewRecorder(Metrics(process.registry), ledger))
     listener = listen(options.host, options.port)
     server = HttpServer(create_app(reviewer), listener, LIMITS, lambda: certificate.context, options.shutdown_delay)
 
     def not_ready() -> str:
-        """A view that has gone stale does not count: every replica would leave the Service at once."""
+        """A cache that has gone stale does not count: every replica would leave the Service at once."""
         waiting = [
-            *(view.watched.waiting_for if view.watched else ()),
-            *(["the feature gate"] if gate and not gate.asked.is_set() else ()),
+            *process.waiting_for,
+            *(["the feature gate"] if gate_checked and not gate_checked.is_set() else ()),
             *(["a certificate"] if certificate.context is None else ()),
             *(["the listener"] if not server.started else ()),
         ]
@@ -103,51 +96,29 @@ def serve(options: ServeOptions) -> None:
     def not_healthy() -> str:
         return "the event loop is stalled" if time.monotonic() - server.last_tick > _STALLED_SECONDS else ""
 
-    ops = create_ops_app(registry, not_ready, not_healthy)
-    with serve_ops(ops, options.host, options.ops_port):
-        for part in (view.watched, gate, policy, certificate):
-            if part:
-                part.start(stop)
-        if recorder:
-            repeat("writing the ledger", recorder.write, WRITE_EVERY_SECONDS, stop)
+    with process.running(not_ready, not_healthy):
         started = {"version": __version__, "host": options.host, "port": options.port, "opsPort": options.ops_port}
-        log.info(
-            "serving",
-            extra=started | {"policy": policy.origin, "mode": policy.current.mode, "ledger": ledger_namespace},
-        )
-
-        for number in (
-            signal.SIGTERM,
-            signal.SIGINT,
-        ):  # uvicorn raises them again before our last write
+        settings = {"policy": process.policy.origin, "mode": process.policy.current.mode, "ledger": ledger_namespace}
+        log.info("serving", extra=started | settings)
+        for number in (signal.SIGTERM, signal.SIGINT):  # uvicorn raises them again before our last write
             signal.signal(number, server.handle_exit)
         gc.freeze()  # what start-up made is never garbage, and walking it pauses every review
         server.run()
-        stop.set()
-        if recorder:
-            recorder.finish()
-    log.info("stopped")
+        process.stop.set()
+        if ledger:
+            ledger.finish()
 
 
-def _view_and_policy(options: ServeOptions, client: Client | None) -> tuple[ClusterView, ChosenPolicy | None]:
-    """The policy is the one that comes with the cluster, where no file is named."""
-    if client and not options.from_paths:
-        return ClusterView(WatchedCluster(client)), None if options.policy_file else LiveSource(client).policy()
-    source = FileSource(options.from_paths)
-    return ClusterView(source.cluster(), source.workloads()), None if options.policy_file else source.policy()
-
-
-def _certificate(options: ServeOptions, client: Client | None, registry: CollectorRegistry) -> ServingCertificate:
-    certificate = ServingCertificate(options.client_ca, registry)
-    if options.tls_cert and options.tls_key:
-        certificate.from_files(options.tls_cert, options.tls_key)
-    elif options.tls_secret and client:
-        certificate.from_secret(client, own_namespace() or client.default_namespace, options.tls_secret)
-    else:
-        ca = certificate.self_signed(options.host)
-        try:
-            if options.ca_out:
-                options.ca_out.write_bytes(ca)
-        except OSError as error:
-            raise InputError(str(options.ca_out), None, f"cannot be written: {error.strerror}") from None
-    return certificate
+def _certificate(options: ServeOptions, client: Client | None, process: ServerProcess) -> tls.ServingCertificate:
+    load = partial(tls.ServingCertificate, client_ca=options.client_ca, registry=process.registry)
+    if (certificate := options.tls_cert) and (key := options.tls_key):
+        return load(f"{certificate} and {key}", lambda: tls.pair_in_files(certificate, key))
+    if options.tls_secret and client:
+        # It is watched through the API, since a mounted Secret lags a minute or more behind the caBundle.
+        namespace = own_namespace() or client.default_namespace
+        secret = WatchedObject(client, SECRETS, TlsSecret, options.tls_secret, namespace)
+        # Its metrics matter: a replica that misses a rotation fails every call once the old CA is dropped.
+        process.reflectors.append(secret.reflector)
+        return load(f"Secret {namespace}/{secret.name}", lambda: tls.pair_in_secret(secret.current))
+    pair = tls.self_signed(options.host, options.ca_out)
+    return load("the generated certificate", lambda: pair)

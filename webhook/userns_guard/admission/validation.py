@@ -1,28 +1,42 @@
 """/validate for pods and templates."""
 
 from contextlib import suppress
+from typing import Any
 
 import msgspec
+from msgspec import Raw
 from msgspec.structs import replace
 
 from userns_guard.admission.context import ReviewContext
-from userns_guard.admission.review import (
-    Answer,
-    changes_pod_spec,
-    host_users_before_and_after,
-    object_in,
-)
-from userns_guard.admission.revisions import returns_to_earlier_revision
+from userns_guard.admission.review import Answer, object_in, value_at
 from userns_guard.engine.decide import decide_addition, without_refusals_shared_with
 from userns_guard.engine.occasion import occasion_of_creation, occasion_of_update
 from userns_guard.kube.errors import ClusterError
+from userns_guard.kube.resources import (
+    CONTROLLER_REVISIONS,
+    DAEMON_SETS,
+    DEPLOYMENTS,
+    REPLICA_SETS,
+    STATEFUL_SETS,
+    Resource,
+)
+from userns_guard.model import wire
 from userns_guard.model.cluster import Cluster
 from userns_guard.model.decision import Decision, Finding, Occasion
 from userns_guard.model.errors import GuardError
+from userns_guard.model.selectors import LabelSelector
 from userns_guard.model.wire import Meta, Object
 from userns_guard.model.workload import Workload
 
 _UNREADABLE = (msgspec.DecodeError, GuardError, RecursionError)
+
+# Where a ReplicaSet, and the data of a ControllerRevision, keep the pod spec
+_REVISION_POD_SPEC = "spec.template.spec"
+_REVISIONS_OF_BUILT_IN = {
+    DEPLOYMENTS.kind: (REPLICA_SETS,),
+    STATEFUL_SETS.kind: (CONTROLLER_REVISIONS,),
+    DAEMON_SETS.kind: (CONTROLLER_REVISIONS,),
+}
 
 
 def validate_workload(context: ReviewContext) -> Answer:
@@ -93,10 +107,38 @@ def _decide_as_rollback(
     if len(decision.refusals) >= len(as_change.refusals):
         return None
     try:
-        return decision if returns_to_earlier_revision(context) else None
+        return decision if _returns_to_earlier_revision(context, workload) else None
     except ClusterError as error:
         notes.append(f"this update is treated as a rollback, because earlier revisions could not be listed: {error}")
         return decision
+
+
+def _returns_to_earlier_revision(context: ReviewContext, workload: Workload) -> bool:
+    """Whether the workload owns a revision with the new pod spec. Raises ClusterError if they cannot be listed."""
+    request, kind = context.request, workload.entry
+    if not context.view.watched or kind.pod_spec != _REVISION_POD_SPEC:
+        return False
+    # Argo Rollouts keeps the one, OpenKruise the other. A custom resource's selector may mean anything.
+    resources: tuple[Resource, ...] = (REPLICA_SETS, CONTROLLER_REVISIONS)
+    query = {}
+    if "." not in kind.group:
+        resources = _REVISIONS_OF_BUILT_IN.get(kind.kind, ())
+        if resources and (selector := object_in(value_at(request.old_object, "spec.selector"), LabelSelector)):
+            query = {"labelSelector": str(selector)}  # revisions carry the pods' labels
+    uid, wanted = wire.decode(request.old_object, Object).metadata.uid, _whole_pod_spec(request.object)
+    for resource in resources:
+        path = f"data.{_REVISION_POD_SPEC}" if resource is CONTROLLER_REVISIONS else _REVISION_POD_SPEC
+        for revision in context.view.list_now(resource, request.namespace, Raw, query, context.deadline):
+            owner = wire.decode(revision, Object).metadata.controller
+            with suppress(*_UNREADABLE):  # an operator may keep anything in a ControllerRevision
+                if owner and owner.uid == uid and _whole_pod_spec(revision, path) == wanted:
+                    return True
+    return False
+
+
+def _whole_pod_spec(item: Raw, path: str = _REVISION_POD_SPEC) -> Any:
+    """Includes the fields that no rule reads. Some versions of Kubernetes store null for what is not set."""
+    return wire.without_nulls(msgspec.json.decode(value_at(item, path)))
 
 
 def _injected_again(context: ReviewContext, workload: Workload, cluster: Cluster) -> str:
@@ -112,13 +154,14 @@ def _injected_again(context: ReviewContext, workload: Workload, cluster: Cluster
 def _occasion(context: ReviewContext, meta: Meta, cluster: Cluster) -> Occasion:
     request, policy = context.request, context.policy
     if request.operation == "CREATE":
-        return occasion_of_creation(request.user_info.username, meta if request.kind.kind == "Pod" else None, policy)
+        return occasion_of_creation(request.user_info.username, meta if request.is_pod else None, policy)
     injects = context.settings(cluster).inject
     return occasion_of_update(*_host_users(context), injects=injects, allow_rollback=policy.allow_rollback)
 
 
 def _host_users(context: ReviewContext) -> tuple[bool | None, bool | None]:
-    return host_users_before_and_after(context.request, context.policy.known_kinds)
+    old, new = context.before_and_after("hostUsers")
+    return msgspec.json.decode(old), msgspec.json.decode(new)
 
 
 def _is_judged(context: ReviewContext) -> bool:
@@ -128,9 +171,12 @@ def _is_judged(context: ReviewContext) -> bool:
         return not request.sub_resource
     if request.operation != "UPDATE":
         return False
-    if request.kind.kind == "Pod":
+    if request.is_pod:
         return request.sub_resource == "ephemeralcontainers"
-    return not request.sub_resource and changes_pod_spec(request, context.policy.known_kinds)
+    if request.sub_resource:
+        return False
+    old, new = context.before_and_after()  # whole, with the fields that no rule reads: a new image is a change too
+    return old != new and msgspec.json.decode(old) != msgspec.json.decode(new)
 
 
 def _answer(decision: Decision, occasion: Occasion, notes: list[str]) -> Answer:

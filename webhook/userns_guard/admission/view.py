@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from userns_guard.engine.decide import namespace_settings
 from userns_guard.engine.resolve.mounts import MAX_REPLICAS
 from userns_guard.kube.errors import ClusterError
-from userns_guard.kube.resources import JOBS, Resource, resource_of
+from userns_guard.kube.resources import CRON_JOBS, JOBS, Resource, resource_of
 from userns_guard.model.cluster import CLAIMS, NAMESPACES, STORAGE_CLASSES, VOLUMES, Cluster, Part
 from userns_guard.model.storage import ClaimObject, claim_record
 from userns_guard.model.wire import Object, OwnerReference
@@ -162,7 +162,7 @@ class _FreshReader(Struct, gc=False):
 def _job_that_may_be_excepted(pod: Workload, cluster: Cluster, policy: Policy, now: datetime) -> OwnerReference | None:
     """The pod's Job, if only that can say whether a CronJob's exception covers the pod. A scheduled Job's name does."""
     owner = pod.meta.controller if pod.is_pod else None
-    if owner is None or owner.kind != "Job" or pod.top_owner.kind == "CronJob":
+    if owner is None or owner.kind != JOBS.kind or pod.top_owner.kind == CRON_JOBS.kind:
         return None
     settings = namespace_settings(pod.namespace, cluster, policy, now.date())
     return owner if any(grant.entry.workloads for grant in settings.grants) else None

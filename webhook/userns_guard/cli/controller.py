@@ -69,6 +69,7 @@ def command(**options: Any) -> None:
         if options[option.replace("-", "_")] and not options[needed.replace("-", "_")]:
             raise click.UsageError(f"--{option} needs --{needed}")
 
-    from userns_guard.controller.server import ControllerOptions, run  # slow to import, and --help does not need it
+    # Slow to import, and --help does not need it.
+    from userns_guard.controller.server import Controller, ControllerOptions
 
-    run(ControllerOptions(**options))
+    Controller(ControllerOptions(**options)).run()

@@ -22,7 +22,6 @@ from userns_guard.policy.policy import Policy
 from userns_guard.report.workloads import OwnerRow, judge_workloads
 from userns_guard.sources.live import LiveSource
 from userns_guard.sources.policies import ChosenPolicy
-from userns_guard.sources.source import ClusterState
 
 MAX_SERIES = 500
 OTHER = "other"
@@ -60,22 +59,20 @@ class BoundedGauge(Collector):
         yield family
 
 
-def read_whole_cluster(client: Client, policy: ChosenPolicy, *, gate_off: bool) -> ClusterState:
-    """Totals for part of the cluster would be taken for the whole, so a missing permission is an error."""
-    state = LiveSource(client, policy=policy).read()
-    state.require_complete()
-    state.cluster.gate_off = gate_off
-    return state
-
-
 class Audit:
-    def __init__(self, registry: CollectorRegistry) -> None:
+    def __init__(self, client: Client, registry: CollectorRegistry) -> None:
+        self._client = client
         meaning = "Top owners by verdict, whether they run in a user namespace, and whether enforce would refuse them"
         self._workloads = BoundedGauge("workloads", meaning, ["verdict", "in_user_namespace", "denied"], registry)
         meaning = f"Exceptions that are active, expiring within {EXPIRING_DAYS} days, expired, or void"
         self._exceptions = BoundedGauge("exceptions", meaning, ["status"], registry)
+        meaning = "Pods that ask for a user namespace and do not start"
+        self._failing = BoundedGauge("pods_failing_to_start", meaning, ["pool", "volume_type", "cause"], registry)
 
-    def judge(self, state: ClusterState, now: datetime) -> Sequence[OwnerRow]:
+    def run(self, policy: ChosenPolicy, now: datetime, *, gate_off: bool) -> Sequence[OwnerRow]:
+        state = LiveSource(self._client, policy=policy).read()
+        state.require_complete()  # totals for part of the cluster would be taken for the whole
+        state.cluster.gate_off = gate_off
         judged = judge_workloads(state.workloads.deployed, state.cluster, state.policy, now)
         rows = [each.row for each in judged]
         self._workloads.count(
@@ -86,25 +83,11 @@ class Audit:
             ((_status(row),) for row in exception_rows(state, now.date())),
             always=product(("active", "expiring", "expired", "void")),
         )
+        self._failing.count(self._start_failures(state.cluster, state.policy))
         return rows
 
-
-def _status(row: ExceptionRow) -> str:
-    return "expiring" if row.status == "active" and row.days_left <= EXPIRING_DAYS else row.status
-
-
-class StartFailures:
-    """Counts the pods that were admitted with hostUsers: false and then could not start."""
-
-    def __init__(self, client: Client, registry: CollectorRegistry) -> None:
-        self._client = client
-        meaning = "Pods that ask for a user namespace and do not start"
-        self._gauge = BoundedGauge("pods_failing_to_start", meaning, ["pool", "volume_type", "cause"], registry)
-
-    def count(self, state: ClusterState) -> None:
-        self._gauge.count(self._failures(state.cluster, state.policy))
-
-    def _failures(self, cluster: Cluster, policy: Policy) -> Iterator[Labels]:
+    def _start_failures(self, cluster: Cluster, policy: Policy) -> Iterator[Labels]:
+        """The labels of each pod that was admitted with hostUsers: false and then could not start."""
         warnings = None
         for pod in self._client.items(PODS, shape=PodWithStatus, query={"fieldSelector": "status.phase!=Succeeded"}):
             if not pod.spec or pod.spec.host_users is not False:
@@ -116,3 +99,7 @@ class StartFailures:
             if found and (found.user_namespace or found.cause in _UNEXPLAINED):
                 node = cluster.nodes.get(pod.spec.node_name)
                 yield pool_of(node.labels) if node else _NONE, found.volume_type or _NONE, found.cause
+
+
+def _status(row: ExceptionRow) -> str:
+    return "expiring" if row.status == "active" and row.days_left <= EXPIRING_DAYS else row.status

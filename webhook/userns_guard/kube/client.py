@@ -20,7 +20,7 @@ from kubernetes.client.exceptions import ApiException
 from userns_guard import __version__
 from userns_guard.kube.credentials import Credentials, tls_context
 from userns_guard.kube.errors import BY_STATUS, ApiError, ClusterError, NotFoundError
-from userns_guard.kube.kubeconfig import ClusterAccess, ResolvedContext
+from userns_guard.kube.kubeconfig import ResolvedContext
 from userns_guard.kube.resources import POD_TEMPLATES, Resource
 from userns_guard.model import wire
 from userns_guard.model.text import shorten
@@ -226,10 +226,6 @@ class Client:
             while deeper := cause.__cause__:
                 cause = deeper
             raise ClusterError(f"cannot reach {self.server}: {' '.join(str(cause).split())}") from None
-
-
-def connect(kubeconfig: str | None = None) -> Client:
-    return ClusterAccess(kubeconfig).connect()
 
 
 def gate_is_on(client: Client, namespace: str) -> bool:

@@ -4,7 +4,7 @@ import logging
 import random
 import threading
 import time
-from collections.abc import Callable, Set
+from collections.abc import Set
 from typing import Generic, Protocol, TypeVar
 
 import msgspec
@@ -139,9 +139,8 @@ class Reflector(Generic[T]):
                 return
             self._apply(msgspec.json.decode(line, type=_WatchEvent))
             events += 1
-        if (
-            time.monotonic() - opened < 0.9 * seconds
-        ):  # the server is shutting down, or dropped us for reading too slowly
+        # The server is shutting down, or dropped us for reading too slowly.
+        if time.monotonic() - opened < 0.9 * seconds:
             raise ClusterError(f"{self._client.server} ended the watch early")
         if not self._behind or events < _REPLAY_EVENTS:
             self._mark_current(min(opened + seconds, time.monotonic()))
@@ -165,27 +164,15 @@ class Reflector(Generic[T]):
 
 
 class WatchedObject(Generic[T]):
-    """One object, watched by name, which a Role with `resourceNames` allows.
+    """One object, watched by name, which a Role with `resourceNames` allows. `current` is None while there is none."""
 
-    `current` is None while the object does not exist. `on_change` gets each version, on the reflector's thread.
-    """
-
-    def __init__(
-        self,
-        client: Client,
-        resource: Resource,
-        shape: type[T],
-        name: str,
-        namespace: str = "",
-        on_change: Callable[[T], None] = lambda _: None,
-    ) -> None:
-        self.resource, self.name, self.namespace, self._on_change = resource, name, namespace, on_change
+    def __init__(self, client: Client, resource: Resource, shape: type[T], name: str, namespace: str = "") -> None:
+        self.resource, self.name, self.namespace = resource, name, namespace
         self.current: T | None = None
         self.reflector = Reflector(client, resource, shape, self, namespace, {"fieldSelector": f"metadata.name={name}"})
 
     def put(self, item: T, *, listed: bool) -> None:
         self.current = item
-        self._on_change(item)
 
     def remove(self, key: str) -> None:
         self.current = None

@@ -2,7 +2,6 @@
 
 import logging
 import threading
-import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,11 +12,8 @@ from userns_guard.kube.client import Client, gate_is_on
 from userns_guard.kube.errors import ApiError
 from userns_guard.model.cluster import Cluster
 from userns_guard.model.errors import InputError
-from userns_guard.serving.process import repeat
 from userns_guard.sources.policies import MAX_POLICY_BYTES, ChosenPolicy, policy_from_text
 
-_RELOAD_EVERY_SECONDS = 0.4
-_ASK_EVERY_SECONDS = 60.0
 # Another admission webhook that is down can fail our dry run with a 500 indefinitely, and readiness cannot wait.
 _QUICK_RETRIES = 2
 
@@ -44,10 +40,6 @@ class LivePolicy:
         self._valid = Gauge("userns_guard_policy_valid", "0 while the policy file is bad", registry=registry)
         self._valid.set(1)
 
-    def start(self, stop: threading.Event) -> None:
-        if self._path:
-            repeat("reloading the policy", self.reload, _RELOAD_EVERY_SECONDS, stop)
-
     def reload(self) -> None:
         """Loads the file only once two reads agree, as a half-written policy can be a valid, laxer one."""
         assert self._path
@@ -59,7 +51,12 @@ class LivePolicy:
         if not settled or reading == self._loaded:
             return
         self._loaded = reading
-        problem = reading.unreadable or self._load(reading.text)
+        problem = reading.unreadable
+        try:
+            if not problem:
+                self.current = policy_from_text(reading.text, str(self._path)).policy
+        except InputError as error:
+            problem = str(error)
         self._valid.set(not problem)
         if problem:
             self._failures.inc()
@@ -67,32 +64,18 @@ class LivePolicy:
         else:
             log.info("policy reloaded", extra={"mode": self.current.mode})
 
-    def _load(self, text: str) -> str:
-        """Returns what is wrong with the text, or "" if it is now the policy."""
-        try:
-            self.current = policy_from_text(text, str(self._path)).policy
-        except InputError as error:
-            return str(error)
-        return ""
 
-
-class GateWatch:
+class GateCheck:
     """Sets `cluster.gate_off`. The gate is taken to be on until the API server shows otherwise."""
 
     def __init__(self, client: Client, namespace: str, cluster: Cluster, registry: CollectorRegistry) -> None:
         self.asked = threading.Event()
         self._client, self._namespace, self._cluster = client, namespace, cluster
-        self._next_time = 0.0
         self._failures = 0
         enabled = Gauge("userns_guard_feature_gate_enabled", "0 if the API server drops hostUsers", registry=registry)
         enabled.set_function(lambda: not cluster.gate_off)
 
-    def start(self, stop: threading.Event) -> None:
-        repeat("asking for the feature gate", self._ask_if_due, 1, stop)
-
-    def _ask_if_due(self) -> None:
-        if time.monotonic() < self._next_time:
-            return
+    def ask(self) -> None:
         try:
             self._cluster.gate_off = not gate_is_on(self._client, self._namespace)
         except ApiError as error:
@@ -102,5 +85,5 @@ class GateWatch:
             log.warning("cannot tell whether the feature gate is on", extra={"cause": str(error)})
         if self._cluster.gate_off:
             log.error("the API server's UserNamespacesSupport gate is off, so require and inject have no effect")
-        self._next_time, self._failures = time.monotonic() + _ASK_EVERY_SECONDS, 0
+        self._failures = 0
         self.asked.set()

@@ -1,15 +1,30 @@
-"""What a long-running process needs: JSON logs on standard error, and background threads that survive failures."""
+"""What both servers are as processes: JSON logs, background threads that survive failures, and the ops port."""
 
 import json
 import logging
 import sys
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
+from msgspec import Struct
+
+from userns_guard.kube.client import Client
+from userns_guard.kube.kubeconfig import ClusterAccess
+from userns_guard.kube.reflector import Reflector
+from userns_guard.model.cluster import Cluster
 from userns_guard.model.errors import GuardError
+from userns_guard.serving.live import GateCheck, LivePolicy
+from userns_guard.serving.ops import HealthCheck, create_ops_app, export_cache_metrics, new_registry, serve_ops
+from userns_guard.sources.policies import defaults
+from userns_guard.sources.source import Source
+
+_RELOAD_POLICY_EVERY_SECONDS = 0.4
+_CHECK_GATE_EVERY_SECONDS = 60.0
 
 _STANDARD_FIELDS = frozenset([*vars(logging.makeLogRecord({})), "message", "color_message"])
 _encode = json.JSONEncoder(default=str).encode
@@ -35,7 +50,7 @@ class _JsonFormatter(logging.Formatter):
         return _encode(line)
 
 
-def start_logging() -> None:
+def _start_logging() -> None:
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(_JsonFormatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
@@ -43,17 +58,74 @@ def start_logging() -> None:
     logging.getLogger("urllib3").setLevel(logging.ERROR)  # we report the failures that matter, once
 
 
-def repeat(name: str, work: Callable[[], object], seconds: float, stop: threading.Event) -> None:
-    """Calls `work` now and then every `seconds`, on a thread of its own. A failure is logged."""
+class ProcessOptions(Struct, kw_only=True):
+    policy_file: Path | None
+    host: str
+    ops_port: int
+    tls_secret: str | None
+    access: ClusterAccess
 
-    def run() -> None:
-        while not stop.is_set():
-            try:
-                work()
-            except GuardError as error:
-                log.warning("%s failed", name, extra={"cause": str(error)})
-            except Exception:
-                log.exception("%s failed", name)
-            stop.wait(seconds)
 
-    threading.Thread(target=run, name=name, daemon=True).start()
+class ServerProcess:
+    """Collects a server's watches and tasks. None of them starts before `running`."""
+
+    def __init__(self, options: ProcessOptions) -> None:
+        _start_logging()
+        self.registry, self.stop = new_registry(), threading.Event()
+        # A bad policy file is reported before anything that needs the cluster can fail or wait.
+        self.policy = LivePolicy(options.policy_file, defaults(), self.registry)
+        self.reflectors: list[Reflector[Any]] = []
+        self._options = options
+        self._threads: list[threading.Thread] = []
+        if options.policy_file:
+            self.every(_RELOAD_POLICY_EVERY_SECONDS, "reloading the policy", self.policy.reload)
+
+    @property
+    def waiting_for(self) -> list[str]:
+        """The resources whose first list is not complete yet."""
+        return [reflector.resource.plural for reflector in self.reflectors if not reflector.synced.is_set()]
+
+    def connect(self) -> Client:
+        """Logs the context, server and user, before anything is written there."""
+        client = self._options.access.connect()
+        log.info("using %s", client.description)
+        return client
+
+    def default_to_policy_of(self, source: Source) -> None:
+        if not self._options.policy_file:
+            self.policy.current, self.policy.origin, _ = source.policy()
+
+    def check_gate(self, client: Client, namespace: str, cluster: Cluster) -> threading.Event:
+        """Keeps `cluster.gate_off` current. The event is set once the API server has been asked."""
+        gate = GateCheck(client, namespace, cluster, self.registry)
+        self.every(_CHECK_GATE_EVERY_SECONDS, "asking for the feature gate", gate.ask, retry_seconds=1)
+        return gate.asked
+
+    def every(self, seconds: float, name: str, work: Callable[[], object], retry_seconds: float | None = None) -> None:
+        """Calls `work` at the start and then every `seconds`, on a thread of its own. A failure is logged."""
+
+        def run() -> None:
+            pause = 0.0
+            while not self.stop.wait(pause):
+                pause = retry_seconds or seconds
+                try:
+                    work()
+                    pause = seconds
+                except GuardError as error:
+                    log.warning("%s failed", name, extra={"cause": str(error)})
+                except Exception:
+                    log.exception("%s failed", name)
+
+        self._threads.append(threading.Thread(target=run, name=name, daemon=True))
+
+    @contextmanager
+    def running(self, ready: HealthCheck, healthy: HealthCheck = lambda: "") -> Iterator[None]:
+        if self.reflectors:
+            export_cache_metrics(self.reflectors, self.registry)
+        with serve_ops(create_ops_app(self.registry, ready, healthy), self._options.host, self._options.ops_port):
+            for reflector in self.reflectors:
+                reflector.start(self.stop)
+            for thread in self._threads:
+                thread.start()
+            yield
+        log.info("stopped")

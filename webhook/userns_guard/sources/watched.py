@@ -30,11 +30,6 @@ class WatchedCluster:
             reflector.start(stop)
 
     @property
-    def waiting_for(self) -> list[str]:
-        """The resources whose first list is not complete yet."""
-        return [reflector.resource.plural for reflector in self.reflectors if not reflector.synced.is_set()]
-
-    @property
     def stale(self) -> frozenset[str]:
         return frozenset([reflector.resource.plural for reflector in self.reflectors if reflector.stale])
 
