@@ -131,3 +131,15 @@ def test_a_volume_that_exists_already_is_not_taken(bench, name):
 def test_the_record_keeps_the_access_mode_that_was_tried(bench, name):
     provisioning(bench, name, lambda: probe_class(bench.runner(), name, ScratchClaim(access_mode="ReadWriteMany")))
     assert bench.record("StorageClass", name)["accessMode"] == "ReadWriteMany"
+
+
+def test_nodes_are_judged_by_the_installed_policy(bench, name):
+    bench.kubelet.register("barred", labels={"example.org/userns": "false"})
+    metadata = {"name": "policy", "labels": {"userns-guard.io/policy": "true"}}
+    data = {"policy.yaml": "apiVersion: userns-guard.io/v1\nkind: Policy\nnodes: {label: example.org/userns}\n"}
+    bench.api.create({"kind": "ConfigMap", "metadata": metadata, "data": data}, bench.namespace)
+    try:
+        result = probe_class(bench.runner(timeout=1), name, ScratchClaim(node="barred"))
+    finally:
+        bench.api.delete("ConfigMap", "policy", bench.namespace)
+    assert (result.result, result.detail) == ("inconclusive", "node barred cannot run a user namespace.")

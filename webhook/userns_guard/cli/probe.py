@@ -22,16 +22,18 @@ from userns_guard.probe.pods import DEFAULT_IMAGE, DEFAULT_TIMEOUT, ProbeOptions
 from userns_guard.probe.result import ProbeResult, ProbeResults, StoppedError, results_text
 from userns_guard.probe.runner import ProbeRunner
 from userns_guard.probe.storage_class import ScratchClaim, probe_class
-from userns_guard.sources.live import LiveSource
 
 _STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 record_option = click.option(
-    "--record/--no-record", default=True, help="Record the result on the Node or StorageClass."
+    "--record/--no-record",
+    default=True,
+    help="Save the result as an annotation on the Node or StorageClass.  [default: record]",
 )
 range_option = click.option(
     "--ids-per-pod",
     type=click.IntRange(min=DEFAULT_IDS_PER_POD),
+    metavar="N",
     help="The size of a pod's ID range, as `probe node` reports it.  [default: the installed policy's idsPerPod]",
 )
 
@@ -89,10 +91,6 @@ def _probe(work: Callable[..., list[ProbeResult]]) -> Callable[..., int]:
     return run
 
 
-def _ids_per_pod(runner: ProbeRunner) -> int:
-    return LiveSource(runner.client).policy(required=False).policy.ids_per_pod
-
-
 def _say(step: str) -> None:
     click.echo(printable(step), err=True)
 
@@ -128,11 +126,15 @@ def node(
     help="The access mode of the scratch PVC.",
 )
 @click.option("--node", default="", metavar="NAME", help="The node to start on.  [default: the scheduler's choice]")
-@click.option("--allow-existing-volume", is_flag=True, help="Let the PVC use up a free PersistentVolume.")
+@click.option(
+    "--allow-existing-volume",
+    is_flag=True,
+    help="Let the scratch PVC bind an existing PersistentVolume, and write to it.",
+)
 @record_option
 @_probe
 def storage_class(runner: ProbeRunner, name: str, **scratch: Any) -> list[ProbeResult]:
-    """Write to a new volume of a StorageClass in a user namespace, and read it back in new pods."""
+    """Write to a new volume of the StorageClass NAME in a user namespace, and read it back in new pods."""
     return [probe_class(runner, name, ScratchClaim(**scratch))]
 
 
@@ -141,8 +143,8 @@ def storage_class(runner: ProbeRunner, name: str, **scratch: Any) -> list[ProbeR
 @range_option
 @_probe
 def claim(runner: ProbeRunner, name: str, ids_per_pod: int | None) -> list[ProbeResult]:
-    """List the files on a PVC whose owner or group cannot be mapped. The PVC is mounted read-only."""
-    return [probe_claim(runner, name, ids_per_pod or _ids_per_pod(runner))]
+    """List the files on the PVC NAME whose owner or group cannot be mapped. The PVC is mounted read-only."""
+    return [probe_claim(runner, name, ids_per_pod or runner.installed_policy().ids_per_pod)]
 
 
 @command.command("image")
@@ -151,4 +153,4 @@ def claim(runner: ProbeRunner, name: str, ids_per_pod: int | None) -> list[Probe
 @_probe
 def image(runner: ProbeRunner, reference: str, ids_per_pod: int | None) -> list[ProbeResult]:
     """Find a USER or group in an image that cannot be mapped. The image's own command is not run."""
-    return [probe_image(runner, reference, ids_per_pod or _ids_per_pod(runner))]
+    return [probe_image(runner, reference, ids_per_pod or runner.installed_policy().ids_per_pod)]

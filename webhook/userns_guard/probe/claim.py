@@ -10,7 +10,7 @@ from userns_guard.model.cluster import CLAIMS
 from userns_guard.model.errors import GuardError
 from userns_guard.model.text import counted
 from userns_guard.probe.pods import CONTAINER, ROOT, USER, ScriptOutput, on_linux, pin, probe_pod, script_command
-from userns_guard.probe.result import InconclusiveError, OwnedFile, ProbeResult
+from userns_guard.probe.result import InconclusiveError, OwnedFile, ProbeResult, probing
 from userns_guard.probe.runner import PodRun, PodSecurityError, ProbeRunner
 
 _SUGGESTED_ID = 1000
@@ -31,16 +31,13 @@ def probe_claim(runner: ProbeRunner, name: str, ids_per_pod: int) -> ProbeResult
     claim = runner.client.get(resource_of(CLAIMS), name, namespace, shape=Json) if name else None
     if claim is None:
         raise GuardError(f'there is no PersistentVolumeClaim "{name}" in namespace {namespace}')
-    result = ProbeResult("claim", f"{namespace}/{name}", "passed", "")
-    try:
+    with probing("claim", f"{namespace}/{name}") as result:
         holder = _mounting_pod(runner, name)
         _check_mountable(claim, holder)
         run = _scan(runner, name, ids_per_pod, holder, result.notes)
         if run.output is None:
             raise InconclusiveError(run.problem)
         _conclude(run.output, result, ids_per_pod, holder)
-    except InconclusiveError as error:
-        result.result, result.detail, result.fix = "inconclusive", error.detail, error.fix
     return result
 
 

@@ -6,7 +6,7 @@ With host users it starts whatever its IDs are, on any node, and can report them
 
 from userns_guard.kube.client import Json
 from userns_guard.probe.pods import ROOT, ScriptOutput, container, on_linux, probe_pod, script_command
-from userns_guard.probe.result import InconclusiveError, ProbeResult
+from userns_guard.probe.result import InconclusiveError, ProbeFailedError, ProbeResult, probing
 from userns_guard.probe.runner import PodRun, PodSecurityError, ProbeRunner
 
 _SHELL = f"{ROOT}/tools/sh"
@@ -14,19 +14,16 @@ _OVERRIDES = ("runAsUser", "runAsGroup", "fsGroup", "supplementalGroups", "suppl
 
 
 def probe_image(runner: ProbeRunner, image: str, ids_per_pod: int) -> ProbeResult:
-    result = ProbeResult("image", image, "passed", "")
-    try:
+    with probing("image", image) as result:
         run = _start(runner, image, result.notes)
         if run.output:
-            _conclude(run.output, result, ids_per_pod)
+            result.detail = _conclude(run.output, ids_per_pod)
         elif run.failure and run.failure.cause == "image-id-out-of-range":  # admission gave it a user namespace
-            result.result, result.detail, result.fix = "failed", run.failure.message, run.failure.fix
+            raise ProbeFailedError(run.failure.message, run.failure.fix)
         elif "runAsNonRoot" in run.problem:
             raise InconclusiveError(run.problem, "Probe it in a namespace whose Pod Security level is baseline (-n).")
         else:
             raise InconclusiveError(run.problem, "If you gave --image, its sh must be linked statically.")
-    except InconclusiveError as error:
-        result.result, result.detail, result.fix = "inconclusive", error.detail, error.fix
     return result
 
 
@@ -60,7 +57,7 @@ def _check_admitted(spec: Json) -> None:
         )
 
 
-def _conclude(output: ScriptOutput, result: ProbeResult, ids_per_pod: int) -> None:
+def _conclude(output: ScriptOutput, ids_per_pod: int) -> str:
     user, group, ids = output.number("user"), output.number("group"), f"0-{ids_per_pod - 1}"
     extra = [str(other) for other in output.numbers("groups") if other >= ids_per_pod and other != group]
     faults = {}  # each with the pod field that overrides it
@@ -71,7 +68,6 @@ def _conclude(output: ScriptOutput, result: ProbeResult, ids_per_pod: int) -> No
     if extra:
         faults[f"its /etc/group adds group {', '.join(extra)}"] = "supplementalGroupsPolicy: Strict"
     if faults:
-        result.result, result.detail = "failed", f"{' and '.join(faults)}, outside {ids}."
-        result.fix = f"Rebuild it with lower IDs, or set {' and '.join(faults.values())} in the pod."
-    else:
-        result.detail = f"it runs as {user}:{group}, and all its groups lie in {ids}."
+        fix = f"Rebuild it with lower IDs, or set {' and '.join(faults.values())} in the pod."
+        raise ProbeFailedError(f"{' and '.join(faults)}, outside {ids}.", fix)
+    return f"it runs as {user}:{group}, and all its groups lie in {ids}."

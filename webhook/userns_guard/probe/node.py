@@ -11,8 +11,8 @@ from userns_guard.model.cluster import NODES
 from userns_guard.model.errors import GuardError
 from userns_guard.model.node import NodeObject, NodeStatus, node_record
 from userns_guard.model.status import Condition
-from userns_guard.probe.pods import ROOT, ProbeOptions, pin, probe_pod, script_command
-from userns_guard.probe.result import InconclusiveError, ProbeResult, save_record
+from userns_guard.probe.pods import ROOT, pin, probe_pod, script_command
+from userns_guard.probe.result import InconclusiveError, ProbeFailedError, ProbeResult, probing, save_record
 from userns_guard.probe.runner import PodRun, ProbeRunner
 
 # The name, UID, address or container ID by which two pods' errors always differ
@@ -62,52 +62,46 @@ def probe_nodes(runner: ProbeRunner, nodes: Sequence[ObservedNode], at_once: int
 
 
 def probe_node(runner: ProbeRunner, node: ObservedNode) -> ProbeResult:
-    name = node.metadata.name
-    try:
+    with probing("node", node.metadata.name) as result:
         if node.is_windows or not node.is_ready:
             raise InconclusiveError("it runs Windows." if node.is_windows else "it is not Ready.")
-        result = _run_pods(runner, name)
-    except InconclusiveError as error:
-        result = ProbeResult("node", name, "inconclusive", error.detail, error.fix)
+        result.ids_per_pod = size = _measure_range(runner, node.metadata.name)
+        result.detail = f"a pod ran in a user namespace of {size:,} IDs, and used each kind of built-in volume."
     if runner.options.record:
         save_record(runner.client, resource_of(NODES), node.metadata, result, node.status.node_info)
     return result
 
 
-def _run_pods(runner: ProbeRunner, name: str) -> ProbeResult:
+def _measure_range(runner: ProbeRunner, name: str) -> int:
     def run(step: str, *, user_namespace: bool) -> PodRun:
-        return runner.run(_pod(runner.options, name, user_namespace), f"node {name}: {step}")
+        pod = probe_pod(runner.options, script_command("node", [ROOT]), _VOLUMES, user_namespace=user_namespace)
+        return runner.run(pin(pod, name), f"node {name}: {step}")
 
     first = run("starting a pod in a user namespace", user_namespace=True)
-    if result := _clear_result(name, first):
-        return result
+    if size := _range_size(first):
+        return size
     # An error that we do not know counts only if a pod with host users does not have it, and it then repeats.
     if problem := run("that failed; starting a control pod", user_namespace=False).problem:
         raise InconclusiveError(f"a pod without a user namespace fails too: {problem}")
     second = run("the control pod ran; trying once more", user_namespace=True)
-    if result := _clear_result(name, second):
-        return result
+    if size := _range_size(second):
+        return size
     if _UNIQUE_PARTS.sub("", first.problem) != _UNIQUE_PARTS.sub("", second.problem):
         raise InconclusiveError(f"two pods failed in different ways: {first.problem} Then {second.problem}")
-    return ProbeResult("node", name, "failed", f"only a pod in a user namespace fails: {second.problem}")
+    raise ProbeFailedError(f"only a pod in a user namespace fails: {second.problem}")
 
 
-def _clear_result(name: str, run: PodRun) -> ProbeResult | None:
+def _range_size(run: PodRun) -> int | None:
+    """Raises for a failure whose cause is known, and returns None for one that needs a control pod."""
     if run.output and not run.output.ids_per_pod:
         detail = f"the pod started without a user namespace of its own (its uid_map is {run.output.uid_map})."
-        return ProbeResult("node", name, "failed", detail, "Upgrade the node's kubelet and container runtime.")
+        raise ProbeFailedError(detail, "Upgrade the node's kubelet and container runtime.")
     if run.output and not run.problem:
-        size = run.output.ids_per_pod
-        detail = f"a pod ran in a user namespace of {size:,} IDs, and used each kind of built-in volume."
-        return ProbeResult("node", name, "passed", detail, ids_per_pod=size)
+        return run.output.ids_per_pod
     if run.failure and run.failure.user_namespace:
         if node_errors()[run.failure.cause].blames == "node":
-            return ProbeResult("node", name, "failed", run.problem, run.failure.fix)
+            raise ProbeFailedError(run.problem, run.failure.fix)
         # A mount that is none of the pod's volumes is the node's own, which a control pod can confirm.
         if run.failure.cause != "volume-no-idmap" or run.failure.volume:
             raise InconclusiveError(run.problem, run.failure.fix)
     return None
-
-
-def _pod(options: ProbeOptions, node: str, user_namespace: bool) -> Json:
-    return pin(probe_pod(options, script_command("node", [ROOT]), _VOLUMES, user_namespace=user_namespace), node)

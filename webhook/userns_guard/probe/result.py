@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Literal
 
 import msgspec
@@ -20,19 +21,31 @@ from userns_guard.model.text import printable, shorten
 from userns_guard.model.wire import Meta, timestamp
 
 ProbeOutcome = Literal["passed", "failed", "inconclusive"]
+ProbeKind = Literal["node", "class", "claim", "image"]
 
 _COLOURS = {"passed": "green", "failed": "red", "inconclusive": "yellow"}
 _LONGEST_DETAIL = 300  # it ends up in admission warnings
 _NOT_A_NODE = NodeInfo()
 
 
-class InconclusiveError(Exception):
-    """Something unrelated stopped the probe, such as a quota, a pull error or a timeout."""
+class NotPassedError(Exception):
+    outcome: ProbeOutcome
 
     def __init__(self, detail: str, fix: str = "") -> None:
         super().__init__(detail)
-        self.detail = detail
-        self.fix = fix
+        self.detail, self.fix = detail, fix
+
+
+class InconclusiveError(NotPassedError):
+    """Something unrelated stopped the probe, such as a quota, a pull error or a timeout."""
+
+    outcome = "inconclusive"
+
+
+class ProbeFailedError(NotPassedError):
+    """What was probed does not work in a user namespace."""
+
+    outcome = "failed"
 
 
 class StoppedError(Exception):
@@ -46,7 +59,7 @@ class OwnedFile(Struct, frozen=True):
 
 
 class ProbeResult(Struct, rename="camel", omit_defaults=True):
-    kind: Literal["node", "class", "claim", "image"]
+    kind: ProbeKind
     name: str
     result: ProbeOutcome
     detail: str
@@ -69,6 +82,16 @@ class ProbeResults(Struct, kw_only=True):
         if any(probe.result == "failed" for probe in self.probes):
             return 1
         return 2 if any(probe.result == "inconclusive" or probe.record_error for probe in self.probes) else 0
+
+
+@contextmanager
+def probing(kind: ProbeKind, name: str) -> Iterator[ProbeResult]:
+    """Gives a result to fill in. It says "passed" unless the block raises a NotPassedError."""
+    result = ProbeResult(kind, name, "passed", "")
+    try:
+        yield result
+    except NotPassedError as error:
+        result.result, result.detail, result.fix = error.outcome, error.detail, error.fix
 
 
 def has_newer_record(meta: Meta) -> bool:

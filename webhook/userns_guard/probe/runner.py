@@ -13,9 +13,11 @@ from userns_guard.kube.errors import ApiError, ClusterError, ForbiddenError, Not
 from userns_guard.kube.resources import PODS, Resource
 from userns_guard.model import keys
 from userns_guard.model.errors import GuardError
-from userns_guard.model.status import Event, PodWithStatus
+from userns_guard.model.status import PodWithStatus
+from userns_guard.policy.policy import Policy
 from userns_guard.probe.pods import CONTAINER, ProbeOptions, ScriptOutput
 from userns_guard.probe.result import InconclusiveError, StoppedError
+from userns_guard.sources.live import LiveSource
 
 # A pod shows these for a while as its volume is provisioned and attached.
 _TRANSIENT_CAUSES = ("unschedulable", "mount-failed")
@@ -55,6 +57,10 @@ class ProbeRunner:
         warn: Callable[[str], None],
     ) -> None:
         self.client, self.options, self.stop, self.say, self.warn = client, options, stop, say, warn
+
+    def installed_policy(self) -> Policy:
+        """The defaults stand in for one that is invalid, or that the user may not read."""
+        return LiveSource(self.client).policy(required=False).policy
 
     def run(self, pod: Json, step: str, check: Callable[[Json], None] | None = None) -> PodRun:
         """Before the pod is created, `check` gets its spec as admission would change it, and may raise."""
@@ -125,7 +131,7 @@ class ProbeRunner:
         for container in pod.status.container_statuses:  # not the phase, which an injected sidecar would hold back
             if container.name == CONTAINER and (ended := container.state.terminated) and not ended.exit_code:
                 return PodRun(pod.spec.node_name, ScriptOutput(ended.message))
-        events: list[Event] = events_of(self.client, pod.metadata) if pod.status.phase == "Pending" else []
+        events = events_of(self.client, pod.metadata) if pod.status.phase == "Pending" else []
         failure = explain_pod(pod, events)
         if failure is None or failure.cause in _TRANSIENT_CAUSES:
             return _describe(failure) if failure else ""
@@ -147,8 +153,9 @@ class ProbeRunner:
             detail = f"the probe was refused: {str(error).rstrip('.')}."
             if explain_refusal(str(error)).cause in ("refused-by-webhook", "webhook-unreachable"):
                 fix = (
-                    f"A probe gets past userns-guard only if you hold the verb `bypass` on probes.{keys.PREFIX[:-1]} "
-                    f"in namespace {namespace}. The chart's ClusterRole userns-guard-prober grants it."
+                    f"A probe gets past userns-guard only if RBAC grants you the verb `bypass` on "
+                    f"probes.{keys.PREFIX[:-1]} in namespace {namespace}. "
+                    "The chart's ClusterRole userns-guard-prober does."
                 )
                 raise InconclusiveError(detail, fix) from None
             if "violates PodSecurity" in detail:

@@ -21,11 +21,19 @@ from userns_guard.model.wire import Object, Wire
 from userns_guard.policy.policy import NodeSettings
 from userns_guard.probe.node import ObservedNode, linux_nodes
 from userns_guard.probe.pods import ROOT, USER, metadata, on_linux, probe_pod, script_command
-from userns_guard.probe.result import InconclusiveError, ProbeResult, StoppedError, save_record
+from userns_guard.probe.result import (
+    InconclusiveError,
+    ProbeFailedError,
+    ProbeResult,
+    StoppedError,
+    probing,
+    save_record,
+)
 from userns_guard.probe.runner import PodRun, ProbeRunner
 
 _MOST_NODES_NAMED = 200
 _REMOVE = "-"
+_FIX = "Keep host users for workloads on this StorageClass, or move their data to another."
 
 
 class ScratchClaim(Struct, frozen=True):
@@ -50,35 +58,26 @@ class _ObservedVolume(PersistentVolumeObject):
     status: _VolumePhase = _VolumePhase()
 
 
-class _VolumeFailedError(Exception):
-    """The volume failed in a user namespace, and only there."""
-
-
 def probe_class(runner: ProbeRunner, name: str, scratch: ScratchClaim) -> ProbeResult:
     found = runner.client.get(resource_of(STORAGE_CLASSES), name, shape=Object) if name else None
     if found is None:
         raise GuardError(f'there is no StorageClass "{name}"')
-    result, leftovers = ProbeResult("class", name, "passed", ""), []
-    try:
+    with probing("class", name) as result:
         if not scratch.allow_existing_volume:
             _refuse_existing_volumes(runner, name)
-        nodes = _usable_nodes(runner, scratch.node)
-        with runner.temporary(resource_of(CLAIMS), _claim(runner, name, scratch)) as claim:
-            test = _VolumeTest(runner, name, claim)
-            try:
-                result.detail = test.run(nodes, scratch.node, result.notes)
-            finally:
-                leftovers = test.leftovers()
-    except _VolumeFailedError as error:
-        result.result, result.detail = "failed", str(error)
-        result.fix = "Keep host users for workloads on this StorageClass, or move their data to another."
-    except InconclusiveError as error:
-        result.result, result.detail, result.fix = "inconclusive", error.detail, error.fix
-    except (StoppedError, GuardError):  # no result will be there to name them
-        for leftover in leftovers:
-            runner.warn(leftover)
-        raise
-    result.notes += leftovers
+        nodes, leftovers = _usable_nodes(runner, scratch.node, runner.installed_policy().nodes), []
+        try:
+            with runner.temporary(resource_of(CLAIMS), _claim(runner, name, scratch)) as claim:
+                test = _VolumeTest(runner, name, claim)
+                try:
+                    result.detail = test.run(nodes, scratch.node, result.notes)
+                finally:
+                    leftovers = test.leftovers()
+                    result.notes += leftovers
+        except (StoppedError, GuardError):  # no result will be there to name them
+            for leftover in leftovers:
+                runner.warn(leftover)
+            raise
     if runner.options.record:
         save_record(
             runner.client, resource_of(STORAGE_CLASSES), found.metadata, result, access_mode=scratch.access_mode
@@ -100,10 +99,10 @@ def _refuse_existing_volumes(runner: ProbeRunner, name: str) -> None:
         )
 
 
-def _usable_nodes(runner: ProbeRunner, wanted: str) -> dict[str, ObservedNode | None]:
+def _usable_nodes(runner: ProbeRunner, wanted: str, settings: NodeSettings) -> dict[str, ObservedNode | None]:
     """Returns the Linux nodes by name. An incompatible one is None: a failure there says nothing about storage."""
     nodes = {
-        node.metadata.name: node if support_of(node_record(node), NodeSettings()).status != "incompatible" else None
+        node.metadata.name: node if support_of(node_record(node), settings).status != "incompatible" else None
         for node in linux_nodes(runner.client)
     }
     if wanted and wanted not in nodes:
@@ -145,7 +144,7 @@ class _VolumeTest:
         if last.problem:
             raise InconclusiveError(f"the volume fails without a user namespace too: {last.problem}")
         if wrong := self._wrong_owner(last):
-            raise _VolumeFailedError(f"with host users again, {wrong}")
+            raise ProbeFailedError(f"with host users again, {wrong}", _FIX)
         return (
             f"data and owners survived a restart in a user namespace on {' and '.join(filter(None, (first, second)))}."
         )
@@ -159,7 +158,7 @@ class _VolumeTest:
     def _in_user_namespace(self, step: str, file: str, node: str, *, again: bool = False) -> None:
         run = self._pod(step, file, node, user_namespace=True)
         if run.failure and run.failure.cause == "volume-no-idmap" and run.failure.volume == "data":
-            raise _VolumeFailedError(f"its volume cannot be idmapped on node {node}, and works with host users.")
+            raise ProbeFailedError(f"its volume cannot be idmapped on node {node}, and works with host users.", _FIX)
         if run.output is None or not run.output.ids_per_pod:
             why = run.problem or "the pod started without one."
             fix = f"Run `userns-guard probe node {node}`, or choose another with --node."
@@ -168,7 +167,7 @@ class _VolumeTest:
             self._written.append(file)
             return
         if again:
-            raise _VolumeFailedError(f"in a user namespace on node {node}, and not with host users, {problem}")
+            raise ProbeFailedError(f"in a user namespace on node {node}, and not with host users, {problem}", _FIX)
         control = self._pod("that failed; trying with host users", f"{file}-control", node)
         if problem := control.problem or self._wrong_owner(control):
             raise InconclusiveError(f"the volume fails without a user namespace too: {problem}")
