@@ -236,3 +236,17 @@ def test_steering_is_blamed_only_where_it_bars_a_node_that_the_pod_would_take(po
 )
 def test_a_refusal_is_ours_only_if_it_comes_from_us_or_the_field(text, cause):
     assert explain_refusal(text).cause == cause
+
+
+def test_an_ephemeral_volume_is_followed_through_the_pvc_that_was_made_for_it():
+    volumes = [{"name": "posters", "ephemeral": {"volumeClaimTemplate": {}}}, VOLUMES[3]]
+    claim = CLAIM | {"metadata": {"namespace": "shop", "name": "web-posters"}}
+    known = [claim, volume(csi={"driver": "nfs.csi.k8s.io"})]
+    found = explain(cannot_start(kubelet.idmap_error("pvc-81c")), known=known, **MOUNTING | {"volumes": volumes})
+    assert (found.path, found.volume_type) == ("spec.volumes[0]", "nfs.csi.k8s.io")
+    assert "(PVC web-posters -> PV pvc-81c -> nfs.csi.k8s.io)" in found.message
+
+
+def test_a_pvc_is_found_by_the_name_of_a_pv_that_cannot_be_read():
+    found = explain(cannot_start(kubelet.idmap_error("pvc-81c")), known=[CLAIM], **MOUNTING)
+    assert 'volume "posters" (PVC posters)' in found.message

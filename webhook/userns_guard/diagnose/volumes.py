@@ -7,10 +7,9 @@ from msgspec.structs import replace
 
 from userns_guard.catalog.node_errors import NodeError, node_errors
 from userns_guard.diagnose.diagnosis import Diagnosis, diagnosis_of
-from userns_guard.engine.resolve.mounts import mounts_of
+from userns_guard.engine.resolve.mounts import Mount, mounts_of
 from userns_guard.model.cluster import Cluster
-from userns_guard.model.pod import Container, Volume
-from userns_guard.model.storage import PersistentVolume
+from userns_guard.model.pod import ClaimReference, Container, Volume
 from userns_guard.model.text import listed
 from userns_guard.model.workload import Workload
 
@@ -19,6 +18,7 @@ _SUB_PATH = re.compile(r"/pods/[^/]+/volume-subpaths/[^/]+/(?P<container>[^/]+)/
 _RUNTIME_SOURCE = re.compile(r"/pods/[^/]+/(?:etc-hosts|containers/)|/sandboxes/|/overlay-containers/")
 _RUNTIME_TARGETS = ("/etc/hosts", "/etc/hostname", "/etc/resolv.conf", "/dev/termination-log", "/dev/shm")
 _MADE_BY_KUBELET = ("emptyDir", "configMap", "secret", "downwardAPI", "projected")
+_UNTRACED = Mount(trail="")  # stands for a volume that the kubelet makes
 _SOURCES = [
     pair for pair in zip(Volume.__struct_fields__, Volume.__struct_encode_fields__, strict=True) if pair[0] != "name"
 ]
@@ -33,27 +33,38 @@ def explain_volume(
     volumes = [volume for volume in workload.spec.volumes if volume.name in mounted]
     source, target = caught.get("source", ""), caught.get("target", "")
 
-    name = _mounted_at(target, containers) if target else _named_by(source, volumes, workload, cluster)
+    mounts = _mounts_by_name(workload, cluster)
+    name = _mounted_at(target, containers) if target else _named_by(source, volumes, every, mounts)
     if name is None and (target in _RUNTIME_TARGETS or _RUNTIME_SOURCE.search(source)):
         return diagnosis_of(node_errors()["node-filesystem-no-idmap"])
     suspects = [v for v in volumes if v.name == name] or [v for v in volumes if not _is_made_by_kubelet(v)]
     if len(suspects) != 1:
         among = f" It belongs to one of these volumes: {listed([v.name for v in suspects])}." if suspects else ""
         return replace(diagnosis_of(error), message=f"the filesystem at {source or target} cannot be idmapped.{among}")
-    return _explain_one(suspects[0], error, source, workload, cluster)
+    volume, path = suspects[0], f"spec.volumes[{workload.spec.volumes.index(suspects[0])}]"
+    return replace(_explain_one(volume, mounts.get(volume.name, _UNTRACED), error, source), path=path)
 
 
-def _explain_one(volume: Volume, error: NodeError, source: str, workload: Workload, cluster: Cluster) -> Diagnosis:
-    path, kind = f"spec.volumes[{workload.spec.volumes.index(volume)}]", _type_of(volume, source, workload, cluster)
+def _mounts_by_name(workload: Workload, cluster: Cluster) -> dict[str, Mount]:
+    """The pod exists, so each of its ephemeral volumes has become a PVC."""
+    volumes = tuple(
+        Volume(name=v.name, persistent_volume_claim=ClaimReference(f"{workload.meta.name}-{v.name}"))
+        if v.ephemeral
+        else v
+        for v in workload.spec.volumes
+    )
+    pod = replace(workload, spec=replace(workload.spec, volumes=volumes))
+    return {mount.name: mount for mount in mounts_of(pod, pod.spec.all_containers(), cluster, ())}
+
+
+def _explain_one(volume: Volume, mount: Mount, error: NodeError, source: str) -> Diagnosis:
+    kind = _type_of(volume, mount, source)
     if _is_made_by_kubelet(volume):
         found = diagnosis_of(node_errors()["node-filesystem-no-idmap"])
         message = f'the node cannot idmap volume "{volume.name}" ({kind}), which the kubelet itself makes.'
     else:
         found = diagnosis_of(error)
-        mounts = mounts_of(workload, workload.spec.all_containers(), cluster, ())
-        trail = next((mount.trail for mount in mounts if mount.name == volume.name), kind)
-        if (claim := _claim_name(volume, workload)) and not _bound_volume(volume, workload, cluster)[1]:
-            trail = f"PVC {claim}"
+        trail = f"PVC {mount.claim_name}" if mount.is_claim and not mount.volume else mount.trail or kind
         message = f'volume "{volume.name}" ({trail}) is on a filesystem that this node cannot idmap.'
         if volume.host_path:
             found = replace(found, fix="Remove this mount, or remove hostUsers: false.")
@@ -61,7 +72,7 @@ def _explain_one(volume: Volume, error: NodeError, source: str, workload: Worklo
             found = replace(
                 found, fix="Upgrade the node (`userns-guard check` says to what), or remove hostUsers: false."
             )
-    return replace(found, message=message, path=path, volume=volume.name, volume_type=kind)
+    return replace(found, message=message, volume=volume.name, volume_type=kind)
 
 
 def _mounted_at(target: str, containers: list[Container]) -> str | None:
@@ -69,17 +80,17 @@ def _mounted_at(target: str, containers: list[Container]) -> str | None:
     return next((mount.name for mount in mounts if _resolved(mount.mount_path) == _resolved(target)), None)
 
 
-def _named_by(source: str, volumes: list[Volume], workload: Workload, cluster: Cluster) -> str | None:
+def _named_by(source: str, volumes: list[Volume], containers: list[Container], mounts: dict[str, Mount]) -> str | None:
     if match := _SUB_PATH.search(source):
-        for _, container in workload.spec.all_containers():
+        for container in containers:
             if container.name == match["container"] and int(match["index"]) < len(container.volume_mounts):
                 return container.volume_mounts[int(match["index"])].name
     in_pod = _IN_POD_DIRECTORY.search(source)
     for volume in volumes:
-        bound_name, bound = _bound_volume(volume, workload, cluster)
-        if in_pod and in_pod["name"] == (bound_name if _claim_name(volume, workload) else volume.name):
+        mount = mounts.get(volume.name, _UNTRACED)
+        if in_pod and in_pod["name"] == (mount.volume_name if mount.is_claim else volume.name):
             return volume.name
-        on_node = volume.host_path.path if volume.host_path else bound.location if bound else ""
+        on_node = volume.host_path.path if volume.host_path else mount.volume.location if mount.volume else ""
         if on_node and _resolved(on_node) == _resolved(source):
             return volume.name
     return None
@@ -88,17 +99,6 @@ def _named_by(source: str, volumes: list[Volume], workload: Workload, cluster: C
 def _resolved(path: str) -> str:
     """Runtimes resolve symbolic links, and /var/run links to /run on every node."""
     return re.sub(r"^/var/run(?=/|$)", "/run", posixpath.normpath("/" + path.lstrip("/")))
-
-
-def _claim_name(volume: Volume, workload: Workload) -> str:
-    if volume.ephemeral:
-        return f"{workload.meta.name}-{volume.name}"
-    return volume.persistent_volume_claim.claim_name if volume.persistent_volume_claim else ""
-
-
-def _bound_volume(volume: Volume, workload: Workload, cluster: Cluster) -> tuple[str, PersistentVolume | None]:
-    claim = cluster.claims.get(f"{workload.namespace}/{_claim_name(volume, workload)}")
-    return (claim.volume, cluster.volumes.get(claim.volume)) if claim else ("", None)
 
 
 def _source_of(volume: Volume) -> str:
@@ -110,12 +110,12 @@ def _is_made_by_kubelet(volume: Volume) -> bool:
     return _source_of(volume) in _MADE_BY_KUBELET and not huge
 
 
-def _type_of(volume: Volume, source: str, workload: Workload, cluster: Cluster) -> str:
+def _type_of(volume: Volume, mount: Mount, source: str) -> str:
     if volume.csi:
         return volume.csi.driver
-    if bound := _bound_volume(volume, workload, cluster)[1]:
-        return _volume_source_name(bound.backend.driver)
-    if _claim_name(volume, workload) and (match := _IN_POD_DIRECTORY.search(source)):
+    if mount.volume:
+        return _volume_source_name(mount.volume.backend.driver)
+    if mount.is_claim and (match := _IN_POD_DIRECTORY.search(source)):
         # Even with no view of the cluster, the kubelet's directory names the plugin.
         plugin = _volume_source_name(match["plugin"].replace("~", "/").removesuffix("-volume"))
         if any(plugin == field for _, field in _SOURCES):

@@ -169,6 +169,7 @@ class _Tracer(Struct, gc=False):
     def _named_claim(self, name: str) -> Mount:
         if claim := self.cluster.claims.get(f"{self.workload.namespace}/{name}"):
             mount = self._claim(f"PVC {name}", claim)
+            mount.volume_name = claim.volume  # known even where the PV cannot be read
         else:
             mount = Mount(trail=f"PVC {name} {self._absence(CLAIMS)}", is_claim=True)
         mount.claim_name = name
