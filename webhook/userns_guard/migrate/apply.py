@@ -10,7 +10,7 @@ from msgspec import Struct
 from userns_guard.migrate.checks import CHECK_SECONDS
 from userns_guard.migrate.limits import format_duration
 from userns_guard.migrate.plan_file import Plan, PlanEntry, Wave
-from userns_guard.migrate.pods import has_change, jobs_of
+from userns_guard.migrate.pods import jobs_of
 from userns_guard.migrate.preflight import why_needs_retry, why_not_change, why_outdated
 from userns_guard.migrate.rollback import Rollback
 from userns_guard.migrate.run import GONE, Migration, Outcome, injects
@@ -22,7 +22,7 @@ from userns_guard.model.stored import UnreadableRecordError
 from userns_guard.model.text import listed
 from userns_guard.sources.source import ClusterState
 
-_ASKS_ALREADY = Outcome("left", "it asks for a user namespace already")
+_ASKS_ALREADY = Outcome("left", "it has hostUsers: false already")
 _UNDONE = "someone else took hostUsers: false out again. If a GitOps tool did, use `migrate plan --patches`."
 
 
@@ -153,7 +153,7 @@ class _RunningWave:
         if refusal := why_outdated(entry, live) or why_not_change(run, entry, live, state):
             return Outcome("refused", refusal)
 
-        earlier_jobs = (job.metadata.name for job in jobs_of(run.client, live) if has_change(job.spec.template))
+        earlier_jobs = (job.metadata.name for job in jobs_of(run.client, live) if job.has_change)
         record = live.new_record(tuple(earlier_jobs))
         # The checks took a while. They need repeating only if more than the status has changed since.
         latest = fetch(run.client, target)

@@ -115,7 +115,7 @@ def _nodes(report: PlanReport) -> Iterator[str]:
     for node in report.nodes:
         alike.setdefault(f"{node.status}: {', '.join(node.reasons)}", []).append(node.name)
     if alike:
-        yield _heading("Nodes to fix first (userns-guard probe node settles an unproven one)")
+        yield _heading("Nodes to fix first (userns-guard probe node tests an unproven one)")
     for state, names in sorted(alike.items()):
         yield printable(f"  {listed(names, limit=_NAMES_SHOWN)}: {state}")
 

@@ -172,7 +172,7 @@ def _group_of(live: LiveWorkload, eligibility: Eligibility) -> str:
         return "stateful"
     if live.why_not_rolling:
         return "unverifiable"
-    return "daemon set" if live.kind == "DaemonSet" else "stateless"
+    return "daemon set" if live.workload.entry.every_node else "stateless"
 
 
 def _cost_of_failure(each: _ToMove) -> tuple[object, ...]:

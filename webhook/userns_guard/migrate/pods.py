@@ -1,15 +1,16 @@
 """Finds a workload's pods and a CronJob's Jobs, and explains why they are not running."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from userns_guard.catalog.kinds import catalog_kinds
 from userns_guard.diagnose import Diagnosis, events_by_subject, events_of, explain_pod, explain_refusal
 from userns_guard.diagnose.controllers import ObservedController, RolloutSpec
+from userns_guard.engine.mutation import was_injected
 from userns_guard.kube.client import Client
 from userns_guard.kube.resources import JOBS, PODS
 from userns_guard.migrate.workload import LiveWorkload
-from userns_guard.model import keys, wire
+from userns_guard.model import wire
 from userns_guard.model.selectors import LabelSelector
 from userns_guard.model.status import PodWithStatus
 from userns_guard.model.workload import Template
@@ -25,6 +26,10 @@ class _ObservedJobSpec(RolloutSpec):
 class ObservedJob(ObservedController):
     spec: _ObservedJobSpec = _ObservedJobSpec()
 
+    @property
+    def has_change(self) -> bool:
+        return self.spec.template.spec is not None and self.spec.template.spec.host_users is False
+
 
 class PodProblem(NamedTuple):
     subject: str  # the pod, or the controller that cannot create it
@@ -35,9 +40,9 @@ class PodProblem(NamedTuple):
         return f"{self.subject}: {self.diagnosis}" + (f" Kubernetes said: {evidence}" if evidence else "")
 
 
-def has_change(pod: Template) -> bool:
+def has_change(pod: PodWithStatus) -> bool:
     """True if the pod has hostUsers: false from its template, and not by injection."""
-    return pod.spec is not None and pod.spec.host_users is False and keys.INJECTED not in pod.metadata.annotations
+    return pod.spec is not None and pod.spec.host_users is False and not was_injected(pod.metadata)
 
 
 def is_ready(pod: PodWithStatus) -> bool:
@@ -65,7 +70,7 @@ def pods_of(client: Client, live: LiveWorkload) -> list[PodWithStatus]:
 
 
 def pods_of_job(client: Client, job: ObservedJob) -> list[PodWithStatus]:
-    return list(_selected(client, job.metadata.namespace, job.spec.selector))
+    return _selected(client, job.metadata.namespace, job.spec.selector)
 
 
 def jobs_of(client: Client, live: LiveWorkload) -> list[ObservedJob]:
@@ -86,16 +91,12 @@ def start_problems(client: Client, pods: Sequence[PodWithStatus], state: Cluster
     if not unready:
         return []
     namespace = unready[0].metadata.namespace
-    events = events_by_subject(client, namespace)
-    return [
-        PodProblem(f"pod {pod.metadata.name}", found)
-        for pod in unready
-        if (
-            found := explain_pod(
-                pod, events.get(("Pod", namespace, pod.metadata.name), ()), state.cluster, state.policy
-            )
-        )
-    ]
+    events, problems = events_by_subject(client, namespace), []
+    for pod in unready:
+        name = pod.metadata.name
+        if found := explain_pod(pod, events.get((PODS.kind, namespace, name), ()), state.cluster, state.policy):
+            problems.append(PodProblem(f"pod {name}", found))
+    return problems
 
 
 def creation_problems(client: Client, live: LiveWorkload, jobs: Sequence[ObservedJob], since: str) -> list[PodProblem]:
@@ -111,6 +112,6 @@ def creation_problems(client: Client, live: LiveWorkload, jobs: Sequence[Observe
     ]
 
 
-def _selected(client: Client, namespace: str, selector: LabelSelector) -> Iterator[PodWithStatus]:
+def _selected(client: Client, namespace: str, selector: LabelSelector) -> list[PodWithStatus]:
     pods = client.items(PODS, namespace, shape=PodWithStatus, query={"labelSelector": str(selector)})
-    return (pod for pod in pods if not pod.metadata.deletion_timestamp)
+    return [pod for pod in pods if not pod.metadata.deletion_timestamp]

@@ -11,7 +11,7 @@ from userns_guard.kube.errors import ApiError, ForbiddenError
 from userns_guard.kube.resources import EVENTS, JOBS, PODS, REPLICA_SETS, Resource
 from userns_guard.migrate.eligibility import Eligibility
 from userns_guard.migrate.plan_file import PlanEntry
-from userns_guard.migrate.pods import has_change, jobs_of, pods_of, selector_of
+from userns_guard.migrate.pods import jobs_of, pods_of, selector_of
 from userns_guard.migrate.rollback import host_users_after_rollback
 from userns_guard.migrate.run import Migration, injects, is_transient
 from userns_guard.migrate.workload import LiveWorkload, pod_spec_patch
@@ -104,7 +104,7 @@ def _missing_permission(client: Client, live: LiveWorkload) -> str:
 
 def _why_unhealthy(client: Client, live: LiveWorkload) -> str:
     """A failure from before the change could not be told from one that the change causes."""
-    finished = [job for job in jobs_of(client, live) if job.job_finished and not has_change(job.spec.template)]
+    finished = [job for job in jobs_of(client, live) if job.job_finished and not job.has_change]
     if finished and finished[-1].job_failed:
         return f"its last run, Job {finished[-1].metadata.name}, failed"
     return live.why_not_rolled_out

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 
+from userns_guard.engine.mutation import was_injected
 from userns_guard.kube.client import Client
 from userns_guard.kube.errors import ApiError
 from userns_guard.kube.resources import JOBS, PODS
@@ -12,7 +13,6 @@ from userns_guard.migrate.limits import format_duration
 from userns_guard.migrate.pods import creation_problems, has_change, has_ended, is_ready, jobs_of, pods_of, pods_of_job
 from userns_guard.migrate.run import GONE, Migration, Outcome, is_transient
 from userns_guard.migrate.workload import LiveWorkload, MigrationRecord, Target, fetch, fetch_recorded, find_targets
-from userns_guard.model import keys
 from userns_guard.model.status import PodWithStatus
 from userns_guard.model.stored import UnreadableRecordError
 from userns_guard.model.text import counted
@@ -119,7 +119,7 @@ class Rollback:
     def _delete_stuck_jobs(self, live: LiveWorkload) -> None:
         """A Job whose pods cannot start never ends, and under concurrencyPolicy: Forbid no other begins."""
         for job in jobs_of(self._client, live):
-            if job.job_finished or not has_change(job.spec.template):
+            if job.job_finished or not job.has_change:
                 continue
             pods = pods_of_job(self._client, job)
             if not any(container.state.running for pod in pods for container in pod.status.containers):
@@ -148,7 +148,7 @@ class Rollback:
             way_out = "resume it" if live.rollout.spec.paused else way_out
             left = f"leaves {counted(still_changed, 'pod')} in a user namespace until you {way_out}"
             return f"It has {template}, but {live.why_not_rolling}, which {left}."
-        if not live.host_users and any(keys.INJECTED in pod.metadata.annotations for pod in pods):
+        if not live.host_users and any(was_injected(pod.metadata) for pod in pods):
             return f"It has {template}, but injection gave its pods a user namespace; hostUsers: true ends that."
         if failure := self._run.why_checks_fail(live.target):
             return f"Its pods are ready again, on {template}, but even so {failure}."

@@ -76,7 +76,7 @@ class RolloutMonitor:
         if live.kind == "CronJob":
             earlier = live.record.earlier_jobs if live.record else ()
             jobs = jobs_of(self._client, live)
-            jobs = [job for job in jobs if has_change(job.spec.template) and job.metadata.name not in earlier]
+            jobs = [job for job in jobs if job.has_change and job.metadata.name not in earlier]
             pods = [pod for job in jobs for pod in pods_of_job(self._client, job)]
             running = jobs and not any(job.job_finished for job in jobs)
             waiting_for = f"Job {jobs[0].metadata.name} is still running" if running else ""
