@@ -2,7 +2,6 @@
 
 import gc
 from datetime import datetime
-from pathlib import Path
 
 import click
 from msgspec.structs import replace
@@ -14,7 +13,7 @@ from userns_guard.kube.kubeconfig import ClusterAccess
 from userns_guard.report.check import NO_WORKLOAD, FailOn, check_manifests
 from userns_guard.sources.files import STANDARD_INPUT
 from userns_guard.sources.offline import FileSource
-from userns_guard.sources.policies import policy_from_file
+from userns_guard.sources.policies import ChosenPolicy
 
 
 @click.command()
@@ -35,7 +34,7 @@ from userns_guard.sources.policies import policy_from_file
 @options.cluster_options
 def command(
     paths: tuple[str, ...],
-    policy_file: Path | None,
+    policy: ChosenPolicy | None,
     from_paths: tuple[str, ...],
     live: bool,
     fail_on: FailOn,
@@ -57,7 +56,6 @@ def command(
     if STANDARD_INPUT in paths and STANDARD_INPUT in from_paths:
         raise click.UsageError("standard input can be read only once: as a PATH, or for --from")
     gc.disable()  # everything that is read stays in use, so collecting garbage would only cost time
-    policy = policy_from_file(policy_file) if policy_file else None
     client = access.connect() if live else None
     namespace = namespace or (client.default_namespace if client else "default")
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from userns_guard.cli.options import cluster_options, policy_option
+from userns_guard.cli.options import cluster_options, policy_file_option
 
 _POSITIVE = click.IntRange(1)
 # Each of these options has no effect without another.
@@ -20,7 +20,7 @@ _NEEDS = {
 
 
 @click.command("controller", context_settings={"show_default": True})
-@policy_option
+@policy_file_option
 @click.option("--host", default="127.0.0.1", help="The address to listen on.")
 @click.option(
     "--ops-port",

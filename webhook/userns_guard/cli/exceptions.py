@@ -13,8 +13,7 @@ from userns_guard.cli.source import SourceOptions, source_options
 from userns_guard.documents.dates import parse_date
 from userns_guard.exceptions import annotation
 from userns_guard.exceptions.drafts import draft_exceptions
-from userns_guard.exceptions.output import format_register
-from userns_guard.exceptions.register import register_warnings, whole_register
+from userns_guard.exceptions.register import format_register, register_warnings, whole_register
 from userns_guard.policy.exceptions import ExceptionEntry, PodSelector
 from userns_guard.sources.live import LiveSource
 from userns_guard.sources.source import Source
@@ -105,7 +104,12 @@ def list_(namespace: str, expiring: int | None, now: datetime, output: str, wher
     help="The last day on which it applies, or a number of days from today, such as 90d.",
 )
 @click.option("--control", "controls", multiple=True, help="A control that compensates for the risk. May be repeated.")
-@click.option("--waive", multiple=True, metavar="RULE", help="Waive this rule instead of keeping host users.")
+@click.option(
+    "--waive",
+    multiple=True,
+    metavar="RULE",
+    help="Waive this rule, instead of allowing hostUsers: true. May be repeated.",
+)
 @click.option(
     "-l",
     "--selector",

@@ -77,13 +77,13 @@ def main() -> None:
     sys.exit(status)
 
 
-def _run() -> int | None:
+def _run() -> int:
     name = "kubectl userns" if Path(sys.argv[0]).name.startswith("kubectl-") else "userns-guard"
     try:
         status: int | None = cli.main(prog_name=name, standalone_mode=False)
     except SystemExit as end:  # commands return their status; Click exits with 1 at a closed pipe
         return COULD_NOT_RUN if end.code else 0
-    return status
+    return status or 0
 
 
 def _print_error(error: Exception) -> None:

@@ -33,7 +33,7 @@ from userns_guard.migrate.workload import find_targets
 from userns_guard.model.errors import GuardError
 from userns_guard.model.text import counted, printable
 from userns_guard.sources.live import LiveSource
-from userns_guard.sources.policies import policy_from_file
+from userns_guard.sources.policies import ChosenPolicy
 
 _PATH = click.Path(path_type=Path)
 _INTERRUPTED = "`migrate status` shows where each workload stands; `migrate apply` or `migrate rollback` completes it."
@@ -45,9 +45,12 @@ def _duration_option(name: str, default: str, meaning: str) -> Callable[[options
 
 
 _yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask for confirmation.")
-_timeout_option = _duration_option("--timeout", "10m", "Time allowed for a rollout, and again for a rollback.")
+_timeout_option = _duration_option("--timeout", "10m", "Time allowed for each rollout, including that of a rollback.")
 _include_option = click.option(
-    "--include", multiple=True, metavar="KIND/NAME", help="Move this uncertain workload too. May be repeated."
+    "--include",
+    multiple=True,
+    metavar="KIND/NAME",
+    help="Move this workload although its verdict is uncertain. May be repeated.",
 )
 
 
@@ -63,10 +66,12 @@ def _watch_options(command: Callable[..., int]) -> Callable[..., int]:
         metavar="N",
         help="Restarts allowed for each new pod before the workload counts as failed.  [default: 0]",
     )
-    @click.option("--check", metavar="COMMAND", help="A command that must exit 0 before the change and while it soaks.")
+    @click.option("--check", metavar="COMMAND", help="A command that must exit 0 before the change and during --soak.")
     @click.option("--prometheus", metavar="URL", help="The Prometheus server to send --query to.")
     @click.option(
-        "--query", metavar="PROMQL", help="A query that must return nothing. ${namespace} and ${name} are filled in."
+        "--query",
+        metavar="PROMQL",
+        help="A query that must return no series. ${namespace}, ${kind} and ${name} are filled in.",
     )
     @wraps(command)
     def with_limits(check: str | None, prometheus: str | None, query: str | None, **rest: Any) -> int:
@@ -95,7 +100,7 @@ def command() -> None:
 @source_options
 def plan(
     namespace: str, include: tuple[str, ...], output: str, save: Path | None, patches: Path | None, where: SourceOptions
-) -> int:
+) -> None:
     """Order the workloads into waves, and say what risk remains. It changes nothing in the cluster."""
     if save and patches and save.absolute().is_relative_to(patches.absolute()):
         raise click.UsageError("--save names a file within --patches, which holds only the waves")
@@ -110,7 +115,6 @@ def plan(
     if patches:
         plan_file.write_patches(report.plan, patches)
     show(to_json(report) if output == "json" else text.plan(report))
-    return 0
 
 
 @command.command()
@@ -126,14 +130,14 @@ def plan(
 )
 @_include_option
 @click.option("--skip", multiple=True, metavar="KIND/NAME", help="Leave this workload out. May be repeated.")
-@click.option("--retry", is_flag=True, help="Try workloads again that failed, or whose change someone undid.")
+@click.option("--retry", is_flag=True, help="Retry workloads that failed, or whose change someone undid.")
 @click.option("--in-place", is_flag=True, help="Also patch workloads that Argo CD, Flux or Helm manages.")
 @options.cluster_options
 @_watch_options
 def apply(
     path: Path | None,
     namespace: str,
-    policy_file: Path | None,
+    policy: ChosenPolicy | None,
     yes: bool,
     until: datetime | None,
     include: tuple[str, ...],
@@ -155,7 +159,7 @@ def apply(
     if not limits.timeout:
         raise click.UsageError("with --timeout 0 every change would fail, and be rolled back")
     saved = plan_file.load_plan(path) if path else None
-    run = _start(access, policy_file, replace(limits, until=until), checks)
+    run = Migration(access.connect(), policy, replace(limits, until=until), checks, _say)
     announce(run.client)
     if path and saved:
         _check_cluster(run, saved, path)
@@ -192,7 +196,7 @@ def verify(path: Path, wave: int, access: ClusterAccess, limits: Limits, checks:
     saved = plan_file.load_plan(path)
     if wave > len(saved.waves):
         raise GuardError(f"there is no wave {wave}: {path} has {counted(len(saved.waves), 'wave')}")
-    run = _start(access, None, limits, checks)
+    run = Migration(access.connect(), None, limits, checks, _say)
     _check_cluster(run, saved, path)
     outcomes = verify_wave(run, saved.waves[wave - 1])
     show(text.outcomes(outcomes))
@@ -205,15 +209,14 @@ def verify(path: Path, wave: int, access: ClusterAccess, limits: Limits, checks:
 @options.namespace_option()
 @options.output_option("text", "json")
 @options.cluster_options
-def status(namespace: str, output: str, access: ClusterAccess) -> int:
+def status(namespace: str, output: str, access: ClusterAccess) -> None:
     """Show the state of each workload that migrate has changed."""
     found = status_of(access.connect(), namespace)
     show(to_json(found) if output == "json" else text.status(found))
-    return 0
 
 
 @command.command()
-@click.argument("names", metavar="KIND/NAME...", nargs=-1)
+@click.argument("names", metavar="[KIND/NAME]...", nargs=-1)
 @click.option("--all", "everything", is_flag=True, help="Roll back every workload that migrate has changed.")
 @options.namespace_option()
 @options.policy_option
@@ -224,7 +227,7 @@ def rollback(
     names: tuple[str, ...],
     everything: bool,
     namespace: str,
-    policy_file: Path | None,
+    policy: ChosenPolicy | None,
     yes: bool,
     timeout: float,
     access: ClusterAccess,
@@ -235,7 +238,7 @@ def rollback(
     """
     if bool(names) == everything:
         raise click.UsageError("name the workloads, as in deployment/web, or give --all; not both")
-    run, outcomes = _start(access, policy_file, Limits(timeout), []), {}
+    run, outcomes = Migration(access.connect(), policy, Limits(timeout), [], _say), {}
     announce(run.client)
     if targets := targets_to_roll_back(run.client, names, namespace):
         show(text.pending_rollbacks(targets, run))
@@ -244,11 +247,6 @@ def rollback(
             outcomes = roll_back(run, targets)
     show(text.outcomes(outcomes))
     return int(any(outcome.result == "failed" for outcome in outcomes.values()))
-
-
-def _start(access: ClusterAccess, policy_file: Path | None, limits: Limits, checks: list[HealthCheck]) -> Migration:
-    policy = policy_from_file(policy_file) if policy_file else None
-    return Migration(access.connect(), policy, limits, checks, _say)
 
 
 def _new_plan(run: Migration, namespace: str, include: tuple[str, ...]) -> PlanReport:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from datetime import UTC, datetime, time
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,14 +11,17 @@ import click
 from userns_guard.documents.dates import parse_date
 from userns_guard.kube.kubeconfig import ClusterAccess
 from userns_guard.model.patterns import NAMESPACE
+from userns_guard.sources.policies import policy_from_file
 
 Command = Callable[..., Any]
 F = TypeVar("F", bound=Command)
 Callback = Callable[[click.Context, click.Parameter, str | None], object]
 
-policy_option = click.option(
-    "--policy", "policy_file", type=click.Path(path_type=Path), metavar="FILE", help="Use this policy file."
+_policy = partial(
+    click.option, "--policy", type=click.Path(path_type=Path), metavar="FILE", help="Use this policy file."
 )
+policy_option = _policy(callback=lambda _context, _option, path: policy_from_file(path) if path else None)
+policy_file_option = _policy("policy_file")  # for the servers, which reload the file
 from_option = click.option(
     "--from",
     "from_paths",
@@ -67,7 +70,7 @@ def namespace_option(text: str = "", *, required: bool = False, or_all: bool = F
 
     def with_all_namespaces(command: Command) -> Command:
         @option
-        @click.option("-A", "--all-namespaces", is_flag=True, help="Cover all namespaces, as is the default.")
+        @click.option("-A", "--all-namespaces", is_flag=True, help="Cover all namespaces. This is the default.")
         @wraps(command)
         def checked(all_namespaces: bool, **values: Any) -> Any:
             if all_namespaces and values["namespace"]:
@@ -98,9 +101,7 @@ def cluster_options(command: Command) -> Command:
     """Adds kubectl's options for choosing the cluster and the user. The command receives them as `access`."""
 
     @click.option(
-        "--kubeconfig",
-        metavar="FILE",
-        help="The kubeconfig to use, instead of $KUBECONFIG or ~/.kube/config.",
+        "--kubeconfig", metavar="FILE", help="The kubeconfig to use, instead of $KUBECONFIG or ~/.kube/config."
     )
     @click.option("--context", metavar="NAME", help="The kubeconfig context to use.")
     @click.option("--as", "as_user", metavar="USER", callback=parsed_by(_not_empty), help="A user to impersonate.")

@@ -5,14 +5,14 @@ from typing import Any
 
 import click
 
-from userns_guard.cli.options import cluster_options, from_option, policy_option
+from userns_guard.cli.options import cluster_options, from_option, policy_file_option
 
 _FILE = click.Path(path_type=Path)
 _PORT = click.IntRange(1, 65535)
 
 
 @click.command("serve", context_settings={"show_default": True})
-@policy_option
+@policy_file_option
 @from_option
 @click.option("--host", default="127.0.0.1", help="The address to listen on, for both ports.")
 @click.option("--port", type=_PORT, default=8443, metavar="N", help="HTTPS: POST /validate and /mutate.")

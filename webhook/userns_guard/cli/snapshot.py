@@ -10,7 +10,7 @@ from userns_guard.cli.output import complain, progress
 from userns_guard.documents.writer import write_whole
 from userns_guard.kube.kubeconfig import ClusterAccess
 from userns_guard.sources.live import LiveSource
-from userns_guard.sources.policies import policy_from_file
+from userns_guard.sources.policies import ChosenPolicy
 from userns_guard.sources.snapshot import Snapshot, check_replaceable
 from userns_guard.sources.source import not_allowed
 
@@ -20,14 +20,13 @@ from userns_guard.sources.source import not_allowed
 @options.namespace_option()
 @options.policy_option
 @options.cluster_options
-def command(file: Path, namespace: str, policy_file: Path | None, access: ClusterAccess) -> None:
+def command(file: Path, namespace: str, policy: ChosenPolicy | None, access: ClusterAccess) -> None:
     """Save the cluster's state as JSON, for other commands to read with --from.
 
     It writes to FILE, or to standard output. A snapshot contains no Secrets, container commands or environment values.
     """
     if str(file) != "-":
         check_replaceable(file)
-    policy = policy_from_file(policy_file) if policy_file else None
     with progress() as step:
         snapshot = Snapshot(source := LiveSource(access.connect(), namespace, policy, step))
     complain("note", f"Policy: {source.policy().origin}.")

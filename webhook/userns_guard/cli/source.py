@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import click
@@ -13,12 +12,12 @@ from userns_guard.cli.output import progress
 from userns_guard.kube.kubeconfig import ClusterAccess
 from userns_guard.sources.live import LiveSource
 from userns_guard.sources.offline import FileSource
-from userns_guard.sources.policies import policy_from_file
+from userns_guard.sources.policies import ChosenPolicy
 from userns_guard.sources.source import ClusterState, Source
 
 
 class SourceOptions(NamedTuple):
-    policy_file: Path | None
+    policy: ChosenPolicy | None
     from_paths: tuple[str, ...]
     access: ClusterAccess
 
@@ -27,13 +26,14 @@ class SourceOptions(NamedTuple):
         """Shows progress until the block ends. With `or_current`, the namespace defaults to the context's."""
         if self.from_paths and self.access.flags:
             raise click.UsageError(f"{self.access.flags} would have no effect with --from")
-        policy = policy_from_file(self.policy_file) if self.policy_file else None
         with progress() as step:
             if self.from_paths:
-                yield FileSource(self.from_paths, namespace, policy, step)
+                yield FileSource(self.from_paths, namespace, self.policy, step)
             else:
                 client = self.access.connect()
-                yield LiveSource(client, namespace or (client.default_namespace if or_current else ""), policy, step)
+                yield LiveSource(
+                    client, namespace or (client.default_namespace if or_current else ""), self.policy, step
+                )
 
     def read(self, namespace: str) -> ClusterState:
         with self.open(namespace) as source:

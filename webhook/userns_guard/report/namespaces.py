@@ -18,7 +18,7 @@ from userns_guard.model.workload import Workload
 from userns_guard.policy.exceptions import EVERY_RULE
 from userns_guard.policy.settings import Settings
 from userns_guard.report.workloads import JudgedWorkload, OwnerRow
-from userns_guard.sources.source import ClusterState
+from userns_guard.sources.source import ClusterState, not_allowed
 
 Safety = Literal["safe", "unsafe", "unknown", "exempt"]
 
@@ -117,7 +117,7 @@ def _row(
         elif not owner.pods and not owner.would_be_refused:
             # It may have been fixed, or the cause may lie in what other webhooks add to its pods.
             when = f"{recorded.rule}, last on {recorded.last.date()}"
-            doubts.append(f"{owner.kind} {owner.name} is in the ledger ({when}) and has no pod to judge now")
+            doubts.append(f"{owner.shown_kind} {owner.name} is in the ledger ({when}) and has no pod to judge now")
     refusals += [RefusalRow(kind=kind, name=name, occasion="seen", rules=tuple(r)) for (kind, name), r in gone.items()]
     if settings.exempt:
         refusals, doubts = [], []
@@ -152,7 +152,7 @@ def _doubts(settings: Settings, rows: Sequence[OwnerRow], state: ClusterState) -
     matters = settings.inject or any(row.asks or row.running_in_user_namespace for row in rows)
     unlisted = state.workloads.unlisted | (cluster.unlisted if matters else cluster.unlisted & {NAMESPACES.plural})
     if unlisted:
-        yield f"not allowed to list {', '.join(sorted(unlisted))}"
+        yield not_allowed(unlisted)
     elif matters and not cluster.nodes:
         yield "no node is known"
     if not state.chosen_policy.known:
@@ -177,7 +177,7 @@ def _ending_for_operators(
             and _is_refused_after(grant.entry.expires, item.workload, state)
         ]
         if last_days and not each.row.replacements_refused_by:
-            name = f"{each.row.kind} {each.row.name}"
+            name = f"{each.row.shown_kind} {each.row.name}"
             yield f"new pods of {name} are refused after {min(last_days)}, when its exception expires"
 
 

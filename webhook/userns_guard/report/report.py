@@ -1,20 +1,40 @@
 """The `report` command's result, built from a cluster's state and the ledger."""
 
+from collections import Counter
 from collections.abc import Iterator
 from datetime import date, datetime
+from typing import Literal
 
 from userns_guard.documents.output import SCHEMA, JsonRecord
+from userns_guard.engine.resolve.idmap import volume_problem
+from userns_guard.engine.resolve.mounts import class_mount
 from userns_guard.exceptions.register import ExceptionRow, exception_rows
 from userns_guard.ledger import records
+from userns_guard.model.cluster import Cluster
+from userns_guard.model.probe import USUAL_ACCESS
 from userns_guard.model.text import counted
+from userns_guard.policy.policy import Policy
 from userns_guard.report.fixes import Fix, best_fixes
 from userns_guard.report.namespaces import NamespaceRow, WorkloadCounts, counts_of, namespace_rows
 from userns_guard.report.nodes import NodeRow, PoolRow, node_rows, pool_rows
-from userns_guard.report.storage import ClassRow, class_rows
 from userns_guard.report.workloads import OwnerRow, judge_workloads
 from userns_guard.sources.source import ClusterState
 
 NO_WORKLOAD = "No workload was found."
+
+StorageStatus = Literal["supported", "unproven", "unsupported"]
+
+
+class ClassRow(JsonRecord, kw_only=True):
+    """Whether a new PVC of a StorageClass could be mounted in a user namespace."""
+
+    name: str
+    provisioner: str
+    filesystem: str
+    status: StorageStatus
+    reason: str
+    default: bool
+    claims: int
 
 
 class LedgerCoverage(JsonRecord, kw_only=True):
@@ -61,12 +81,38 @@ def build_report(state: ClusterState, ledger: records.Ledger | None, now: dateti
         fixes=best_fixes(rows),
         pools=pool_rows(nodes),
         nodes=nodes,
-        storage_classes=class_rows(cluster, policy),
+        storage_classes=_class_rows(cluster, policy),
         workloads=rows,
         exceptions=exception_rows(state, today),
         ledger=coverage,
         seen=tuple(ledger.within(state.namespace).rows) if ledger else (),
     )
+
+
+def _class_rows(cluster: Cluster, policy: Policy) -> tuple[ClassRow, ...]:
+    claims = Counter(claim.storage_class for claim in cluster.claims.values())
+    rows = []
+    for name, storage_class in sorted(cluster.storage_classes.items()):
+        mount = class_mount(storage_class, (USUAL_ACCESS,), policy.storage)
+        status: StorageStatus = "supported"
+        reason = "a probe passed" if mount.probe else ""
+        if storage_class.idmap_annotation == "supported":
+            reason = "marked supported"
+        if problem := volume_problem(mount):
+            status = "unsupported" if problem.certainty == "never" else "unproven"
+            reason = problem.reason
+        rows.append(
+            ClassRow(
+                name=name,
+                provisioner=storage_class.backend.driver,
+                filesystem=mount.filesystem.title if mount.filesystem else "",
+                status=status,
+                reason=reason,
+                default=storage_class.default,
+                claims=claims[name],
+            )
+        )
+    return tuple(rows)
 
 
 def _ledger_gaps(coverage: LedgerCoverage) -> Iterator[str]:

@@ -134,15 +134,12 @@ def state_and_remarks(workload: OwnerRow) -> str:
 
 
 def remarks(workload: OwnerRow) -> list[str]:
-    clauses = []
-    for holds, words in (
+    possible = (
         (workload.denied, "enforce refuses its next change"),
         (workload.replacements_refused_by, "enforce refuses its replacement pods"),
         (workload.excepted, "an exception keeps its host users"),
         (workload.exempt, "exempt"),
         (workload.goes_by != workload.name, f'exceptions match it as "{workload.goes_by}"'),
         (workload.needs_steering and workload.verdict != "blocked", "relies on steering, which audit mode does not do"),
-    ):
-        if holds:
-            clauses.append(words)
-    return clauses
+    )
+    return [words for holds, words in possible if holds]
