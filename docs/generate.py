@@ -10,6 +10,7 @@ from userns_guard.catalog.kinds import kind_catalog
 from userns_guard.catalog.storage import Conditions, DriverEntry, Filesystem, storage_catalog
 from userns_guard.engine.rules import RULES, RULES_BY_NAME
 from userns_guard.engine.rules.manual import effect_of, examples_of
+from userns_guard.model.pod import PodSpec
 from userns_guard.policy.schema import policy_schema
 
 ROOT = Path(__file__).parents[1]
@@ -21,6 +22,7 @@ def generated() -> dict[Path, str]:
         ROOT / "policies/policy.schema.json": json.dumps(policy_schema(RULES_BY_NAME), indent=2) + "\n",
         VALUES_SCHEMA: _values_schema(),
         ROOT / "charts/userns-guard/files/kinds.json": json.dumps(_kinds_for_chart(), indent=2) + "\n",
+        ROOT / "charts/userns-guard/files/pod-spec-fields.json": json.dumps(PodSpec.__struct_encode_fields__) + "\n",
         ROOT / "docs/rules.md": _rules_page(),
         ROOT / "docs/storage.md": _storage_page(),
     }

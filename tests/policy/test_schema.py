@@ -1,6 +1,7 @@
 """Generated policies: the chart accepts exactly those that a replica can start with."""
 
 import json
+import re
 
 import jsonschema
 import pytest
@@ -16,6 +17,11 @@ SCHEMA = jsonschema.Draft7Validator(json.loads((ROOT / "policies/policy.schema.j
 HEAD = {"apiVersion": "userns-guard.io/v1", "kind": "Policy"}
 
 ENTRY = {"namespace": "shop", "reason": "NFS", "approvedBy": "platform", "expires": "2027-06-30"}
+KIND = {"group": "example.org", "kind": "Worker", "podSpec": "spec.template.spec"}
+MAKES = [
+    {"group": "batch", "kind": "Job", "namePattern": r"(.+)-[a-z0-9]{5}", "nameLabel": "worker"},
+    {"group": "apps", "kind": "ReplicaSet", "hashLabel": "hash", "revision": True},
+]
 FULL = {
     "mode": "enforce",
     "require": True,
@@ -30,6 +36,7 @@ FULL = {
     "storage": [
         {"driver": ["a.example.org"], "filesystem": "nfs", "when": {"parameters": {"type": ["file"]}, "bound": True}}
     ],
+    "kinds": [KIND | {"podLabels": "spec.labels", "claimName": "{name}", "shortNames": ["wk"], "makes": MAKES}],
     "exceptions": [
         ENTRY | {"workloads": ["web-*"], "controls": ["seccomp"], "waive": ["privileged"]},
         ENTRY | {"selector": {"matchLabels": {"app": "web"}}},
@@ -77,7 +84,11 @@ def is_read(text):
 
 
 def disagree(policy):
-    return SCHEMA.is_valid(HEAD | policy) != is_read(json.dumps(HEAD | policy))
+    valid, read = SCHEMA.is_valid(HEAD | policy), is_read(json.dumps(HEAD | policy))
+    if valid and not read and is_read(json.dumps(HEAD | policy | {"kinds": []})):
+        # Only the chart's templates can compare one of a kind's paths with another.
+        return "policy.kinds[" not in template({"policy": policy}, check=False).stderr
+    return valid != read
 
 
 def test_schema_and_reader_agree_on_every_single_change():
@@ -96,7 +107,7 @@ def test_schema_and_reader_agree_on_several_changes(policy):
 def test_a_replica_can_read_whatever_helm_renders(policy):
     done = template({"policy": policy}, "--show-only=templates/policy.yaml", check=False)
     if done.returncode:
-        assert "schema" in done.stderr
+        assert "schema" in done.stderr or "policy.kinds[" in done.stderr
     else:
         assert is_read(done.stdout.partition("policy.yaml: |\n")[2])
 
@@ -108,3 +119,35 @@ def test_a_replica_can_read_whatever_helm_renders(policy):
 def test_helm_refuses_an_exception_with_an_empty_part(wrong):
     done = template({"policy": {"exceptions": [ENTRY | wrong]}}, check=False)
     assert (done.returncode, *(key in done.stderr for key in wrong)) == (1, True)
+
+
+@given(
+    st.lists(st.sampled_from([*"()[]{}.+*?|^$-a1\\", "(.+)", r"\d", "{2}", "[a-z]", "(?:"]), max_size=6).map("".join)
+)
+def test_a_name_pattern_that_is_accepted_has_one_group(pattern):
+    policy = {"kinds": [KIND | {"makes": [MAKES[0] | {"namePattern": pattern}]}]}
+    assert not disagree(policy)
+    if pattern and SCHEMA.is_valid(HEAD | policy):
+        assert re.compile(pattern).groups == 1
+
+
+@pytest.mark.parametrize(
+    ("paths", "usable"),
+    [
+        ({"podLabels": "spec.labels", "replicas": "spec.replicas"}, True),
+        ({"podLabels": "metadata.labels", "replicas": "spec.templates"}, True),
+        ({"podSpec": "spec", "podLabels": "spec.podMetadata.labels", "volumeMounts": "spec.volumeMounts"}, True),
+        ({"podSpec": "spec", "claimTemplates": "spec.volumes"}, False),
+        ({"podSpec": "spec", "podLabels": "spec.nodeSelector.labels"}, False),
+        ({"podSpec": "metadata.pod"}, False),
+        ({"podLabels": "metadata"}, False),
+        ({"replicas": "spec.template.spec"}, False),
+        ({"replicas": "spec.template"}, False),
+        ({"replicas": "spec.template.metadata.replicas"}, False),
+        ({"replicas": "spec.size", "firstOrdinal": "spec.size.first"}, False),
+    ],
+)
+def test_helm_and_reader_agree_on_the_paths_of_a_kind(paths, usable):
+    policy = {"kinds": [KIND | paths]}
+    rendered = template({"policy": policy}, check=False).returncode == 0
+    assert (rendered, is_read(json.dumps(HEAD | policy))) == (usable, usable)

@@ -32,8 +32,25 @@
     {{- fail (printf "policy.kinds[%d]: %s of %s is listed twice." $index .kind .group) }}
   {{- end }}
   {{- $kinds = append $kinds (print .group "/" .kind) }}
-  {{- range .makes }}
-    {{- /* Fails on a pattern that does not compile. */}}
-    {{- $_ := mustRegexMatch (.namePattern | default "") "" }}
+  {{- /* A schema cannot compare one path with another. This is the rule of Layout, in catalog/kinds.py. */}}
+  {{- if .podSpec }}
+    {{- $labels := .podLabels }}
+    {{- if not (kindIs "string" $labels) }}
+      {{- $labels = ternary (print (trimSuffix "spec" .podSpec) "metadata.labels") "" (hasSuffix ".spec" .podSpec) }}
+    {{- end }}
+    {{- $paths := list .podSpec (regexReplaceAll "([mM]etadata)[.]labels$" $labels "${1}") .claimTemplates .volumeMounts .replicas .firstOrdinal }}
+    {{- range $i, $inner := $paths }}
+      {{- if and $inner (hasPrefix "metadata." (print $inner ".")) (not (and (eq $i 1) (eq $labels "metadata.labels"))) }}
+        {{- fail (printf "policy.kinds[%d]: the path %s cannot be used, as it is in the object's metadata." $index $inner) }}
+      {{- end }}
+      {{- range $j, $outer := $paths }}
+        {{- if and $inner $outer (ne $i $j) (hasPrefix (print $outer ".") (print $inner ".")) }}
+          {{- $field := trimPrefix (print $outer ".") $inner | splitList "." | first }}
+          {{- if or (ne $j 0) (eq $inner $outer) (has $field ($.Files.Get "files/pod-spec-fields.json" | fromJsonArray)) }}
+            {{- fail (printf "policy.kinds[%d]: the paths %s and %s overlap. Give each key a field of its own." $index $outer $inner) }}
+          {{- end }}
+        {{- end }}
+      {{- end }}
+    {{- end }}
   {{- end }}
 {{- end }}

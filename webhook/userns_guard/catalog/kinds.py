@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from userns_guard.catalog import Data, load
 from userns_guard.model import keys
 from userns_guard.model.errors import GuardError
-from userns_guard.model.patterns import matches
+from userns_guard.model.patterns import NAME_PATTERN, matches
 from userns_guard.model.pod import Container, PodSpec, VolumeMount
 from userns_guard.model.storage import ClaimObject
 from userns_guard.model.text import shorten, suggestion
@@ -46,7 +46,7 @@ class Layout:
         wanted: dict[str, tuple[str, Any, Any]] = {
             "spec": (entry.pod_spec, PodSpec, None),
             "pod_meta": (labels.removesuffix(".labels"), Meta, _NO_META)
-            if labels.endswith(".labels")
+            if labels.endswith(("metadata.labels", "Metadata.labels"))
             else (labels, dict[str, str], {}),
             "claim_templates": (entry.claim_templates, tuple[ClaimObject, ...] | ClaimObject, ()),
             "volume_mounts": (entry.volume_mounts, tuple[VolumeMount, ...], ()),
@@ -246,11 +246,11 @@ def why_invalid(entry: KindEntry, earlier: Iterable[KindEntry]) -> str:
     for made in entry.makes:
         if bool(made.hash_label) == bool(made.name_label or made.name_pattern):
             return f"makes: {made.kind} needs either hashLabel, or nameLabel or namePattern"
-        try:
-            if made.name_pattern and re.compile(made.name_pattern).groups != 1:
-                return "makes: namePattern needs exactly one group in parentheses, for the workload's name"
-        except re.error as error:
-            return f"makes: namePattern is not a regular expression: {error}"
+        if not NAME_PATTERN.allows(made.name_pattern):
+            return (
+                "makes: namePattern is not a regular expression of the supported form, such as (.+)-run-\\d{4}: it "
+                "needs exactly one group in parentheses, for the workload's name, and no | or anchors"
+            )
     try:
         if entry.pod_spec:
             layout_of(entry)

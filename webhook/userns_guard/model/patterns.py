@@ -27,6 +27,9 @@ NAMESPACE_GLOB = Syntax(rf"^{_DNS_LABEL_GLOB}$", 63)
 NAME_GLOB = Syntax(rf"^{_DNS_LABEL_GLOB}(\.{_DNS_LABEL_GLOB})*$", 253)
 LABEL_KEY = Syntax(rf"^([a-z0-9]([-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_LABEL_VALUE}$", 317)
 LABEL_VALUE = Syntax(rf"^({_LABEL_VALUE})?$", 63)
+# The part of regular expressions that a schema can check, and that means the same in Go and in Python
+_PATTERN_PIECE = r"([-a-z0-9.]|\\[d.]|\[(a-z|0-9|[a-z0-9])+\])([+*?]|\{[0-9]{1,2}\})?"
+NAME_PATTERN = Syntax(rf"^(({_PATTERN_PIECE})*\(({_PATTERN_PIECE})+\)({_PATTERN_PIECE})*)?$", 253)
 DRIVER_GLOB = Syntax(f"^[^{_SPACE},]+$", 317)
 
 

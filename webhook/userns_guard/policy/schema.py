@@ -44,6 +44,7 @@ def policy_schema(rules: Collection[str]) -> dict[str, Any]:
         {"required": ["makes"], "properties": {"makes": {"minItems": 1}}},
         {"required": ["shortLived"], "properties": {"shortLived": {"const": True}}},
     ]
+    definitions["MadeKind"]["properties"]["namePattern"] = _text(patterns.NAME_PATTERN)
     definitions["MadeKind"]["oneOf"] = [_given("hashLabel"), {"anyOf": [_given("nameLabel"), _given("namePattern")]}]
     definitions["ExceptionEntry"]["required"].insert(0, "namespace")
     entry = definitions["ExceptionEntry"]["properties"]
