@@ -27,6 +27,7 @@ from tests.support.processes import json_of, userns_guard
 from tests.support.waiting import wait_for
 from tests.support.webhook import Webhook
 from userns_guard.kube.errors import ClusterError
+from userns_guard.model.wire import timestamp
 from userns_guard.sources.live import LiveSource
 
 SECRET = "hunter2"
@@ -127,6 +128,19 @@ def test_a_snapshot_gives_the_same_report_and_holds_no_secret(plane, report, tmp
     assert "gone" in [row["name"] for row in again["seen"]]
     assert SECRET not in file.read_text()
     assert userns_guard("snapshot", "--kubeconfig", plane.kubeconfig).stdout == file.read_text()
+
+
+def test_a_snapshot_keeps_a_true_injection_mark_and_drops_a_copied_one(plane, tmp_path):
+    name, file = plane.namespace(), tmp_path / "marks.json"
+    marks = {"userns-guard.io/injected": timestamp(), "userns-guard.io/injected-into": "ours"}
+    long_ago = {"userns-guard.io/injected": "2020-01-01T00:00:00Z"}
+    for each, annotations in {"ours": marks, "renamed": marks, "later": long_ago}.items():
+        plane.api.create(pod(**ASKS) | {"metadata": {"name": each, "annotations": annotations}}, name)
+    userns_guard("snapshot", file, "-n", name, "--kubeconfig", plane.kubeconfig, check=True)
+    for each in ("ours", "renamed", "later"):
+        plane.api.delete("Pod", each, name)
+    saved = [item["metadata"] for item in json.loads(file.read_text())["items"] if item["kind"] == "Pod"]
+    assert {meta["name"]: meta.get("annotations") for meta in saved} == {"ours": marks, "renamed": None, "later": None}
 
 
 def test_a_failed_snapshot_leaves_the_last_one(plane, tmp_path):

@@ -213,3 +213,10 @@ def test_steering_by_a_renamed_label_is_not_taken_for_a_constraint(tmp_path):
     steered = replica(affinity=affinity(matchExpressions=steering), **ASKS)
     row = only_row(tmp_path, policy(nodes={"label": label}), node("barred", {label: "false"}), steered)
     assert (rules(row), row.denied) == (["node-incompatible"], True)
+
+
+def test_a_copied_mark_does_not_make_our_steering_a_constraint(tmp_path):
+    marks = {"userns-guard.io/injected": "2026-01-01T00:00:00Z", "userns-guard.io/steered": ""}
+    copy = replica(annotations=marks, affinity=affinity(matchExpressions=STEERING), **ASKS)
+    copy["metadata"]["creationTimestamp"] = "2027-01-01T00:00:00Z"
+    assert rules(only_row(tmp_path, NODES[1], copy)) == ["node-incompatible"]

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from userns_guard.catalog import Data
 from userns_guard.catalog.storage import Conditions, entries_for
+from userns_guard.engine.mutation import was_injected
 from userns_guard.kube.resources import CONFIG_MAPS, PODS, Resource, resource_of
 from userns_guard.model import keys
 from userns_guard.model.cluster import NAMESPACES, PARTS, STORAGE_CLASSES, namespace_record
@@ -22,7 +23,6 @@ from userns_guard.model.patterns import matches
 from userns_guard.model.storage import Csi, PersistentVolumeSpec, StorageClassObject, backend_of
 from userns_guard.model.stored import why_too_new
 from userns_guard.model.wire import Meta, Object, Wire
-from userns_guard.policy.policy import Policy
 
 if TYPE_CHECKING:
     from userns_guard.sources.live import LiveSource
@@ -30,7 +30,8 @@ if TYPE_CHECKING:
 KIND = "Snapshot"
 
 _HEAD_BYTES = 4096
-_ANNOTATIONS = keys.FOREIGN_ANNOTATIONS | {keys.IDMAP, keys.INJECTED, keys.PROBE, keys.STEERED}
+_ANNOTATIONS = keys.FOREIGN_ANNOTATIONS | {keys.IDMAP, keys.PROBE}
+_WITH_INJECTION_MARKS = _ANNOTATIONS | {keys.INJECTED, keys.INJECTED_INTO, keys.STEERED}
 _FILESYSTEM_PARAMETERS = ("csi.storage.k8s.io/fstype", "fstype")
 
 
@@ -57,7 +58,7 @@ def check_replaceable(path: Path) -> None:
 class Snapshot:
     def __init__(self, source: "LiveSource") -> None:
         chosen = source.policy()
-        self._trimmer = _Trimmer(chosen.policy)
+        self._policy = chosen.policy
         self._lines = [msgspec.json.encode(chosen.policy)] if chosen.known else []
         self._lines += (self._line(resource, item) for resource, item in self._objects(source))
         unlisted = sorted(source.unlisted if chosen.known else {*source.unlisted, CONFIG_MAPS.plural})
@@ -77,11 +78,11 @@ class Snapshot:
             if part is NAMESPACES and source.namespace and not items and not source.unlisted:
                 raise GuardError(f'there is no namespace "{source.namespace}"')
             yield from ((resource, item) for item in items)
-        yield from ((resource, item) for resource, item, _ in source.controllers(source.policy().policy.known_kinds))
+        yield from ((resource, item) for resource, item, _ in source.controllers(self._policy.known_kinds))
         yield from ((PODS, pod) for pod in source.pods())
 
     def _line(self, resource: Resource, item: Object) -> bytes:
-        trimmed = self._trimmer.trimmed(item)
+        trimmed = self._trimmed(item)
         if resource.kind == NAMESPACES.kind:
             record = namespace_record(item)
             trimmed = Object(Meta(record.name, labels=record.labels, annotations=record.annotations))
@@ -91,30 +92,27 @@ class Snapshot:
         head = {"apiVersion": resource.api_version, "kind": resource.kind}
         return msgspec.json.encode(head | msgspec.to_builtins(trimmed, order="deterministic"))
 
-
-class _Trimmer:
-    def __init__(self, policy: Policy) -> None:
-        self._own = policy.storage
-
-    def trimmed(self, value: Any) -> Any:
+    def _trimmed(self, value: Any) -> Any:
         """Walks every struct, so that a template within a template is trimmed like the rest."""
         if isinstance(value, tuple):
-            return tuple(map(self.trimmed, value))
+            return tuple(map(self._trimmed, value))
         if not isinstance(value, Wire):
             return value
         # A default is left out of the file only while it is that very object.
         before = {name: getattr(value, name) for name in value.__struct_fields__}
-        after = {name: self.trimmed(field) for name, field in before.items()} | self._changes(value)
+        after = {name: self._trimmed(field) for name, field in before.items()} | self._changes(value)
         changed = {name: field for name, field in after.items() if field != before[name]}
         return replace(value, **changed) if changed else value
 
     def _changes(self, value: Wire) -> dict[str, object]:
         if isinstance(value, Meta):
+            # Without the time of creation, a copied mark could no longer be told from a true one.
+            kept = _WITH_INJECTION_MARKS if was_injected(value) else _ANNOTATIONS
             return {
                 "uid": "",
                 "resource_version": "",
                 "creation_timestamp": None,
-                "annotations": {key: text for key, text in value.annotations.items() if key in _ANNOTATIONS},
+                "annotations": {key: text for key, text in value.annotations.items() if key in kept},
             }
         if isinstance(value, Csi):
             return {"volume_attributes": self._parameters(value.driver, value.volume_attributes)}
@@ -138,4 +136,4 @@ class _Trimmer:
         return tuple(option for option in single if any(matches(option.strip().lower(), p) for p in patterns))
 
     def _conditions(self, driver: str) -> list[Conditions]:
-        return [entry.when for entry in entries_for(driver, self._own) if entry.when]
+        return [entry.when for entry in entries_for(driver, self._policy.storage) if entry.when]
