@@ -158,6 +158,22 @@ def test_allowed_topologies_limit_an_unbound_pvc(storage, rules):
     assert rules_of(judge(asking(**mounting_claim()), claim(storageClassName="zonal"), storage, GOOD, OLD)) == rules
 
 
+@pytest.mark.parametrize(
+    ("mode", "old_zone", "rules"),
+    [("Immediate", "b", ["node-mixed"]), ("Immediate", "a", []), ("WaitForFirstConsumer", "b", [])],
+)
+def test_a_disk_that_is_made_at_once_may_lie_in_any_zone(mode, old_zone, rules):
+    zone = "topology.kubernetes.io/zone"
+    nodes = node("good", {zone: "a"}), old_node("old", {zone: old_zone} | MARKED)
+    around = claim(storageClassName="disks"), storage_class("disks", "ebs.csi.aws.com", volumeBindingMode=mode)
+    assert rules_of(judge(asking(**mounting_claim()), *around, *nodes)) == rules
+
+
+def test_an_ephemeral_volume_that_nothing_mounts_still_limits_the_nodes():
+    scratch = {"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": {"storageClassName": "zonal"}}}}
+    assert rules_of(judge(asking(volumes=[scratch]), zonal("b"), GOOD, OLD)) == ["node-incompatible"]
+
+
 def test_allowed_topologies_do_not_limit_a_bound_pvc():
     around = claim(storageClassName="zonal", volumeName="pv"), zonal("b"), GOOD, OLD
     assert rules_of(judge(asking(**mounting_claim()), *around)) == []

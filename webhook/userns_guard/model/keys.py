@@ -55,6 +55,7 @@ OPENSHIFT_UID_RANGE = "openshift.io/sa.scc.uid-range"
 OS = "kubernetes.io/os"
 POD_SECURITY = "pod-security.kubernetes.io/enforce"
 VOLUME_GID = "pv.beta.kubernetes.io/gid"
+ZONE = "topology.kubernetes.io/zone"
 
 NAMESPACE_ANNOTATIONS = (NAMESPACE_NODE_SELECTOR, OPENSHIFT_NODE_SELECTOR, OPENSHIFT_UID_RANGE)
 

@@ -78,10 +78,7 @@ def mounts_of(
 
 def scheduling_volumes(workload: Workload, mounts: Sequence[Mount], cluster: Cluster) -> Sequence[Mount]:
     """Adds the PVCs that no container mounts, as they too can hold the pod to some nodes."""
-    idle = {}
-    for volume in workload.spec.volumes:
-        if volume.persistent_volume_claim:
-            idle[volume.name] = [""]
+    idle = {volume.name: [""] for volume in workload.spec.volumes if volume.persistent_volume_claim or volume.ephemeral}
     for template in workload.claim_templates:
         idle[template.metadata.name] = [""]
     for mount in mounts:

@@ -74,8 +74,9 @@ def _volume_constraints(volumes: Sequence[Mount]) -> Iterator[_Constraint]:
         title = f'the PersistentVolume that volume "{mount.name}" will get'
         if not mount.storage_class.provisions:
             yield _Constraint(keys.HOSTNAME, title, mount.path)
-        elif mount.affinity and not mount.storage_class.waits_for_pod:
-            for term in mount.affinity.node_selector_terms:
+        elif not mount.storage_class.waits_for_pod:
+            yield _Constraint(keys.ZONE, title, mount.path)  # a disk is then made in any zone that has a node
+            for term in mount.affinity.node_selector_terms if mount.affinity else ():
                 yield from (_Constraint(wanted.key, title, mount.path) for wanted in term.match_expressions)
 
 
