@@ -1,4 +1,4 @@
-"""What is known of storage and platforms, as data with a source for every entry."""
+"""What is known of kinds, storage, platforms and node errors, as data with its sources."""
 
 from pathlib import Path
 from typing import TypeVar, dataclass_transform

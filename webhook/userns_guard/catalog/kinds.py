@@ -202,6 +202,12 @@ class Kinds:
             meta = found
         return owners
 
+    def is_built_in_pod_controller(self, reference: OwnerReference) -> bool:
+        """Whether Kubernetes itself makes this owner's pods. A Deployment or a CronJob makes another kind instead."""
+        kind, _, group = self.owner(reference)
+        entry = self.get(group, kind)
+        return bool(entry and entry is not self.pod and "." not in group and all(m.kind == kind for m in entry.makes))
+
     def is_short_lived(self, owner: Owner) -> bool:
         entry = self.get(owner.group, owner.kind)
         return entry is not None and entry.short_lived

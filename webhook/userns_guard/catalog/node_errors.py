@@ -21,12 +21,12 @@ class NodeError(Data):
 
 @cache
 def node_errors() -> dict[str, NodeError]:
-    """By cause."""
+    """Returns the known errors by their cause."""
     return {error.cause: error for error in load("node_errors.yaml", tuple[NodeError, ...])}
 
 
 def recognise(text: str) -> tuple[NodeError, dict[str, str]] | None:
-    """The error, and what the pattern's named groups caught."""
+    """Returns the known error that the text shows, and what the pattern's named groups caught."""
     text = text[:_LONGEST_TEXT].replace('\\"', '"')  # each layer that passes an error on may quote it again
     for error in node_errors().values():
         for pattern in error.patterns:

@@ -22,7 +22,8 @@ MAX_LOCATED_CHARACTERS = 16 * MIB
 
 Step = str | int
 
-_SPACE = re.compile(r"\s*")
+_STARTS_AS_JSON = re.compile(r"\s*[{\[]")
+_NOT_SPACE = re.compile(r"\S")
 _STEP = re.compile(r"\[(\d+)\]|\[([^\]]+)\]|([^.\[]+)")
 
 
@@ -93,30 +94,25 @@ def to_text(raw: bytes, source: str) -> str:
 def parse(text: str, source: str, *, unique_keys: bool = False) -> list[Document]:
     """The documents that hold anything. Of a repeated key the last wins, as in kubectl, unless `unique_keys`."""
     values = None
-    if text[_SPACE.match(text).end() :][:1] in ("{", "["):  # type: ignore[union-attr]
-        values = _as_json(text, source, unique_keys)
+    if _STARTS_AS_JSON.match(text):
+        try:
+            values = list(_json_values(text, source, unique_keys))
+        except RecursionError:
+            raise InputError(source, 1, TOO_DEEP) from None
+        except ValueError:
+            pass  # it may be YAML in flow style, whose reader also has the better error messages
     if values is None:
         values = list(yaml_values(text, source, unique_keys=unique_keys))
     return [Document(data, source, text, index, line) for index, (data, line) in enumerate(values) if data is not None]
-
-
-def _as_json(text: str, source: str, unique_keys: bool) -> list[tuple[Any, int]] | None:
-    """None where it may be YAML in flow style, whose reader also has the better error messages."""
-    try:
-        return list(_json_values(text, source, unique_keys))
-    except RecursionError:
-        raise InputError(source, 1, TOO_DEEP) from None
-    except ValueError:
-        return None
 
 
 def _json_values(text: str, source: str, unique_keys: bool) -> Iterator[tuple[Any, int]]:
     decoder = json.JSONDecoder(parse_float=number, object_pairs_hook=_unique if unique_keys else None)
     start = end = 0
     line = 1
-    while (position := _SPACE.match(text, end).end()) < len(text):  # type: ignore[union-attr]
-        line += text.count("\n", start, position)
-        start = position
+    while found := _NOT_SPACE.search(text, end):
+        line += text.count("\n", start, found.start())
+        start = found.start()
         value, end = decoder.raw_decode(text, start)
         try:
             msgspec.json.encode(value)

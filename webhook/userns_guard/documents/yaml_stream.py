@@ -33,6 +33,14 @@ _INTEGER = re.compile(r"[-+]?(?:0[xX][0-9a-fA-F]+|0[bB][01]+|0[oO][0-7]+|(0[0-7]
 _FLOAT = re.compile(r"[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?")
 _LONGEST_NUMBER = 400  # past this even a float overflows, and kubectl keeps the text
 
+MAX_DEPTH = 200
+TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
+MAX_ALIASED_VALUES = 1_000_000
+
+Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+
+_TYPED_TAGS = frozenset(f"tag:yaml.org,2002:{name}" for name in ("bool", "int", "float", "null"))
+
 
 def resolve(text: str) -> Scalar:
     if text in _WORDS:
@@ -51,21 +59,6 @@ def number(text: str) -> int | float:
     """1e5 is 100000: a whole float reaches the API server as an integer."""
     value = float(text)
     return int(value) if value.is_integer() else value
-
-
-def key_text(key: Scalar) -> str:
-    """JSON has only text for keys."""
-    return key if isinstance(key, str) else "null" if key is None else str(key).lower()
-
-
-MAX_DEPTH = 200
-TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
-MAX_ALIASED_VALUES = 1_000_000
-
-Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-
-_TYPED_TAGS = frozenset(f"tag:yaml.org,2002:{name}" for name in ("bool", "int", "float", "null"))
-_NOTHING = object()
 
 
 def yaml_values(text: str, source: str, *, unique_keys: bool) -> Iterator[tuple[Any, int]]:
@@ -128,7 +121,7 @@ class _Builder:
             if type(key) is not str:
                 if isinstance(key, dict | list):
                     raise self._error(event, "a key must be plain text; is this a template that was not rendered?")
-                key = key_text(key)
+                key = "null" if key is None else str(key).lower()  # JSON has only text for keys
             value = self._value(self.next_event(), depth)
             if key == "<<":
                 self._merge(mapping, value, event)
@@ -150,9 +143,9 @@ class _Builder:
         mapping.update(written)
 
     def _alias(self, event: Any) -> Any:
-        value, size = self._anchors.get(event.anchor, (_NOTHING, 0))
-        if value is _NOTHING:
+        if event.anchor not in self._anchors:
             raise self._error(event, f"*{event.anchor} refers to no anchor above it; if it is text, put it in quotes")
+        value, size = self._anchors[event.anchor]
         self._values += size
         self._aliased += size
         if self._aliased > MAX_ALIASED_VALUES:

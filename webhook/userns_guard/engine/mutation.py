@@ -94,8 +94,8 @@ def set_node_affinity(pod: Json, required: NodeSelector | None) -> None:
 
 def without_steering(pod: Workload, label: str, template: Workload | None = None) -> PodSpec:
     """The pod's spec with only the node affinity that its author wrote. `label` is the policy's `nodes.label`."""
-    terms = _terms(pod)
-    ours = _steering_in(pod, label).difference(*(term.match_expressions for term in _terms(template)))
+    terms, written = pod.spec.node_terms, template.spec.node_terms if template else ()
+    ours = _steering_in(pod, label).difference(*(term.match_expressions for term in written))
     if not ours:
         return pod.spec
     own = tuple(
@@ -108,7 +108,7 @@ def without_steering(pod: Workload, label: str, template: Workload | None = None
 
 def drops_only_steering(stored: Workload, update: Workload, label: str) -> bool:
     """Whether an update sets a pod's node affinity back to what its manifest says, as applying that again does."""
-    before, after = _terms(stored), _terms(update)
+    before, after = stored.spec.node_terms, update.spec.node_terms
     ours = _steering_in(stored, label)
 
     def lacks_only_ours(old: NodeSelectorTerm, new: NodeSelectorTerm) -> bool:
@@ -122,7 +122,7 @@ def drops_only_steering(stored: Workload, update: Workload, label: str) -> bool:
 def _steering_in(pod: Workload, label: str) -> set[Requirement]:
     if not pod.asks:
         return set()
-    found = {requirement for term in _terms(pod) for requirement in _looks_like_steering(term, label)}
+    found = {requirement for term in pod.spec.node_terms for requirement in _looks_like_steering(term, label)}
     # An injected pod names the keys that were added to it, so a requirement that it brought along stays its own.
     if was_injected(pod.meta) and (added := pod.meta.annotations.get(keys.STEERED)) is not None:
         return {requirement for requirement in found if requirement.key in added.split(",")}
@@ -137,11 +137,6 @@ def _looks_like_steering(term: NodeSelectorTerm, label: str) -> Iterator[Require
             on_our_label and (requirement.operator, requirement.values) in (_NOT_FALSE, _TRUE)
         ):
             yield requirement
-
-
-def _terms(workload: Workload | None) -> tuple[NodeSelectorTerm, ...]:
-    required = workload.spec.affinity.node_affinity.required if workload else None
-    return required.node_selector_terms if required else ()
 
 
 def _name_of(pod: Meta) -> str:

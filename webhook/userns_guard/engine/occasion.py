@@ -6,8 +6,6 @@ from userns_guard.model.workload import Workload
 from userns_guard.policy.policy import Policy
 
 _CONTROLLERS = ("cronjob", "daemon-set", "deployment", "job", "replicaset", "replication", "statefulset")
-_BUILT_IN_GROUPS = ("", "apps", "batch", "extensions")
-_BUILT_IN_POD_OWNERS = ("DaemonSet", "Job", "ReplicaSet", "ReplicationController", "StatefulSet")
 
 # A replacement is recognised by who makes the request, since anyone can write an owner reference.
 CONTROLLER_USERS = frozenset(
@@ -40,6 +38,6 @@ def occasion_of_next_pod(workload: Workload, policy: Policy) -> Occasion:
         return Occasion.REPLACEMENT
     if (owner := workload.meta.controller) is None:
         return Occasion.CHANGE
-    if owner.kind in _BUILT_IN_POD_OWNERS and owner.api_version.rpartition("/")[0] in _BUILT_IN_GROUPS:
+    if policy.known_kinds.is_built_in_pod_controller(owner):
         return Occasion.REPLACEMENT
     return Occasion.OPERATOR_POD if policy.allow_rollback else Occasion.CHANGE

@@ -24,7 +24,7 @@ from userns_guard.model.wire import Object, Wire
 
 
 class Namespace(Struct, frozen=True, gc=False):
-    """Only the labels and annotations that are ours, or that we read."""
+    """A namespace, with only the labels and annotations that are ours, or that we read."""
 
     name: str
     labels: dict[str, str] = {}

@@ -5,7 +5,7 @@ import sys
 from msgspec import Struct
 
 from userns_guard.model import keys
-from userns_guard.model.probe import ProbeEvidence, node_evidence
+from userns_guard.model.probe import ProbeEvidence, evidence_of, read_record
 from userns_guard.model.selectors import Taint
 from userns_guard.model.wire import Object, Wire
 
@@ -62,13 +62,14 @@ class Node(Struct, frozen=True, gc=False):
 
 def node_record(node: NodeObject) -> Node:
     meta, status, info = node.metadata, node.status, node.status.node_info
-    probe = meta.annotations.get(keys.PROBE)
+    probe = read_record(meta.annotations.get(keys.PROBE))
+    runs_now = (info.kernel_version, info.container_runtime_version, info.os_image)
     traits = NodeTraits(
         info,
         "windows" in (info.operating_system, meta.labels.get(keys.OS)),
         frozenset(status.runtime_handlers),
         "UserNamespacesHostNetworkSupport" in status.declared_features,
-        node_evidence(probe, info.kernel_version, info.container_runtime_version, info.os_image),
+        evidence_of(probe) if probe and (probe.kernel, probe.runtime, probe.os_image) == runs_now else None,
     )
     labels = {sys.intern(key): sys.intern(value) for key, value in meta.labels.items()}
     return Node(meta.name, labels, node.spec.taints, traits)

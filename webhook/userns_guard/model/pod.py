@@ -2,7 +2,7 @@
 
 from msgspec import field
 
-from userns_guard.model.selectors import NodeSelector, Toleration
+from userns_guard.model.selectors import NodeSelector, NodeSelectorTerm, Toleration
 from userns_guard.model.storage import ClaimObject, VolumeSources
 from userns_guard.model.wire import Wire
 
@@ -116,6 +116,11 @@ class Volume(VolumeSources):
     projected: Projected | None = None
 
     @property
+    def files(self) -> Files | None:
+        """Set where the kubelet writes the volume's files."""
+        return self.projected or self.config_map or self.secret or self.downward_api
+
+    @property
     def is_tmpfs(self) -> bool:
         in_memory = self.empty_dir and self.empty_dir.medium == "Memory"
         return bool(self.projected or self.secret or self.downward_api or in_memory)
@@ -165,6 +170,12 @@ class PodSpec(Wire):
     runtime_class_name: str = ""
     service_account_name: str = ""
     automount_service_account_token: bool | None = None
+
+    @property
+    def node_terms(self) -> tuple[NodeSelectorTerm, ...]:
+        """The terms of its required node affinity, of which a node must match one."""
+        required = self.affinity.node_affinity.required
+        return required.node_selector_terms if required else ()
 
     def all_containers(self) -> list[tuple[str, Container]]:
         """Every container of every kind, with its path below the spec."""

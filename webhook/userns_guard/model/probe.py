@@ -42,18 +42,6 @@ def read_record(annotation: str | None) -> ProbeRecord | None:
         return None
 
 
-def storage_class_evidence(annotation: str | None) -> ProbeEvidence | None:
-    record = read_record(annotation)
-    return _evidence(record) if record else None
-
-
-def node_evidence(annotation: str | None, kernel: str, runtime: str, os_image: str) -> ProbeEvidence | None:
-    record = read_record(annotation)
-    if record and (record.kernel, record.runtime, record.os_image) == (kernel, runtime, os_image):
-        return _evidence(record)
-    return None
-
-
-def _evidence(record: ProbeRecord) -> ProbeEvidence:
+def evidence_of(record: ProbeRecord) -> ProbeEvidence:
     passed = record.result == "passed"
     return ProbeEvidence(passed, "" if passed else record.detail, record.ids_per_pod, record.access_mode)

@@ -8,7 +8,7 @@ from typing import TypeVar, cast
 from msgspec import Struct, field
 
 from userns_guard.model import keys
-from userns_guard.model.probe import ProbeEvidence, storage_class_evidence
+from userns_guard.model.probe import ProbeEvidence, evidence_of, read_record
 from userns_guard.model.selectors import NodeSelector, NodeSelectorTerm, Requirement
 from userns_guard.model.wire import Object, Wire
 
@@ -192,7 +192,7 @@ def storage_class_record(storage_class: StorageClassObject) -> StorageClass:
         any(meta.annotations.get(key) == "true" for key in keys.DEFAULT_CLASS),
         meta.creation_timestamp or "",
         meta.annotations.get(keys.IDMAP, ""),
-        storage_class_evidence(meta.annotations.get(keys.PROBE)),
+        evidence_of(probe) if (probe := read_record(meta.annotations.get(keys.PROBE))) else None,
         NodeSelector(terms) if (terms := tuple(map(_node_selector_term, storage_class.allowed_topologies))) else None,
         storage_class.volume_binding_mode == "WaitForFirstConsumer",
     )

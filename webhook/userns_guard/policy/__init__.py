@@ -1,1 +1,1 @@
-"""The operator's settings and exceptions, from the policy file and from namespaces."""
+"""The administrator's settings and exceptions, from the policy file and from namespaces."""

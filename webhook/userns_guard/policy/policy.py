@@ -24,15 +24,19 @@ DEFAULT_IDS_PER_POD = 65536
 class NodeSettings(Data):
     """How nodes are judged, and whether pods are steered."""
 
-    label: Annotated[str, Meta(description="The node label with the operator's final word.")] = keys.COMPATIBLE
+    label: Annotated[str, Meta(description="The node label by which an administrator overrules every check.")] = (
+        keys.COMPATIBLE
+    )
     strict: Annotated[bool, Meta(description='A node without that label set to "true" is incompatible.')] = False
-    steer: Annotated[bool, Meta(description="Enforce mode keeps asking pods off incompatible nodes.")] = True
+    steer: Annotated[
+        bool, Meta(description="Enforce mode keeps pods with hostUsers: false off incompatible nodes.")
+    ] = True
 
 
 class NamespaceExceptions(Data):
     """What a namespace's annotation may grant."""
 
-    allowed: Annotated[bool, Meta(description="Whether it grants anything.")] = True
+    allowed: Annotated[bool, Meta(description="Whether the annotation may grant exceptions.")] = True
     max_days: Annotated[int, Meta(ge=0, description="An entry that ends later than this grants nothing.")] = 365
 
 
@@ -46,7 +50,7 @@ class Policy(Data, eq=False, dict=True):
     inject: Annotated[
         bool, Meta(description="Enforce mode sets hostUsers: false on ready pods that leave it unset.")
     ] = False
-    allow_rollback: Annotated[bool, Meta(description="Backing out passes where a user namespace is required.")] = True
+    allow_rollback: Annotated[bool, Meta(description="Rollbacks pass where a user namespace is required.")] = True
     controller_users: Annotated[
         tuple[str, ...], Meta(description="Users whose pods are replacements, as those of Kubernetes' controllers are.")
     ] = ()
@@ -62,10 +66,13 @@ class Policy(Data, eq=False, dict=True):
         tuple[str, ...], Meta(description="Names of namespaces that are never refused or changed. Reports show them.")
     ] = ("kube-system",)
     levels: Annotated[
-        dict[str, Literal["blocker", "risk", "note", "ignore"]], Meta(description="Another level for a rule.")
+        dict[str, Literal["blocker", "risk", "note", "ignore"]],
+        Meta(description="Overrides the level of the rules that it names."),
     ] = {}
     nodes: NodeSettings = NodeSettings()
-    storage: Annotated[tuple[DriverEntry, ...], Meta(description="Read before the built-in catalog.")] = ()
+    storage: Annotated[
+        tuple[DriverEntry, ...], Meta(description="Storage drivers. Read before the built-in catalog.")
+    ] = ()
     kinds: Annotated[
         tuple[KindEntry, ...], Meta(description="Custom resources that have pods. Read before the built-in catalog.")
     ] = ()

@@ -69,12 +69,8 @@ def _read_settings(namespace: Namespace, policy: Policy, today: date, rules: Col
     labels = {key: value for key, value in namespace.labels.items() if value in LABEL_VALUES.get(key, ())}
     exempt = namespace.name in policy.exempt_namespaces
     grants = [Grant(entry, "policy") for entry in policy.exceptions_for(namespace.name)]
-    misconfigurations = list(_misspellings(namespace))
-    for found in _from_annotation(namespace, policy, today, rules):
-        if isinstance(found, Grant):
-            grants.append(found)
-        else:
-            misconfigurations.append(found)
+    annotated, mistakes = _from_annotation(namespace, policy, today, rules)
+    grants += annotated
 
     by_name: dict[str, list[Grant]] = {}
     by_pattern = []
@@ -96,7 +92,7 @@ def _read_settings(namespace: Namespace, policy: Policy, today: date, rules: Col
         switch(keys.INJECT, policy.inject),
         exempt,
         tuple(grants),
-        tuple(misconfigurations),
+        (*_misspellings(namespace), *mistakes),
         by_name,
         by_pattern,
     )
@@ -104,27 +100,26 @@ def _read_settings(namespace: Namespace, policy: Policy, today: date, rules: Col
 
 def _from_annotation(
     namespace: Namespace, policy: Policy, today: date, rules: Collection[str]
-) -> Iterator[Grant | Misconfiguration]:
+) -> tuple[list[Grant], list[Misconfiguration]]:
+    def grants_nothing(why: str, part: str = "", *, malformed: bool = False) -> Misconfiguration:
+        return Misconfiguration(keys.EXCEPTIONS, f"{part}annotation {keys.EXCEPTIONS} grants nothing{why}", malformed)
+
     text, limits = namespace.annotations.get(keys.EXCEPTIONS, ""), policy.namespace_exceptions
     try:
         entries = read_annotation(text, namespace.name, rules) if text else ()
     except InputError as error:
         where = f", line {error.line}" if error.line else ""
-        message = f"annotation {keys.EXCEPTIONS} grants nothing{where}: {error.cause}"
-        yield Misconfiguration(keys.EXCEPTIONS, message, malformed_exceptions=True)
-        return
+        return [], [grants_nothing(f"{where}: {error.cause}", malformed=True)]
     if entries and not limits.allowed:
-        cause = "the policy allows exceptions only in the policy file"
-        yield Misconfiguration(keys.EXCEPTIONS, f"annotation {keys.EXCEPTIONS} grants nothing: {cause}")
-        return
+        return [], [grants_nothing(": the policy allows exceptions only in the policy file")]
+    grants, mistakes = [], []
     for number, entry in enumerate(entries, 1):
         if (entry.expires - today).days > limits.max_days:
-            cause = f"it ends on {entry.expires}, more than {limits.max_days} days from today"
-            yield Misconfiguration(
-                keys.EXCEPTIONS, f"entry {number} of annotation {keys.EXCEPTIONS} grants nothing: {cause}"
-            )
+            why = f": it ends on {entry.expires}, more than {limits.max_days} days from today"
+            mistakes.append(grants_nothing(why, f"entry {number} of "))
         else:
-            yield Grant(entry, "annotation")
+            grants.append(Grant(entry, "annotation"))
+    return grants, mistakes
 
 
 def _misspellings(namespace: Namespace) -> Iterator[Misconfiguration]:

@@ -1,4 +1,4 @@
-"""Sorts the documents in files into workloads, the cluster around them, a policy, and what is none of our business."""
+"""Sorts the documents in files into workloads, the cluster around them, a policy, and the rest."""
 
 import re
 from collections import Counter
@@ -82,7 +82,7 @@ def read_manifests(
 
 
 def add_record(cluster: Cluster, part: Part, key: str, record: Any) -> None:
-    """The later wins, except that a bound claim says more than the manifest that it was made from."""
+    """The later wins, except that a bound PVC says more than the manifest that it was made from."""
     store = cluster.store(part)
     if not (part is CLAIMS and key in store and store[key].volume and not record.volume):
         store[key] = record
@@ -135,7 +135,7 @@ class _ManifestReader(Struct):
                 self.inventory.skipped_workloads[self._set_aside(file, document.text, error, ours=True)] += 1
 
     def _set_aside(self, file: File, text: str | None, error: InputError, *, ours: bool = False) -> str:
-        """Returns the reason. Whole repositories hold much that was never meant for kubectl as it is."""
+        """Returns why the file or object is skipped. A repository holds much that was never meant for kubectl."""
         if file.named:
             raise error
         if text is not None and _is_template(text, error, whole_file=not ours):

@@ -22,7 +22,7 @@ _BUILT_IN_GROUPS = ("", "apps", "batch", "core", "apps.k8s.io", "batch.k8s.io", 
 
 
 def check_kind(document: Document, kinds: Kinds, *, holds_pod_template: bool) -> None:
-    """For an object that we do not read. Raises where it was meant to be one that we do."""
+    """Raises if an object of a kind that we do not read was meant to be of one that we do."""
     api_version, kind = document.data["apiVersion"], document.data["kind"]
     group = api_version.rpartition("/")[0]
     meant = _kind_meant(group, kind, kinds)
@@ -35,7 +35,7 @@ def check_kind(document: Document, kinds: Kinds, *, holds_pod_template: bool) ->
 
 @lru_cache(maxsize=256)
 def is_meant_as_policy(api_version: str, kind: str) -> bool:
-    """Then the policy's own reader says what is misspelt."""
+    """Whether this is a Policy, perhaps misspelt. The policy's own reader then says what is wrong."""
     return bool(misspelling_of(kind, ["Policy"])) and keys.resembles_ours(api_version)
 
 
@@ -66,7 +66,7 @@ def _kind_meant(group: str, kind: str, kinds: Kinds) -> str | None:
 
 @lru_cache(maxsize=1024)
 def _field_meant(key: str, known: tuple[str, ...]) -> str | None:
-    """None for a field that is spelt right, or is like none of ours."""
+    """Returns the field that was meant, or None if the key is spelt right or resembles none of ours."""
     if key in known:
         return None
     names = (*known, _HOST_USERS)
@@ -75,7 +75,7 @@ def _field_meant(key: str, known: tuple[str, ...]) -> str | None:
 
 
 def _places(data: Any, steps: list[Step]) -> Iterator[tuple[tuple[Step, ...], dict[str, Any], tuple[str, ...]]]:
-    """Each with the fields that we read there. The data has been decoded, so it has the right shape, nulls aside."""
+    """Yields each mapping with the fields that we read there. The data has been decoded, so its shape is right."""
     for depth, step in enumerate(steps):
         yield tuple(steps[:depth]), data, (str(step),)
         data = data.get(step) or {}

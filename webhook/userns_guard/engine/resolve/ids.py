@@ -71,8 +71,7 @@ def _volume_ids(workload: Workload, mounts: Sequence[Mount], at_least: int) -> I
 
 def _names_an_owner(volume: Volume) -> bool:
     # Every pod has such a volume, and hardly any names an owner. Encoding omits what is unset, so it is a quick test.
-    files = volume.projected or volume.config_map or volume.secret or volume.downward_api
-    return files is not None and b"user" in msgspec.json.encode(files).lower()
+    return volume.files is not None and b"user" in msgspec.json.encode(volume.files).lower()
 
 
 def _owners_in(part: Wire, path: str = "") -> Iterator[tuple[str, int | None]]:

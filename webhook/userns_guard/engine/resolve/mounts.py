@@ -130,7 +130,7 @@ class _Tracer(Struct, gc=False):
     drivers: tuple[DriverEntry, ...]
 
     def volume(self, volume: Volume, sub_paths: list[str]) -> Mount | None:
-        if volume.projected or volume.config_map or volume.secret or volume.downward_api:
+        if volume.files:
             return None
         if volume.empty_dir:
             if not volume.empty_dir.medium.startswith("HugePages"):

@@ -75,7 +75,7 @@ def place(
     if spec.host_network and not every_node:
         scenarios = _declaring_host_network(placement, scenarios)
     _find_candidates(placement, scenarios, replicas, every_node)
-    if steer and not every_node and not is_pinned(spec):
+    if steer and not every_node and not _is_pinned(spec):
         _steer(placement, workload, scenarios, replicas, settings, own_handler=bool(handler))
     return placement
 
@@ -154,13 +154,10 @@ def _steer(
     placement.steered_off = candidates & barred & (support.incompatible | support.unproven)
 
 
-def is_pinned(spec: PodSpec) -> bool:
+def _is_pinned(spec: PodSpec) -> bool:
     if spec.node_name or keys.HOSTNAME in spec.node_selector:
         return True
-    required = spec.affinity.node_affinity.required
-    if required is None:
-        return False
-    names = {_pinned_to(term) for term in required.node_selector_terms}
+    names = {_pinned_to(term) for term in spec.node_terms}
     return len(names) == 1 and None not in names
 
 

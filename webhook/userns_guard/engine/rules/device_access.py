@@ -16,7 +16,9 @@ def check(subject: Subject) -> Iterator[Problem]:
                 field = subject.at(f"{path}.resources.{'limits' if name in limits else 'requests'}[{name}]")
                 yield Problem(field, f'container "{container.name}" asks for {name}. {_WHY}', _FIX)
     for index, claim in enumerate(subject.spec.resource_claims):
-        yield Problem(subject.at(f"resourceClaims[{index}]"), f'the pod claims device "{claim.name}". {_WHY}', _FIX)
+        yield Problem(
+            subject.at(f"resourceClaims[{index}]"), f'the pod has the ResourceClaim "{claim.name}". {_WHY}', _FIX
+        )
 
 
 RULE = Rule(
@@ -24,7 +26,7 @@ RULE = Rule(
     level="risk",
     summary="The pod asks for a GPU or another device.",
     explanation="""
-Device plugins and resource claims hand the pod device nodes whose owner is not mapped. NVIDIA's GPU Operator, as of
+Device plugins and ResourceClaims hand the pod device nodes whose owner is not mapped. NVIDIA's GPU Operator, as of
 26.3, does not support pods in a user namespace.
 """,
     bad="""

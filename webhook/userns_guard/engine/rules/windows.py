@@ -11,8 +11,7 @@ _WINDOWS_LABELS = frozenset((label, "windows") for label in _OS_LABELS)
 
 def check(subject: Subject) -> Iterator[Problem]:
     spec, placement = subject.spec, subject.placement
-    required = spec.affinity.node_affinity.required
-    terms = required.node_selector_terms if required else ()
+    terms = spec.node_terms
     if spec.os.name == "windows":
         yield _problem(subject.at("os.name"), "this is a Windows pod")
     elif not _WINDOWS_LABELS.isdisjoint((*spec.node_selector.items(), *placement.scheduling.node_selector.items())) or (
