@@ -1,5 +1,6 @@
 """A replica is ready only once its view is complete, and refuses nothing on the part that it has before then."""
 
+import re
 from contextlib import ExitStack
 
 import httpx
@@ -31,3 +32,8 @@ def test_another_webhook_that_fails_the_question_about_the_gate_does_not_keep_it
     with rig.proxy.refusing(500, ("create",), ("podtemplates",)), rig.replica(policy={}, wait=False) as replica:
         wait_for(lambda: readiness(replica) == (200, "ok"))
         assert "cannot tell whether the feature gate is on" in replica.process.output()
+
+
+def test_it_logs_the_context_server_and_user_before_it_serves(rig):
+    with rig.replica(policy={}) as replica:
+        assert re.search(r'"using context \S+, server https?://\S+, user .*"serving"', replica.process.output(), re.S)
