@@ -37,3 +37,14 @@ def test_another_webhook_that_fails_the_question_about_the_gate_does_not_keep_it
 def test_it_logs_the_context_server_and_user_before_it_serves(rig):
     with rig.replica(policy={}) as replica:
         assert re.search(r'"using context \S+, server https?://\S+, user .*"serving"', replica.process.output(), re.S)
+
+
+def test_looking_for_revisions_does_not_misread_a_kind_that_keeps_its_pod_spec_elsewhere(rig):
+    def worker(image):
+        spec = {"template": "small", "runner": {"containers": [{"name": "app", "image": image}]}}
+        return {"apiVersion": "example.org/v1", "kind": "Worker", "metadata": {"name": "w"}, "spec": spec}
+
+    kinds = [{"group": "example.org", "kind": "Worker", "podSpec": "spec.runner"}]
+    with rig.replica(policy={"mode": "enforce", "require": True, "kinds": kinds}) as replica:
+        response = replica.review(review(worker("new"), worker("old"), namespace=rig.namespace, dryRun=True))
+    assert response["status"]["message"].startswith("userns-required")
