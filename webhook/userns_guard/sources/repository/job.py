@@ -1,0 +1,76 @@
+"""One root or deployer being rendered: what it may use, and what it has found so far."""
+
+import re
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from msgspec import Struct
+
+from userns_guard.documents.reader import Document
+from userns_guard.model.errors import InputError
+from userns_guard.model.text import shorten
+from userns_guard.sources.repository.charts import ChartStore
+from userns_guard.sources.repository.errors import OutOfReachError, Place, RenderError
+from userns_guard.sources.repository.programs import Programs
+from userns_guard.sources.repository.references import References
+from userns_guard.sources.repository.rendered import Origin, RenderedObject
+from userns_guard.sources.repository.tree import Tree, without_password
+from userns_guard.sources.unjudged import Unjudged
+
+_MAX_REASON = 500
+_SHORTEST_SECRET = 4
+
+
+class RenderContext(Struct, frozen=True):
+    """What all the jobs of one rendering share."""
+
+    tree: Tree
+    programs: Programs
+    charts: ChartStore
+    references: References
+    api_versions: tuple[str, ...] = ()  # that the cluster evidently serves, for a chart's Capabilities
+    validate: bool = False  # values against their chart's schema
+    attempt: Hashable = None  # a program runs once for the same input and attempt
+
+
+class Job(Struct, eq=False):
+    context: RenderContext
+    origin: Origin
+    kind: str
+    name: str
+    objects: list[RenderedObject] = []
+    origins: list[Origin] = []
+    unjudged: list[Unjudged] = []
+    used: set[Path] = set()  # files and folders, none of which is a root any more
+    manifests: list[Document] = []  # that went in, so that a failed render can say what is lost with it
+    secrets: set[str] = set()  # values that no message may repeat
+
+    def report(self, error: RenderError | InputError) -> None:
+        """Lists something that was not rendered."""
+        if isinstance(error, InputError):
+            place = Place(error.source, error.line or 1)
+        else:
+            place = error.place or self.origin.place
+        self._list(place, error.cause, failed=not isinstance(error, OutOfReachError))
+
+    def lacks(self, place: Place, cause: str) -> None:
+        """Lists something without which the render goes on."""
+        self.origin.incomplete = True
+        self._list(place, cause, failed=False)
+
+    def _list(self, place: Place, cause: str, *, failed: bool) -> None:
+        for secret in sorted(self.secrets, key=len, reverse=True):
+            if len(secret) >= _SHORTEST_SECRET:
+                cause = cause.replace(secret, "***")
+        reason = shorten(re.sub(r"\s+", " ", without_password(cause)), _MAX_REASON)
+        self.unjudged.append(Unjudged(*place, self.kind, self.name, reason, failed))
+
+
+@contextmanager
+def blamed_on(item: "RenderedObject", *steps: str | int) -> Iterator[None]:
+    """Gives an error that has no place of its own that of a field."""
+    try:
+        yield
+    except RenderError as error:
+        raise type(error)(error.cause, error.place or item.place(steps)) from None

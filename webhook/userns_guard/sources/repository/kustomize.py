@@ -1,0 +1,367 @@
+"""Builds a kustomization from a scratch copy of the files that it names.
+
+Kustomize follows URLs and links by itself. So it never sees the repository: only files that were found inside it, and
+kustomizations written anew, in which every path leads to one of those.
+"""
+
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from userns_guard.documents.reader import Document, parse
+from userns_guard.model.errors import InputError
+from userns_guard.sources.repository import helm
+from userns_guard.sources.repository.charts import ChartReference
+from userns_guard.sources.repository.errors import Place, RenderError
+from userns_guard.sources.repository.job import Job
+from userns_guard.sources.repository.lines import Snippet, Steps, dig, nodes
+from userns_guard.sources.repository.programs import ProgramError
+from userns_guard.sources.repository.rendered import (
+    Origin,
+    RenderedObject,
+    name_of,
+    objects_in,
+    split_documents,
+)
+from userns_guard.sources.repository.tree import Tree
+
+FILE_NAMES = "kustomization.yaml", "kustomization.yml", "Kustomization"
+
+_ORIGIN = "config.kubernetes.io/origin"
+_MAX_NESTING = 50
+_PLUGIN_FIELDS = "generators", "transformers", "validators"
+# Where a kustomization, or the configuration of a built-in plugin, names a file. Kustomize ignores the case of keys.
+_FILE_FIELD = re.compile(
+    r"(?:crds|configurations|patchesstrategicmerge|paths)/\d+|(?:openapi/|(?:patches|patchesjson6902|replacements)/\d+/)?path"
+    r"|(?:(?:configmap|secret)generator/\d+/)?(?:(?:files|envs)/\d+|env)|patches/\d+|targetfilepath"
+)
+_RESOURCE_FIELD = re.compile(r"(?:resources|bases|components)/\d+")
+
+
+def kustomization_in(tree: Tree, folder: Path) -> Path | None:
+    return next((folder / name for name in FILE_NAMES if tree.is_file(folder / name)), None)
+
+
+def read_kustomization(tree: Tree, file: Path) -> Snippet:
+    documents = tree.documents(tree.find(file.parent, file.name))
+    if not documents or not isinstance(documents[0].data, dict):
+        raise InputError(tree.name(file), 1, "a kustomization must be a mapping, with resources")
+    return Snippet.of(documents[0])
+
+
+def named_paths(kustomization: Snippet) -> Iterator[str]:
+    """Every path that it names, as written."""
+    for steps, value in nodes(kustomization.data):
+        field = _field(steps)
+        other = re.fullmatch(rf"(?:{'|'.join(_PLUGIN_FIELDS)})/\d+|helmcharts/\d+/.*valuesfiles?(?:/\d+)?", field)
+        if isinstance(value, str) and (other or _RESOURCE_FIELD.fullmatch(field) or _FILE_FIELD.fullmatch(field)):
+            yield _split_key(field, value)[1]
+
+
+class Build:
+    """One run of Kustomize. A folder is added to it, or objects to patch, and then it is run."""
+
+    def __init__(self, job: Job, origin: Origin) -> None:
+        self._job, self._origin, self._tree = job, origin, job.context.tree
+        self._files: dict[Path, bytes] = {}  # by their real paths
+        self._written: dict[Path, list[Document]] = {}
+        self._made: dict[Path, RenderedObject] = {}  # by a chart, and put in a file of their own
+        self._problems: list[RenderError | InputError] = []
+
+    def folder(
+        self, folder: Path, additions: Sequence[Snippet] = (), substitute: Callable[[str], str] | None = None
+    ) -> list[RenderedObject]:
+        """Builds a folder, with what Flux or Argo CD adds to its kustomization. Without one, it gets one as in Flux."""
+        self._origin.overlay = folder
+        kustomization = self._kustomization(folder, (), additions)
+        if self._problems:
+            for problem in self._problems[1:]:
+                self._job.report(problem)
+            raise self._problems[0]
+        return self._run(folder, kustomization, substitute)
+
+    def patched(self, objects: Sequence[RenderedObject], changes: Snippet) -> list[RenderedObject]:
+        """Applies a post-renderer's patches and images to what a chart made."""
+        folder = self._tree.top
+        kustomization = self._copied(folder, changes) | {"resources": self._add_made(folder, objects)}
+        if self._problems:
+            raise self._problems[0]
+        return self._run(folder, kustomization, None)
+
+    def _kustomization(
+        self, folder: Path, above: tuple[Path, ...], additions: Sequence[Snippet] = ()
+    ) -> dict[str, Any]:
+        """Copies what the folder's kustomization names, and returns it with the paths of the copies."""
+        above = (*above, folder)
+        if file := kustomization_in(self._tree, folder):
+            self._job.used |= {file, self._tree.find(folder, file.name)}
+            own = read_kustomization(self._tree, file)
+        else:
+            own = Snippet({"resources": list(self._scan(folder, folder))}, lambda _: self._origin.place)
+        result: dict[str, Any] = {}
+        for part in (own, *additions):
+            for key, value in self._copied(folder, part, above).items():
+                if isinstance(value, list | dict) and type(value) is type(result.get(key)):
+                    value = result[key] + value if isinstance(value, list) else result[key] | value
+                result[key] = value
+        return result
+
+    def _scan(self, top: Path, folder: Path) -> Iterator[str]:
+        for entry in self._tree.entries(folder):
+            if entry.is_dir() and not kustomization_in(self._tree, entry):
+                yield from () if entry.is_symlink() or entry.name.startswith(".git") else self._scan(top, entry)
+            elif entry.is_dir() or (entry.suffix in (".yaml", ".yml") and not entry.name.startswith(".")):
+                yield f"./{entry.relative_to(top).as_posix()}"
+
+    def _copied(self, folder: Path, part: Snippet, above: tuple[Path, ...] = ()) -> dict[str, Any]:
+        result: dict[str, Any] = {}
+        # Resources come first, as their patches apply before this kustomization's own.
+        for key in sorted(part.data, key=lambda key: key.lower() not in ("resources", "bases", "components")):
+            field = key.casefold()
+            if field in ("resources", "bases", "components"):
+                copies = self._each(part.items(key), lambda item: self._resource(folder, item, above), field)
+            elif field in _PLUGIN_FIELDS:
+                copies = self._each(part.items(key), lambda item: self._plugins(folder, item), field)
+            elif field == "helmcharts":
+                copies = self._each(part.items(key), lambda item: self._chart(folder, item, part), field)
+                field = "resources"
+            else:
+                if field != "helmglobals" and part.data[key] is not None:
+                    result[key] = self._with_files(folder, part.part(key), (key,))
+                continue
+            result[field] = result.get(field, []) + copies
+        return result
+
+    def _each(self, items: Iterable[Snippet], copy: Callable[[Snippet], list[str]], field: str) -> list[str]:
+        """Missing objects are left out, and the rest is built. Without a component, the rest would be wrong."""
+        copies = []
+        for item in items:
+            try:
+                copies += copy(item)
+            except (RenderError, InputError) as error:
+                problem = (
+                    RenderError(error.cause, error.place or item.place(())) if isinstance(error, RenderError) else error
+                )
+                if field in ("components", "transformers"):
+                    self._problems.append(problem)
+                else:
+                    self._origin.incomplete = True
+                    self._job.report(problem)
+        return copies
+
+    def _resource(self, folder: Path, entry: Snippet, above: tuple[Path, ...]) -> list[str]:
+        path = self._tree.find(folder, str(entry.data))
+        if self._tree.is_file(path):
+            self._job.used.add(path)
+            self._written[path] = [item for document in self._tree.documents(path) for item in objects_in(document)]
+            self._job.manifests += self._written[path]
+            self._files[path] = self._tree.text(path).encode()
+        elif path in above or len(above) > _MAX_NESTING:
+            raise RenderError(f"{entry.data} includes this kustomization again, which is a cycle")
+        elif not kustomization_in(self._tree, path):
+            raise RenderError(f"{entry.data} holds no kustomization.yaml")
+        elif path / FILE_NAMES[0] not in self._files:
+            self._files[path / FILE_NAMES[0]] = _encoded(self._kustomization(path, above))
+        return [_relative(path, folder)]
+
+    def _plugins(self, folder: Path, entry: Snippet) -> list[str]:
+        """Only Kustomize's own generators and transformers are run."""
+        if "\n" in str(entry.data):
+            configurations = entry.embedded()
+        elif self._tree.is_file(path := self._tree.find(folder, str(entry.data))):
+            self._job.used.add(path)
+            configurations = [Snippet.of(document) for document in self._tree.documents(path)]
+        else:
+            raise RenderError(f"{entry.data} is a folder of plugin configurations, which is never built")
+        copies = []
+        for configuration in configurations:
+            kind, annotations = str(dig(configuration.data, "kind")), dig(configuration.data, "metadata", "annotations")
+            built_in = dig(configuration.data, "apiVersion") == "builtin" and kind.endswith(
+                ("Transformer", "Generator")
+            )
+            if not built_in or "Helm" in kind or "function" in str(annotations):
+                raise RenderError(f"{kind} is a Kustomize plugin, and plugins are never run")
+            copy = self._with_files(folder, configuration, ())
+            self._files[file := folder / f".plugin-{len(self._files)}.yaml"] = msgspec.json.encode(copy)
+            copies.append(_relative(file, folder))
+        return copies
+
+    def _with_files(self, folder: Path, part: Snippet, steps: Steps) -> Any:
+        """The same value, with the files that it names copied."""
+        if isinstance(part.data, list):
+            return [self._with_files(folder, item, (*steps, index)) for index, item in enumerate(part.items())]
+        field = _field(steps)
+        try:
+            if isinstance(part.data, dict):
+                self._note(folder, part, field)
+                return {key: self._with_files(folder, part.part(key), (*steps, key)) for key in part.data}
+            if not (part.data and isinstance(part.data, str) and _FILE_FIELD.fullmatch(field)):
+                return part.data
+            if field.startswith(("patchesstrategicmerge/", "paths/", "patches/")) and not field.endswith("path"):
+                if "\n" in part.data or part.data.startswith("{"):
+                    self._origin.patches += part.embedded()
+                    return f"\n{part.data}"  # which cannot be a URL
+                self._note(folder, Snippet({"path": part.data}, part.place), "patches/0")
+            key, entry = _split_key(field, part.data)
+            if not self._tree.is_file(path := self._tree.find(folder, entry)):
+                raise RenderError(f"{entry} is a folder, not a file")
+            self._job.used.add(path)
+            is_patch = field.startswith("patch")
+            self._files[path] = self._tree.text(path).encode() if is_patch else self._tree.content(path)
+            return key + _relative(path, folder)
+        except RenderError as error:
+            self._problems.append(RenderError(error.cause, error.place or part.place(())))
+        except InputError as error:
+            self._problems.append(error)
+        return None
+
+    def _note(self, folder: Path, part: Snippet, field: str) -> None:
+        """Remembers patches and generators, so that a finding can point at them."""
+        if re.fullmatch(r"patches(?:json6902)?/\d+|", field):
+            if isinstance(dig(part.data, "patch"), str):
+                self._origin.patches += part.part("patch").embedded(part.data.get("target"))
+            elif isinstance(entry := dig(part.data, "path"), str) and entry:
+                self._job.used.add(path := self._tree.find(folder, entry))
+                self._origin.patches += [Snippet.of(d, part.data.get("target")) for d in self._tree.documents(path)]
+        elif generator := re.fullmatch(r"(configmap|secret)generator/\d+", field):
+            for item in part.items("files"):
+                key, entry = _split_key("files/0", str(item.data))
+                # A text value's first line is the one after its key's.
+                start = Place(self._tree.name(self._tree.find(folder, entry)), 0)
+                made = {"data": {key[:-1]: "${"}}
+                target = {"kind": "Secret" if generator[1] == "secret" else "ConfigMap"}
+                self._origin.patches.append(Snippet(made, lambda _, start=start: start, target))  # type: ignore[misc]
+
+    def _chart(self, folder: Path, entry: Snippet, kustomization: Snippet) -> list[str]:
+        """Renders an item of helmCharts here, as Kustomize would pull the chart by itself."""
+        job, tree = self._job, self._tree
+        name, repository, version = (str(dig(entry.data, key) or "") for key in ("name", "repo", "version"))
+        home = str(dig(kustomization.data, "helmGlobals", "chartHome") or "charts")
+        held = [path for path in (f"{home}/{name}-{version}/{name}", f"{home}/{name}") if tree.is_folder(folder / path)]
+        values = helm.Values(job)
+        if file := dig(entry.data, "valuesFile"):
+            values.add_file(tree.find(folder, str(file)))
+        values.add(entry.part("valuesInline"))
+        for item in entry.items("additionalValuesFiles"):
+            values.add_file(tree.find(folder, str(item.data)))
+        if held or not repository:
+            chart = job.context.charts.local(tree, tree.find(folder, held[0] if held else f"{home}/{name}"), job.used)
+        else:
+            chart = job.context.charts.remote(ChartReference(repository, name, version))
+        origin = msgspec.structs.replace(
+            self._origin,
+            place=entry.place(()),
+            release=str(dig(entry.data, "releaseName") or "release-name"),
+            namespace=str(
+                dig(entry.data, "namespace") or kustomization.data.get("namespace") or self._origin.namespace
+            ),
+        )
+        capabilities = helm.Capabilities(
+            str(dig(entry.data, "kubeVersion") or ""), [str(item.data) for item in entry.items("apiVersions")]
+        )
+        return self._add_made(folder, helm.template(job, origin, chart, values, capabilities))
+
+    def _add_made(self, folder: Path, objects: Iterable[RenderedObject]) -> list[str]:
+        entries = []
+        for item in objects:
+            path = folder / f".rendered-{len(self._files)}.json"
+            self._files[path], self._made[path] = msgspec.json.encode(item.data), item
+            entries.append(_relative(path, folder))
+        return entries
+
+    def _run(
+        self, folder: Path, kustomization: dict[str, Any], substitute: Callable[[str], str] | None
+    ) -> list[RenderedObject]:
+        if not any(kustomization.get(key) for key in kustomization if re.search(r"resources|bases|comp|enerator", key)):
+            return []
+        self._files[folder / FILE_NAMES[0]] = _encoded(kustomization | {"buildMetadata": ["originAnnotations"]})
+        files = {path.relative_to(self._tree.top): content for path, content in self._files.items()}
+        context, start = self._job.context, folder.relative_to(self._tree.top)
+        output = context.programs.once((start, context.attempt, *files.items()), lambda: self._kustomize(files, start))
+        objects = []
+        for text in split_documents(output):
+            text = substitute(text) if substitute else text
+            for data, path in context.programs.once(("built", text), lambda text=text: _objects_in(text)):  # type: ignore[misc]
+                file = Path(os.path.normpath(folder / path))
+                if made := self._made.get(file):
+                    objects.append(RenderedObject(data, made.origin, template=made.template))
+                else:
+                    objects.append(RenderedObject(data, self._origin, _source_of(data, self._written.get(file, []))))
+        return objects
+
+    def _kustomize(self, files: dict[Path, bytes], start: Path) -> str:
+        programs = self._job.context.programs
+        if kustomize := programs.path_of("kustomize"):
+            command = [kustomize, "build"]
+        elif kubectl := programs.path_of("kubectl"):
+            command = [kubectl, "kustomize"]
+        else:
+            raise RenderError("neither kustomize nor kubectl is on the PATH; install one to have kustomizations judged")
+        copy = programs.folder_with(files)
+        try:
+            # The copy holds nothing that may not be read, and Flux too allows a file above the kustomization.
+            return programs.run([*command, "--load-restrictor=LoadRestrictionsNone", str(copy / start)])
+        except ProgramError as error:
+            cause = _brief(error.cause).replace(str(copy), self._tree.name(self._tree.top))
+            raise RenderError(f"kustomize build failed: {cause}") from None
+        finally:
+            shutil.rmtree(copy, ignore_errors=True)
+
+
+def _objects_in(text: str) -> list[tuple[dict[str, Any], str]]:
+    """Each with the path of the file that Kustomize says it is from."""
+    try:
+        objects = [item.data for document in parse(text, "") for item in objects_in(document)]
+    except InputError as error:
+        raise RenderError(f"an object cannot be read once it is built: {error.cause}") from None
+    found = []
+    for data in objects:
+        annotations = dig(data, "metadata", "annotations")
+        origin = parse(str(annotations.pop(_ORIGIN, "")), "") if isinstance(annotations, dict) else []
+        if annotations == {}:
+            del data["metadata"]["annotations"]
+        found.append((data, str(dig(origin[0].data, "path") or "") if origin else ""))
+    return found
+
+
+def _source_of(data: dict[str, Any], candidates: list[Document]) -> Document | None:
+    """Of a file's objects, the one that became this, perhaps with a prefix, a suffix or another namespace."""
+
+    def likeness(document: Document) -> tuple[int, bool]:
+        name, namespace = name_of(document.data), dig(document.data, "metadata", "namespace")
+        return len(name) if name in name_of(data) else -1, namespace == dig(data, "metadata", "namespace")
+
+    return max((item for item in candidates if item.data["kind"] == data["kind"]), key=likeness, default=None)
+
+
+def _brief(errors: str) -> str:
+    """The innermost cause, without the object or patch that Kustomize prints after it, which may be a Secret."""
+    cause = re.split(r"(?m)^[Ee]rror: ", errors)[-1]
+    cause = re.split(r"recursed accumulation of path '[^']*': ", cause)[-1]
+    return re.split(r'\n|map\[|&?\{|\[patch: "|"?apiVersion:', cause)[0].rstrip(" :[")
+
+
+def _field(steps: Steps) -> str:
+    return "/".join(map(str, steps)).casefold()
+
+
+def _split_key(field: str, entry: str) -> tuple[str, str]:
+    """A generator's file is [key=]path, and the key must outlive a change of the path."""
+    if not re.search(r"(?:^|/)files/\d+$", field):
+        return "", entry
+    key, _, path = entry.rpartition("=")
+    return f"{key or Path(path).name}=", path
+
+
+def _relative(path: Path, folder: Path) -> str:
+    """With ./ before it, Kustomize never takes it for a Git URL."""
+    return f"./{Path(os.path.relpath(path, folder)).as_posix()}"
+
+
+def _encoded(kustomization: dict[str, Any]) -> bytes:
+    return msgspec.json.encode({"resources": []} | kustomization)

@@ -1,0 +1,148 @@
+"""What rendering gives: objects, each with its origin, and what could not be rendered."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from userns_guard.documents.reader import Document, Step, steps_of
+from userns_guard.sources.repository.errors import Place, RenderError
+from userns_guard.sources.repository.lines import Snippet, dig, follow, in_patches, in_values
+from userns_guard.sources.unjudged import Unjudged
+
+if TYPE_CHECKING:
+    from userns_guard.sources.repository.charts import Chart
+
+T = TypeVar("T")
+
+FLUX_KUSTOMIZATION = "kustomize.toolkit.fluxcd.io", "Kustomization"
+HELM_RELEASE = "helm.toolkit.fluxcd.io", "HelmRelease"
+APPLICATION = "argoproj.io", "Application"
+APPLICATION_SET = "argoproj.io", "ApplicationSet"
+DEPLOYERS = FLUX_KUSTOMIZATION, HELM_RELEASE, APPLICATION, APPLICATION_SET
+
+
+class Origin(Struct, eq=False):
+    """One render: of a root, of a Flux Kustomization or HelmRelease, or of one source of an Argo CD Application."""
+
+    root: str  # the kustomization's or chart's folder, or the manifest, that nothing else uses
+    place: Place  # of the deployer, or of the root
+    namespace: str  # for objects that name none
+    deployer: "RenderedObject | None" = None  # None for a root itself
+    source: tuple[Step, ...] = ()  # which of an Application's sources, as in ("spec", "sources", 1)
+    cluster: str = ""  # where a deployer names another than its own
+    overlay: Path | None = None  # the folder that Kustomize built
+    chart: "Chart | None" = None
+    release: str = ""
+    values: list[Snippet] = []  # the later win
+    patches: list[Snippet] = []  # in the order in which they apply
+    incomplete: bool = False  # it was rendered without something that the repository does not hold
+
+    def chain(self) -> Iterator["Origin"]:
+        """This render, the one that made its deployer, and so on up to the root."""
+        yield self
+        if self.deployer:
+            yield from self.deployer.origin.chain()
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        """The same for the same render after an edit."""
+        return self.root, *((link.deployer.identity, link.source) for link in self.chain() if link.deployer)
+
+
+class RenderedObject(Struct, eq=False):
+    data: dict[str, Any]  # shared between renders, so nobody may change it
+    origin: Origin
+    written: Document | None = None  # the manifest that it was made from, unless a chart or a generator made it
+    template: Path | None = None  # the chart's template that made it, where the repository holds that
+
+    @property
+    def kind(self) -> str:
+        return str(self.data["kind"])
+
+    @property
+    def group_kind(self) -> tuple[str, str]:
+        return group_kind(self.data)
+
+    @property
+    def name(self) -> str:
+        return name_of(self.data)
+
+    @property
+    def namespace(self) -> str:
+        return str(dig(self.data, "metadata", "namespace") or self.origin.namespace)
+
+    @property
+    def identity(self) -> tuple[str, str, str, str]:
+        return *self.group_kind, self.namespace, self.name
+
+    @property
+    def snippet(self) -> Snippet:
+        return Snippet(self.data, self.place)
+
+    def place(self, path: str | Sequence[Step] = ()) -> Place:
+        """The line that a person would edit to change a field, or else that of whatever was rendered."""
+        steps, origin = tuple(steps_of(path) if isinstance(path, str) else path), self.origin
+        names = {self.name, name_of(self.written.data) if self.written else self.name}
+        if steps and (patched := in_patches(origin.patches, self.data, steps, names)):
+            return patched
+        if self.written:
+            return Place(self.written.source, self.written.line(follow(self.written.data, self.data, steps)[0]))
+        if valued := in_values(origin.values, self.data, steps):
+            return valued
+        if self.template and origin.chart and not origin.deployer:
+            return origin.chart.place_in(self.template, steps)
+        return origin.place
+
+    def spec(self, shape: type[T], *steps: Step) -> T:
+        """Its spec, or another part, as a typed record."""
+        steps = steps or ("spec",)
+        try:
+            return msgspec.convert(_without_nulls(dig(self.data, *steps) or {}), shape, strict=False)
+        except msgspec.ValidationError as error:
+            cause, _, path = str(error).partition(" - at `$")
+            steps = (*steps, *steps_of(path.rstrip("`")))
+            raise RenderError(f"{'.'.join(map(str, steps))} is not valid: {cause}", self.place(steps)) from None
+
+
+class Rendering(Struct):
+    objects: list[RenderedObject] = []
+    unjudged: list[Unjudged] = []
+    origins: list[Origin] = []  # every render that succeeded
+    other_files: list[str] = []  # what no root uses, and is no root itself: values files, broken YAML, READMEs
+
+
+def objects_in(document: Document) -> Iterator[Document]:
+    """The Kubernetes object that a document is, or those that it lists."""
+    data = document.data
+    if isinstance(data, list) and not document.prefix:
+        for index in range(len(data)):
+            yield from objects_in(document.part(index))
+    elif isinstance(dig(data, "kind"), str) and isinstance(dig(data, "apiVersion"), str):
+        if data["kind"].endswith("List") and isinstance(data.get("items"), list):
+            for index in range(len(data["items"])):
+                yield from objects_in(document.part("items", index))
+        else:
+            yield document
+
+
+def group_kind(data: Any) -> tuple[str, str]:
+    return str(data["apiVersion"]).rpartition("/")[0], str(data["kind"])
+
+
+def name_of(data: Any) -> str:
+    return str(dig(data, "metadata", "name") or dig(data, "metadata", "generateName") or "")
+
+
+def split_documents(output: str) -> list[str]:
+    """What a program printed, as the text of each document."""
+    return re.split(r"(?m)^---[ \t\r]*\n", output)
+
+
+def _without_nulls(data: Any) -> Any:
+    if isinstance(data, dict):
+        return {key: _without_nulls(value) for key, value in data.items() if value is not None}
+    return [_without_nulls(item) for item in data] if isinstance(data, list) else data

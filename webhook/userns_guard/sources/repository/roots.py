@@ -1,0 +1,142 @@
+"""Finds what may be a root: the manifests, kustomizations and charts that no kustomization or chart uses.
+
+Whether Flux or Argo CD uses one shows only in rendering, as their objects may themselves come from a chart or a patch.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from enum import IntEnum
+from pathlib import Path
+from typing import NamedTuple
+
+from userns_guard.documents.reader import Document
+from userns_guard.model.errors import GuardError
+from userns_guard.sources.repository.errors import RenderError
+from userns_guard.sources.repository.kustomize import FILE_NAMES, named_paths, read_kustomization
+from userns_guard.sources.repository.lines import dig
+from userns_guard.sources.repository.rendered import DEPLOYERS, HELM_RELEASE, group_kind, objects_in
+from userns_guard.sources.repository.tree import Tree
+
+_ENDINGS = ".yaml", ".yml", ".json"
+_PARTS_OF_A_CHART = (
+    "Chart.yaml",
+    "values.yaml",
+    "values.schema.json",
+    "templates",
+    "charts",
+    "crds",
+    "ci",
+    "files",
+    "tests",
+    "unittests",
+)
+
+
+class RootKind(IntEnum):
+    """In the order in which they are rendered: the earlier are the likelier to use the later."""
+
+    MANIFEST = 1
+    DEPLOYING_KUSTOMIZATION = 2
+    KUSTOMIZATION = 3
+    CHART = 4
+
+
+class Root(NamedTuple):
+    kind: RootKind
+    file: Path  # the manifest, the kustomization's own file, or Chart.yaml
+
+
+class Contents:
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+        self.files: list[Path] = []  # all but those of charts
+        self.problems: list[tuple[Path, RenderError]] = []
+        self._charts: list[Path] = []
+        self._walk(tree.folder)
+        self._names = {file: set(self._named_by(file)) for file in self.files if file.name in FILE_NAMES}
+        self._named: set[Path] = set().union(*self._names.values())
+        self.roots = sorted([*self._manifests(), *self._kustomizations(), *self._deployable_charts()])
+
+    def objects(self, file: Path) -> list[Document]:
+        """Nothing where it cannot be read, which whoever uses it reports."""
+        with suppress(GuardError):
+            if file.suffix.lower() in _ENDINGS and file.name not in FILE_NAMES:
+                return [item for document in self._tree.documents(file) for item in objects_in(document)]
+        return []
+
+    def api_versions(self) -> tuple[str, ...]:
+        """Charts ask for these before they make a ServiceMonitor or the like, and some fail without."""
+        used = {(item.data["apiVersion"], item.data["kind"]) for file in self.files for item in self.objects(file)}
+        used |= {("monitoring.coreos.com/v1", kind) for kind in ("ServiceMonitor", "PodMonitor", "PrometheusRule")}
+        return tuple(sorted({name for api, kind in used if "." in api for name in (api, f"{api}/{kind}")}))[:1000]
+
+    def _walk(self, folder: Path) -> None:
+        """A link within the repository is passed over, as what it leads to is found where it is."""
+        try:
+            entries = self._tree.entries(folder)
+        except RenderError as error:
+            self.problems.append((folder, error))
+            return
+        if folder / "Chart.yaml" in entries:
+            self._charts.append(folder / "Chart.yaml")
+            entries = [entry for entry in entries if entry.name not in _PARTS_OF_A_CHART]
+        for entry in entries:
+            if entry.is_symlink():
+                self._follow(entry)
+            elif entry.is_dir():
+                self._walk(entry)
+            elif self._tree.is_file(entry):
+                self.files.append(entry)
+
+    def _follow(self, link: Path) -> None:
+        if not (link.suffix.lower() in _ENDINGS or self._tree.is_folder(link)):
+            return
+        try:
+            real = self._tree.find(link.parent, f"./{link.name}")
+        except RenderError as error:
+            self.problems.append((link, error))
+        else:
+            if self._tree.is_file(real) and (link.name in FILE_NAMES or not real.is_relative_to(self._tree.folder)):
+                self.files.append(link if link.name in FILE_NAMES else real)
+
+    def _named_by(self, file: Path) -> Iterator[Path]:
+        with suppress(GuardError):
+            for entry in named_paths(read_kustomization(self._tree, file)):
+                with suppress(GuardError, OSError):
+                    path = self._tree.find(file.parent, entry)
+                    yield from (path / name for name in FILE_NAMES) if path.is_dir() else [path]
+
+    def _reached_from(self, file: Path) -> set[Path]:
+        reached: set[Path] = set()
+        pending = [file]
+        while pending:
+            pending += (new := self._names.get(pending.pop(), set()) - reached)
+            reached |= new
+        return reached
+
+    def _manifests(self) -> Iterator[Root]:
+        for file in dict.fromkeys(self.files):
+            if file not in self._named and self.objects(file):
+                yield Root(RootKind.MANIFEST, file)
+
+    def _kustomizations(self) -> Iterator[Root]:
+        reach = {file: self._reached_from(file) for file in self._names}
+        tops = [file for file in reach if file not in self._named]
+        covered: set[Path] = set().union(*(reach[file] for file in tops))
+        for file in reach:  # one of each cycle, so that it is reported
+            if file in reach[file] and file not in covered:
+                tops.append(file)
+                covered |= reach[file]
+        for file in tops:
+            if self._first(file, "kind") != "Component":
+                kinds = {group_kind(item.data) for used in reach[file] for item in self.objects(used)}
+                deploys = kinds & set(DEPLOYERS) - {HELM_RELEASE}
+                yield Root(RootKind.DEPLOYING_KUSTOMIZATION if deploys else RootKind.KUSTOMIZATION, file)
+
+    def _deployable_charts(self) -> Iterator[Root]:
+        return (Root(RootKind.CHART, file) for file in self._charts if self._first(file, "type") != "library")
+
+    def _first(self, file: Path, key: str) -> object:
+        with suppress(GuardError, IndexError):
+            return dig(self._tree.documents(self._tree.find(file.parent, file.name))[0].data, key)
+        return None

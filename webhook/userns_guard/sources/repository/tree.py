@@ -1,0 +1,134 @@
+"""A repository's files. Every read goes through here, so none leaves it, and edits can be tried in memory."""
+
+import copy
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from userns_guard.documents.reader import MIB, Document, parse, read_text
+from userns_guard.sources.files import _NOT_SEARCHED as NOT_SEARCHED
+from userns_guard.sources.repository.errors import MissingFileError, RenderError
+
+MAX_COPIED_BYTES = 64 * MIB
+
+_REMOTE = re.compile(r"(?i)[a-z][a-z0-9+.-]*://|git::|[\w-]+@[\w.-]+[:/]|github\.com[:/]")
+
+
+class Tree:
+    """Paths given and returned are real: absolute, and with links resolved."""
+
+    def __init__(self, folder: Path, top: Path | None = None) -> None:
+        self._given = folder
+        self.folder = Path(os.path.realpath(folder))
+        # An overlay's base and Flux's paths lie above the folder, when that is only part of a checkout.
+        self.top = top or next((up for up in self._upward() if os.path.lexists(up / ".git")), self.folder)
+        self._edits: dict[Path, str] = {}
+        self._documents: dict[tuple[Path, str | None], list[Document]] = {}
+
+    def edited(self, edits: Mapping[Path, str]) -> "Tree":
+        """The same files, but that these have another text. They need not exist."""
+        tree = copy.copy(self)
+        tree._edits = {Path(os.path.realpath(path)): text for path, text in edits.items()}
+        return tree
+
+    def name(self, path: Path) -> str:
+        """The path as the user would write it."""
+        if path.is_relative_to(self.folder):
+            return str(self._given / path.relative_to(self.folder))
+        return str(path) if self._given.is_absolute() else os.path.relpath(path)
+
+    def find(self, base: Path, entry: str) -> Path:
+        """The file or folder that a repository's text names."""
+        if _REMOTE.match(entry):
+            raise RenderError(f"{without_password(entry)} is remote, and is never fetched; copy it into the repository")
+        if "\0" in entry:
+            raise RenderError("a path holds a NUL character")
+        path = Path(os.path.realpath(base / entry))
+        if not self.holds(path):
+            linked = self.holds(Path(os.path.normpath(base / entry)))
+            raise RenderError(f"{entry} {'is a link that leaves' if linked else 'is outside'} {self.name(self.top)}")
+        if not (self.is_file(path) or self.is_folder(path)):
+            raise MissingFileError(f"{entry} does not exist")
+        return path
+
+    def find_from_top(self, entry: str) -> Path:
+        """A path as Flux and Argo CD give it. The folder is tried first, as it may be one repository within another."""
+        entry = entry.lstrip("/") or "."
+        bases = [up for up in self._upward() if up.is_relative_to(self.top)]
+        return self.find(next((base for base in bases if os.path.lexists(base / entry)), self.top), entry)
+
+    def holds(self, path: Path) -> bool:
+        return path.is_relative_to(self.top) and ".git" not in path.relative_to(self.top).parts
+
+    def is_file(self, path: Path) -> bool:
+        return path in self._edits or os.path.isfile(path)  # noqa: PTH113 (pathlib raises where a name is too long)
+
+    def is_folder(self, path: Path) -> bool:
+        return os.path.isdir(path)  # noqa: PTH112
+
+    def entries(self, folder: Path) -> list[Path]:
+        """What a folder holds, in order. Links are not resolved."""
+        try:
+            found = {*folder.iterdir(), *(path for path in self._edits if path.parent == folder)}
+        except OSError as error:
+            raise RenderError(f"{self.name(folder)} cannot be read: {error.strerror}") from None
+        return sorted(path for path in found if path.name not in NOT_SEARCHED)
+
+    def walk(self, folder: Path, above: tuple[Path, ...] = ()) -> Iterator[tuple[Path, Path]]:
+        """Every file below a folder: its path from there, and its real one."""
+        for entry in self.entries(folder):
+            if not self.is_folder(real := self.find(folder, f"./{entry.name}")):
+                yield Path(entry.name), real
+            elif real != folder and real not in above:
+                yield from ((entry.name / path, file) for path, file in self.walk(real, (*above, folder)))
+
+    def text(self, path: Path) -> str:
+        return self._edits[path] if path in self._edits else read_text(Path(self.name(path)))
+
+    def content(self, path: Path) -> bytes:
+        if path in self._edits:
+            return self._edits[path].encode()
+        try:
+            if path.stat().st_size > MAX_COPIED_BYTES:
+                raise RenderError(f"{self.name(path)} is larger than the limit of {MAX_COPIED_BYTES // MIB} MiB")
+            return path.read_bytes()
+        except OSError as error:
+            raise RenderError(f"{self.name(path)} cannot be read: {error.strerror}") from None
+
+    def documents(self, path: Path) -> list[Document]:
+        """They are shared between renders, so nobody may change them."""
+        key = path, self._edits.get(path)
+        if key not in self._documents:
+            self._documents[key] = parse(self.text(path), self.name(path))
+        return self._documents[key]
+
+    def is_remote(self, url: str) -> bool:
+        """Whether the URL is one of this repository's Git remotes, by any protocol."""
+        return _address(url) in self.remotes
+
+    @cached_property
+    def remotes(self) -> set[str]:
+        git = self.top / ".git"
+        with suppress(OSError, ValueError):
+            if git.is_file():  # a worktree or a submodule
+                git = self.top / git.read_text().removeprefix("gitdir:").strip()
+            if (git / "commondir").is_file():
+                git /= (git / "commondir").read_text().strip()
+            sections = re.findall(r"(?ms)^\s*\[remote .*?(?=^\s*\[|\Z)", (git / "config").read_text(errors="replace"))
+            return {_address(url) for url in re.findall(r'(?m)^\s*(?:push)?url\s*=\s*"?([^"\s]+)', "".join(sections))}
+        return set()
+
+    def _upward(self) -> tuple[Path, ...]:
+        return self.folder, *self.folder.parents
+
+
+def without_password(text: str) -> str:
+    return re.sub(r"(?<=://)[^/@\s]+@", "", text)
+
+
+def _address(url: str) -> str:
+    bare = re.sub(r"^(?:[a-z+]+://)?(?:[^/@]+@)?([^/:]*)(?::\d+(?=/))?[:/]+", r"\1/", url.strip().lower())
+    return bare.rstrip("/").removesuffix(".git")
