@@ -10,9 +10,11 @@ from tests.support.repositories import (
     asking_patch,
     chart,
     deployment,
+    flux_source,
     helm_release,
     line_at,
     resource,
+    tools_path,
     write_files,
 )
 
@@ -166,3 +168,15 @@ def test_a_failed_build_names_the_releases_that_are_lost_and_no_secret(render):
     assert [(entry.kind, entry.failed) for entry in result.unjudged] == [("Kustomization", True), ("HelmRelease", True)]
     assert "Secret.v1.[noGrp]/absent" in result.unjudged[0].reason
     assert "hunter2" not in str(result.unjudged)
+
+
+def test_a_release_and_its_source_need_no_program_and_come_out_the_same(render, repo, monkeypatch):
+    objects = (
+        helm_release(namespace=None, values={"on": "yes", "ratio": 1.5}),
+        flux_source("GitRepository", "other", "old"),
+    )
+    write_files(repo, {"app/kustomization.yaml": {"namespace": "shop", "resources": ["a.yaml"]}, "app/a.yaml": objects})
+    expected = list(yaml.safe_load_all(run(program("kubectl"), "kustomize", repo / "app", check=True).stdout))
+    monkeypatch.setenv("PATH", tools_path("helm"))
+    result = render(chart("charts/web"))
+    assert ([item.data for item in result.objects[:2]], result.names) == (expected, ["shop/web"])

@@ -64,7 +64,9 @@ class Job(Struct, eq=False):
             if len(secret) >= _SHORTEST_SECRET:
                 cause = cause.replace(secret, "***")
         reason = shorten(re.sub(r"\s+", " ", without_password(cause)), _MAX_REASON)
-        self.unjudged.append(Unjudged(*place, self.kind, self.name, reason, failed))
+        # Only a release is known to keep to one namespace.
+        namespace = self.origin.namespace if self.kind == "HelmRelease" and self.origin.release else ""
+        self.unjudged.append(Unjudged(*place, self.kind, self.name, reason, failed, namespace))
 
 
 @contextmanager

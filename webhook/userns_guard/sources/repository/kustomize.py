@@ -24,6 +24,7 @@ from userns_guard.sources.repository.programs import ProgramError
 from userns_guard.sources.repository.rendered import (
     Origin,
     RenderedObject,
+    group_kind,
     name_of,
     objects_in,
     split_documents,
@@ -34,6 +35,9 @@ FILE_NAMES = "kustomization.yaml", "kustomization.yml", "Kustomization"
 
 _ORIGIN = "config.kubernetes.io/origin"
 _MAX_NESTING = 50
+# A variable, or a word that is a boolean to kubectl and text to Kustomize
+_NEEDS_A_BUILD = re.compile(rb"(?im)\$[{$]|(?<![^\s\[{,])(?:y|n|yes|no|on|off)[ \r]*(?:[:,\]}#]|$)")
+_FLUX_GROUPS = "helm.toolkit.fluxcd.io", "source.toolkit.fluxcd.io"
 _PLUGIN_FIELDS = "generators", "transformers", "validators"
 # Where a kustomization, or the configuration of a built-in plugin, names a file. Kustomize ignores the case of keys.
 _FILE_FIELD = re.compile(
@@ -83,7 +87,8 @@ class Build:
             for problem in self._problems[1:]:
                 self._job.report(problem)
             raise self._problems[0]
-        return self._run(folder, kustomization, substitute)
+        listed = self._only_listed(folder, kustomization)
+        return self._run(folder, kustomization, substitute) if listed is None else listed
 
     def patched(self, objects: Sequence[RenderedObject], changes: Snippet) -> list[RenderedObject]:
         """Applies a post-renderer's patches and images to what a chart made."""
@@ -273,6 +278,23 @@ class Build:
             self._files[path], self._made[path] = msgspec.json.encode(item.data), item
             entries.append(_relative(path, folder))
         return entries
+
+    def _only_listed(self, folder: Path, kustomization: dict[str, Any]) -> list[RenderedObject] | None:
+        """Most Flux apps are a HelmRelease and its source, given a namespace. Kustomize would take as long as Helm."""
+        options = {key: value for key, value in kustomization.items() if value and key not in ("apiVersion", "kind")}
+        namespace, files = options.pop("namespace", ""), options.pop("resources", [])
+        written = [item for file in files for item in self._written.get(Path(os.path.normpath(folder / file)), [])]
+        if (
+            options
+            or not isinstance(namespace, str)
+            or self._files.keys() != self._written.keys()
+            or any(_NEEDS_A_BUILD.search(content) for content in self._files.values())
+            or any(group_kind(item.data)[0] not in _FLUX_GROUPS or not name_of(item.data) for item in written)
+            or len({(item.data["kind"], name_of(item.data)) for item in written}) < len(written)
+        ):
+            return None
+        moved = {"metadata": {"namespace": namespace}} if namespace else {}
+        return [RenderedObject(helm.merged(item.data, moved), self._origin, item) for item in written]
 
     def _run(
         self, folder: Path, kustomization: dict[str, Any], substitute: Callable[[str], str] | None

@@ -24,7 +24,7 @@ MAX_MEMORY_BYTES = 2048 * MIB
 _MAX_ERROR_BYTES = 64 * 1024
 
 # These programs run for a moment, and would spend much of it collecting garbage.
-_QUICK = {"GOGC": "off", "GOMEMLIMIT": "256MiB"}
+_QUICK = {"GOGC": "400", "GOMEMLIMIT": "1GiB"}
 # Whatever the repository says, no cluster is asked and nothing is cloned.
 _CONFINED = {"KUBECONFIG": os.devnull, "KUBERC": "off", "GIT_ALLOW_PROTOCOL": "none", "HELM_DEBUG": "false"}
 

@@ -41,6 +41,11 @@ class Origin(Struct, eq=False):
     patches: list[Snippet] = []  # in the order in which they apply
     incomplete: bool = False  # it was rendered without something that the repository does not hold
 
+    def __str__(self) -> str:
+        if self.deployer:
+            return f"{self.deployer.kind} {self.deployer.namespace}/{self.deployer.name}"
+        return self.root
+
     def chain(self) -> Iterator["Origin"]:
         """This render, the one that made its deployer, and so on up to the root."""
         yield self
@@ -112,6 +117,7 @@ class Rendering(Struct):
     objects: list[RenderedObject] = []
     unjudged: list[Unjudged] = []
     origins: list[Origin] = []  # every render that succeeded
+    manifest_files: list[str] = []  # the roots that are plain manifests, and deployed just as they are written
     other_files: list[str] = []  # what no root uses, and is no root itself: values files, broken YAML, READMEs
 
 

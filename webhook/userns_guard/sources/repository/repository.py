@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import partial
 from pathlib import Path
@@ -51,8 +51,15 @@ class Repository:
     """A folder that can be rendered, and rendered again with edits. Use it in a `with` block."""
 
     def __init__(
-        self, folder: Path, charts: Path | None = None, namespace: str = "default", timeout: float = DEFAULT_TIMEOUT
+        self,
+        folder: Path,
+        charts: Path | None = None,
+        namespace: str = "default",
+        timeout: float = DEFAULT_TIMEOUT,
+        roots: Sequence[Path] = (),
     ) -> None:
+        """With `roots`, only the roots at or below those paths are rendered."""
+        self._roots = [Path(os.path.realpath(root)) for root in roots]
         self.tree = Tree(folder)
         self.namespace = namespace
         self.programs = Programs(timeout)
@@ -85,7 +92,7 @@ class Repository:
         can tell without fetching anything.
         """
         tree = self.tree.edited(edits or {})
-        contents = Contents(tree)
+        contents = Contents(tree, self._roots)
         context = RenderContext(
             tree, self.programs, self.charts, References(), contents.api_versions(), validate, attempt
         )
@@ -228,6 +235,8 @@ class _Rounds:
             if not any(f"{path.name} is a link" in reason for reason in reasons):
                 unjudged.append(Unjudged(tree.name(path), 1, "File", path.name, error.cause, failed=True))
         roots = {root.file for root in self._started.values()}
+        plain = (name for name, root in self._started.items() if root.kind == RootKind.MANIFEST)
+        result.manifest_files = [name for name in plain if not self._is_used(self._started[name].file)]
         result.other_files = [tree.name(f) for f in self._contents.files if f not in roots and not self._is_used(f)]
         result.unjudged = sorted(set(unjudged))
         return result

@@ -3,7 +3,7 @@
 Whether Flux or Argo CD uses one shows only in rendering, as their objects may themselves come from a chart or a patch.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from enum import IntEnum
 from pathlib import Path
@@ -47,12 +47,16 @@ class Root(NamedTuple):
 
 
 class Contents:
-    def __init__(self, tree: Tree) -> None:
+    def __init__(self, tree: Tree, within: Sequence[Path] = ()) -> None:
         self._tree = tree
         self.files: list[Path] = []  # all but those of charts
         self.problems: list[tuple[Path, RenderError]] = []
         self._charts: list[Path] = []
-        self._walk(tree.folder)
+        for start in [path for path in within if path.is_relative_to(tree.folder)] if within else [tree.folder]:
+            if tree.is_file(start):
+                self.files.append(start)
+            else:
+                self._walk(start)
         self._names = {file: set(self._named_by(file)) for file in self.files if file.name in FILE_NAMES}
         self._named: set[Path] = set().union(*self._names.values())
         self.roots = sorted([*self._manifests(), *self._kustomizations(), *self._deployable_charts()])
