@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import admission, commands, live
+from benchmarks import admission, commands, live, rendering
 
 GROUPS = {
     group.__name__: group
@@ -16,6 +16,7 @@ GROUPS = {
         commands.beside_conftest,
         commands.start_up,
         commands.growth,
+        rendering.beside_helm,
         live.beside_kubectl,
         live.largest_report,
         live.pod_creation,

@@ -8,6 +8,7 @@ import pytest
 from docs.generate import generated
 from tests.support.processes import userns_guard
 from tests.support.programs import ROOT
+from tests.support.repositories import tools_path
 from userns_guard.engine.rules import RULES
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/*.md"))]
@@ -32,7 +33,8 @@ def test_links_lead_somewhere(page):
 @pytest.mark.parametrize(("arguments", "shown"), SHOWN, ids=[arguments for arguments, _ in SHOWN])
 def test_what_a_command_is_shown_to_print_it_prints(arguments, shown):
     """A line of dots stands for lines that are left out."""
-    printed = userns_guard(*shlex.split(arguments), cwd=ROOT).stdout
+    env = {"PATH": tools_path()} if "examples/repository" in arguments else {}
+    printed = userns_guard(*shlex.split(arguments), cwd=ROOT, env=env).stdout
     pattern = ".*".join(map(re.escape, re.split(r"(?m)^ *\.\.\.\n", shown)))
     assert re.fullmatch(pattern, printed, re.DOTALL), printed
 

@@ -9,7 +9,7 @@ from userns_guard.sources.repository.repository import Repository
 @pytest.fixture(autouse=True)
 def real_programs(monkeypatch, tmp_path):
     """Real Helm and kubectl, with none of the developer's settings."""
-    monkeypatch.setenv("PATH", tools_path())
+    monkeypatch.setenv("PATH", tools_path(), prepend=os.pathsep)
     for name in [name for name in os.environ if name.startswith("HELM_") or name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
     for name in ("HOME", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME"):

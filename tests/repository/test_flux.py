@@ -134,7 +134,14 @@ def test_values_are_layered_as_in_flux(render):
     )
     assert (result.names, result.pod["containers"]) == (
         ["prod/prod-web"],
-        [{"name": "app", "image": "web:3", "args": ["inline"]}],
+        [
+            {
+                "name": "app",
+                "image": "web:3",
+                "args": ["inline"],
+                "volumeMounts": [{"name": "media", "mountPath": "/data"}],
+            }
+        ],
     )
     assert line_at(*result.only.place(f"{POD}.hostUsers")) == "hostUsers: false"
     assert line_at(*result.only.place(f"{POD}.volumes[0]")) == "- name: media"

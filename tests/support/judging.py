@@ -28,6 +28,7 @@ class Text:
     """A file that is only in memory."""
 
     source, named, may_hold_manifests = "test.yaml", True, True
+    is_root = is_unused = False
 
     def __init__(self, content):
         self.text = lambda: content

@@ -14,6 +14,7 @@ CINEMA = ROOT / "examples" / "cinema"
 TOOLS = ROOT / ".tools"
 
 _CONDA_PACKAGES = {
+    "actionlint": "actionlint",
     "conftest": "conftest",
     "etcd": "etcd",
     "helm": "kubernetes-helm",

@@ -37,6 +37,9 @@ spec:
         - name: app
           image: {{ .Values.image }}
           args: {{ .Values.args | toJson }}
+          {{- range .Values.volumes }}
+          volumeMounts: [{name: {{ .name }}, mountPath: /data}]
+          {{- end }}
       volumes: {{ .Values.volumes | toJson }}
 """
 
@@ -96,10 +99,9 @@ def resource(api_version, kind, name, namespace=None, **fields):
 
 
 def deployment(name="web", namespace=None, **pod_spec):
-    pod = {
-        "metadata": {"labels": {"app": name}},
-        "spec": {"containers": [{"name": "app", "image": "web:1"}], **pod_spec},
-    }
+    mounts = [{"name": volume["name"], "mountPath": f"/{volume['name']}"} for volume in pod_spec.get("volumes", ())]
+    container = {"name": "app", "image": "web:1"} | ({"volumeMounts": mounts} if mounts else {})
+    pod = {"metadata": {"labels": {"app": name}}, "spec": {"containers": [container], **pod_spec}}
     spec = {"selector": {"matchLabels": {"app": name}}, "template": pod}
     return resource("apps/v1", "Deployment", name, namespace, spec=spec)
 

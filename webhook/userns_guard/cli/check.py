@@ -10,8 +10,9 @@ from userns_guard.cli import options
 from userns_guard.cli.main import COULD_NOT_RUN
 from userns_guard.cli.output import complain, progress, render
 from userns_guard.kube.kubeconfig import ClusterAccess
+from userns_guard.model.text import counted
 from userns_guard.report.check import NO_WORKLOAD, FailOn, check_manifests
-from userns_guard.sources.files import STANDARD_INPUT
+from userns_guard.sources.files import STANDARD_INPUT, RenderOptions
 from userns_guard.sources.offline import FileSource
 from userns_guard.sources.policies import ChosenPolicy
 
@@ -26,9 +27,10 @@ from userns_guard.sources.policies import ChosenPolicy
     type=click.Choice(["denied", "uncertain"]),
     default="denied",
     show_default=True,
-    help="With uncertain, also fail on workloads that the webhook would only warn about.",
+    help="With uncertain, also fail on workloads that the webhook would only warn about, and on what was not judged.",
 )
 @options.namespace_option("The namespace of objects that have none.  [default: default; with --live, the context's]")
+@options.render_options
 @options.as_of_option
 @options.output_option("text", "json", "markdown", "sarif", "junit", "github")
 @options.cluster_options
@@ -42,12 +44,13 @@ def command(
     now: datetime,
     output: str,
     access: ClusterAccess,
+    rendering: RenderOptions | None,
 ) -> int:
     """Say whether enforce mode would refuse these manifests.
 
     PATH is a file, a folder, or - for standard input. No cluster is contacted unless you give --live.
 
-    Exit status: 0 nothing is refused, 1 something is, 2 something could not be read.
+    Exit status: 0 nothing is refused, 1 something is, 2 something could not be read or rendered.
     """
     if live and from_paths:
         raise click.UsageError("--from and --live cannot be used together")
@@ -72,7 +75,7 @@ def command(
         # The first of these counts: --policy, the cluster's policy, one among the manifests.
         if state and (client or state.inventory.policies):
             policy = state.chosen_policy
-        manifests = FileSource(paths, "", policy, step, default_namespace=namespace, partial=True)
+        manifests = FileSource(paths, "", policy, step, default_namespace=namespace, partial=True, render=rendering)
         if state and manifests.inventory.policies:
             state = replace(state, chosen_policy=manifests.policy())
         result = check_manifests(manifests.inventory, state or manifests.read(workloads=False), now, fail_on)
@@ -82,4 +85,6 @@ def command(
         complain("warning", NO_WORKLOAD)
     for unreadable in result.unreadable:
         complain("error", unreadable)
-    return COULD_NOT_RUN if result.unreadable else int(any(map(result.fails, result.workloads)))
+    if failed := sum(entry.failed for entry in result.unjudged):
+        complain("error", f"{counted(failed, 'render')} failed, so not everything was judged")
+    return COULD_NOT_RUN if result.has_errors else int(result.has_failures)

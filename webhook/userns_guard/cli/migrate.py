@@ -32,6 +32,7 @@ from userns_guard.migrate.verify import verify_wave
 from userns_guard.migrate.workload import find_targets
 from userns_guard.model.errors import GuardError
 from userns_guard.model.text import counted, printable
+from userns_guard.sources.files import RenderOptions
 from userns_guard.sources.live import LiveSource
 from userns_guard.sources.policies import ChosenPolicy
 
@@ -98,8 +99,15 @@ def command() -> None:
 @click.option("--save", type=_PATH, metavar="FILE", help="Write the plan to this file, for apply and verify.")
 @click.option("--patches", type=_PATH, metavar="DIR", help="Write a Kustomize component for each wave.")
 @source_options
+@options.render_options
 def plan(
-    namespace: str, include: tuple[str, ...], output: str, save: Path | None, patches: Path | None, where: SourceOptions
+    namespace: str,
+    include: tuple[str, ...],
+    output: str,
+    save: Path | None,
+    patches: Path | None,
+    where: SourceOptions,
+    rendering: RenderOptions | None,
 ) -> None:
     """Order the workloads into waves, and say what risk remains. It changes nothing in the cluster."""
     if save and patches and save.absolute().is_relative_to(patches.absolute()):
@@ -108,7 +116,7 @@ def plan(
         plan_file.check_replaceable(save)
     if patches:
         plan_file.check_empty(patches)
-    with where.open(namespace) as source:
+    with where.open(namespace, render=rendering) as source:
         report = make_plan(source, include)
     if save:
         plan_file.save_plan(report.plan, save)

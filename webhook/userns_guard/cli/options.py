@@ -1,5 +1,6 @@
 """Options that several commands share, so that they are spelt and explained alike."""
 
+import signal
 from collections.abc import Callable
 from datetime import UTC, datetime, time
 from functools import partial, wraps
@@ -11,6 +12,7 @@ import click
 from userns_guard.documents.dates import parse_date
 from userns_guard.kube.kubeconfig import ClusterAccess
 from userns_guard.model.patterns import NAMESPACE
+from userns_guard.sources.files import RENDER_TIMEOUT, RenderOptions
 from userns_guard.sources.policies import policy_from_file
 
 Command = Callable[..., Any]
@@ -28,6 +30,26 @@ from_option = click.option(
     multiple=True,
     metavar="PATH",
     help="Read the cluster's objects from this file or folder instead. May be repeated.",
+)
+charts_option = click.option(
+    "--charts",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Take charts by name from this folder, and fetch nothing.",
+)
+root_option = click.option(
+    "--root",
+    "roots",
+    multiple=True,
+    type=click.Path(exists=True, path_type=Path),
+    metavar="PATH",
+    help="Render only what is deployed from this part of the repository, such as one cluster. May be repeated.",
+)
+render_timeout_option = click.option(
+    "--render-timeout",
+    type=click.IntRange(1, 86400),
+    metavar="SECONDS",
+    help=f"Time allowed for each run of helm or kustomize.  [default: {RENDER_TIMEOUT:g}]",
 )
 
 
@@ -118,3 +140,29 @@ def cluster_options(command: Command) -> Command:
         return command(access=access, **values)
 
     return with_access
+
+
+def render_options(command: Command) -> Command:
+    """Adds --render and its options. The command receives `rendering`, which is None without it."""
+
+    @click.option(
+        "--render",
+        is_flag=True,
+        help="Take each folder as a repository, and judge what Helm, Kustomize, Flux and Argo CD would deploy from it.",
+    )
+    @charts_option
+    @root_option
+    @render_timeout_option
+    @wraps(command)
+    def with_rendering(
+        render: bool, charts: Path | None, roots: tuple[Path, ...], render_timeout: int | None, **values: Any
+    ) -> Any:
+        if not render:
+            if charts or roots or render_timeout:
+                raise click.UsageError("--charts, --root and --render-timeout would have no effect without --render")
+            return command(rendering=None, **values)
+        # A cancelled CI job should end its programs and remove the scratch copies, as Ctrl-C does.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        return command(rendering=RenderOptions(charts, render_timeout or RENDER_TIMEOUT, roots), **values)
+
+    return with_rendering

@@ -46,11 +46,12 @@ def progress() -> Iterator[Progress]:
     on_terminal = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
     due, drawn = time.monotonic() + _QUIET_SECONDS, False
 
-    def draw(what: str, done: int) -> None:
+    def draw(what: str, done: int, total: int = 0) -> None:
         nonlocal due, drawn
         if on_terminal and time.monotonic() >= due:
             due, drawn = time.monotonic() + _REDRAW_SECONDS, True
-            click.echo(f"\r\x1b[KReading {what}: {done:,}", err=True, nl=False)
+            line = f"{what}: {done:,} of {total:,}" if total else f"Reading {what}: {done:,}"
+            click.echo(f"\r\x1b[K{line}", err=True, nl=False)
 
     try:
         yield draw

@@ -8,6 +8,7 @@ from userns_guard.cli import options
 from userns_guard.cli.output import complain, render
 from userns_guard.cli.source import SourceOptions, source_options
 from userns_guard.report.report import NO_WORKLOAD, build_report
+from userns_guard.sources.files import RenderOptions
 
 
 @click.command()
@@ -15,12 +16,13 @@ from userns_guard.report.report import NO_WORKLOAD, build_report
 @options.as_of_option
 @options.output_option("text", "json", "markdown", "csv", "html")
 @source_options
-def command(namespace: str, now: datetime, output: str, where: SourceOptions) -> None:
+@options.render_options
+def command(namespace: str, now: datetime, output: str, where: SourceOptions, rendering: RenderOptions | None) -> None:
     """Show which workloads are ready for a user namespace, and whether enforce mode is safe.
 
     It only reads, and needs nothing installed in the cluster. It exits 0 whatever it finds.
     """
-    with where.open(namespace) as source:
+    with where.open(namespace, render=rendering) as source:
         report = build_report(source.read(), source.ledger(), now)
     render(output, "report", report)
     if not report.workloads:

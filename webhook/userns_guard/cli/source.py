@@ -10,6 +10,7 @@ import click
 from userns_guard.cli import options
 from userns_guard.cli.output import progress
 from userns_guard.kube.kubeconfig import ClusterAccess
+from userns_guard.sources.files import RenderOptions
 from userns_guard.sources.live import LiveSource
 from userns_guard.sources.offline import FileSource
 from userns_guard.sources.policies import ChosenPolicy
@@ -22,13 +23,17 @@ class SourceOptions(NamedTuple):
     access: ClusterAccess
 
     @contextmanager
-    def open(self, namespace: str, *, or_current: bool = False) -> Iterator[Source]:
+    def open(
+        self, namespace: str, *, or_current: bool = False, render: RenderOptions | None = None
+    ) -> Iterator[Source]:
         """Shows progress until the block ends. With `or_current`, the namespace defaults to the context's."""
         if self.from_paths and self.access.flags:
             raise click.UsageError(f"{self.access.flags} would have no effect with --from")
+        if render and not self.from_paths:
+            raise click.UsageError("--render needs --from, with the repository's folder")
         with progress() as step:
             if self.from_paths:
-                yield FileSource(self.from_paths, namespace, self.policy, step)
+                yield FileSource(self.from_paths, namespace, self.policy, step, render=render)
             else:
                 client = self.access.connect()
                 yield LiveSource(

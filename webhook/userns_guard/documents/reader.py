@@ -54,8 +54,27 @@ class Document(Struct, frozen=True):
             line, node = found[0].start_mark.line + 1, found[1]
         return line
 
+    def place(self, path: str | Sequence[Step] = ()) -> tuple[str, int]:
+        """The file and line of a field."""
+        return self.source, self.line(path)
+
     def error(self, path: str | Sequence[Step], cause: str) -> InputError:
-        return InputError(self.source, self.line(path), cause)
+        return InputError(*self.place(path), cause)
+
+    @property
+    def root(self) -> str | None:
+        """If it was rendered, the kustomization, chart or manifest that the rendering started from."""
+        return None
+
+    @property
+    def deployer(self) -> str | None:
+        """If it was rendered for a Flux or Argo CD object, that one's kind and name."""
+        return None
+
+    @property
+    def scope(self) -> str:
+        """A path that it shares with the objects that are deployed together with it."""
+        return self.source
 
 
 def steps_of(path: str) -> list[Step]:

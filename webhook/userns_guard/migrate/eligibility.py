@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from userns_guard.engine.rules import RULES_BY_NAME, node_incompatible, privileged, volume_unproven
 from userns_guard.migrate.run import settings_of
 from userns_guard.migrate.workload import RESOURCES, Target
+from userns_guard.model.workload import Owner
 from userns_guard.report.rows import FindingRow
 from userns_guard.report.workloads import judge_workload
 from userns_guard.sources.owners import DeployedWorkload
@@ -32,6 +33,9 @@ class Eligibility:
     def __init__(self, deployed: DeployedWorkload, state: ClusterState) -> None:
         self.deployed = deployed
         self.row = judge_workload(deployed, state.cluster, state.policy, datetime.now(UTC))
+        self._ambiguous = state.inventory.ambiguous.get(
+            (deployed.namespace, Owner(deployed.kind, deployed.name, deployed.group))
+        )
         self._enforced = settings_of(state, deployed.namespace).mode == "enforce"
         # A waived blocker counts too: the waiver lets a person try, and is no reason for us to.
         self._findings = [
@@ -63,6 +67,8 @@ class Eligibility:
     def why_not_planned(self, included: bool) -> Exclusion | None:
         """Judges by the kind of workload too. `included` says that the user named it with --include."""
         deployed = self.deployed
+        if self._ambiguous:
+            return Exclusion("by-hand", f"{self._ambiguous.why}.", "Choose one with --root PATH.")
         unsafe, by_hand = self.why_unsafe(self.rules_to_accept if included else ()), _why_by_hand(deployed)
         if unsafe is None or unsafe.category != "uncertain":
             return unsafe or by_hand

@@ -135,7 +135,11 @@ def make_plan(source: Source, include: Sequence[str]) -> PlanReport:
         source=state.source,
         cluster=cluster_identity(client, state.namespace) if client else FROM_FILES,
         policy=state.chosen_policy.origin,
-        notes=(*state.gaps(), *(() if client else (FROM_FILES_NOTE,))),
+        notes=(
+            *state.gaps(),
+            *(f"Not judged: {entry}" for entry in state.unjudged),
+            *(() if client else (FROM_FILES_NOTE,)),
+        ),
         nodes=tuple(node for node in node_rows(state.cluster, state.policy) if node.status != "compatible"),
         waves=tuple(waves),
         asking_already=asking,

@@ -1,5 +1,6 @@
 """The `check` command's result: whether enforce mode would refuse each manifest."""
 
+from collections.abc import Iterator
 from datetime import date, datetime
 from typing import Literal
 
@@ -7,12 +8,14 @@ from userns_guard.documents.output import SCHEMA, JsonRecord
 from userns_guard.engine.decide import decide
 from userns_guard.model.cluster import Cluster
 from userns_guard.model.decision import Occasion
+from userns_guard.model.text import listed
 from userns_guard.policy.policy import Policy
 from userns_guard.report.nodes import NodeRow, node_rows
 from userns_guard.report.rows import FindingRow, WorkloadRow
 from userns_guard.sources.manifests import Inventory, Manifest
 from userns_guard.sources.overlay import apply_to, cluster_per_file
 from userns_guard.sources.source import ClusterState, skipped_in
+from userns_guard.sources.unjudged import CHOOSE_A_ROOT, Unjudged
 
 FailOn = Literal["denied", "uncertain"]
 
@@ -37,9 +40,21 @@ class CheckResult(JsonRecord, kw_only=True):
     skipped_files: dict[str, int]  # by reason
     skipped_workloads: dict[str, int]
     unreadable: tuple[UnreadableFile, ...]
+    unjudged: tuple[Unjudged, ...]
     notes: tuple[str, ...]
     workloads: tuple[WorkloadRow, ...]
     nodes: tuple[NodeRow, ...]
+
+    @property
+    def has_errors(self) -> bool:
+        return bool(self.unreadable) or any(entry.failed for entry in self.unjudged)
+
+    @property
+    def has_failures(self) -> bool:
+        return any(map(self.fails, self.workloads)) or any(map(self.fails_for, self.unjudged))
+
+    def fails_for(self, entry: Unjudged) -> bool:
+        return entry.failed or self.fail_on == "uncertain"
 
     def fails(self, workload: WorkloadRow) -> bool:
         return any(map(self.fails_on, workload.reported))
@@ -55,8 +70,12 @@ def check_manifests(
     cluster, policy = state.cluster, state.chosen_policy
     if cluster is not inventory.cluster:
         apply_to(cluster, inventory.cluster)
-    notes = [*skipped_in(inventory), *state.snapshot_gaps({each.workload.namespace for each in inventory.manifests})]
-    cluster_for = cluster_per_file(cluster, inventory)
+    notes = [
+        *skipped_in(inventory),
+        *_ambiguities(inventory),
+        *state.snapshot_gaps({each.workload.namespace for each in inventory.manifests}),
+    ]
+    cluster_for = cluster_per_file(cluster, inventory.versions)
     return CheckResult(
         as_of=now.date(),
         policy=policy.origin,
@@ -65,12 +84,22 @@ def check_manifests(
         skipped_files=dict(inventory.skipped_files),
         skipped_workloads=dict(inventory.skipped_workloads),
         unreadable=tuple(UnreadableFile(file=e.source, line=e.line, cause=e.cause) for e in inventory.unreadable),
+        unjudged=tuple(inventory.unjudged),
         notes=(*notes, *state.cluster_gaps()) if inventory.manifests else (*notes, NO_WORKLOAD),
         workloads=tuple(
-            _row(each, cluster_for(each.document.source), policy.policy, now) for each in inventory.manifests
+            _row(each, cluster_for(each.document.scope), policy.policy, now) for each in inventory.manifests
         ),
         nodes=node_rows(cluster, policy.policy),
     )
+
+
+def _ambiguities(inventory: Inventory) -> Iterator[str]:
+    titles: dict[tuple[str, ...], list[str]] = {}
+    for each in inventory.ambiguous.values():
+        titles.setdefault(each.deployed_by, []).append(f"{each.kind} {each.namespace}/{each.name}")
+    for deployed_by, names in titles.items():
+        why = f"The name is ambiguous, as {listed(deployed_by, limit=5)} each deploy {listed(names)}."
+        yield f"{why} All were judged; {CHOOSE_A_ROOT}."
 
 
 def _row(manifest: Manifest, cluster: Cluster, policy: Policy, now: datetime) -> WorkloadRow:
@@ -89,12 +118,14 @@ def _row(manifest: Manifest, cluster: Cluster, policy: Policy, now: datetime) ->
         excepted=decision.excepted,
         exempt=decision.exempt,
         file=manifest.document.source,
+        root=manifest.document.root,
+        deployer=manifest.document.deployer,
         findings=tuple(
             FindingRow.of(
                 finding,
                 applies=finding in concerns,
                 refuses=finding in refusals,
-                location=(manifest.document.source, manifest.document.line(finding.path)),
+                location=manifest.document.place(finding.path),
             )
             for finding in decision.findings
         ),

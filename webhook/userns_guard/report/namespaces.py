@@ -159,6 +159,8 @@ def _doubts(settings: Settings, rows: Sequence[OwnerRow], state: ClusterState) -
         yield "the installed policy could not be read; give it with --policy"
     if skipped := sum(state.inventory.skipped_workloads.values()):
         yield f"{counted(skipped, 'object')} in the files could not be judged"
+    elif unjudged := sum(entry.namespace in ("", settings.namespace.name) for entry in state.inventory.unjudged):
+        yield f"{counted(unjudged, 'object')} in the files could not be judged"
     if rewritten := sum(namespace == settings.namespace.name for namespace, _, _ in state.workloads.rewritten):
         yield f"the files hold several versions of {counted(rewritten, 'workload')}"
 

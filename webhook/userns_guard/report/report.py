@@ -19,6 +19,7 @@ from userns_guard.report.namespaces import NamespaceRow, WorkloadCounts, counts_
 from userns_guard.report.nodes import NodeRow, PoolRow, node_rows, pool_rows
 from userns_guard.report.workloads import OwnerRow, judge_workloads
 from userns_guard.sources.source import ClusterState
+from userns_guard.sources.unjudged import Unjudged
 
 NO_WORKLOAD = "No workload was found."
 
@@ -53,6 +54,7 @@ class Report(JsonRecord, kw_only=True):
     policy: str
     summary: WorkloadCounts
     unlisted: tuple[str, ...]
+    unjudged: tuple[Unjudged, ...]
     notes: tuple[str, ...]
     namespaces: tuple[NamespaceRow, ...]
     fixes: tuple[Fix, ...]
@@ -76,6 +78,7 @@ def build_report(state: ClusterState, ledger: records.Ledger | None, now: dateti
         policy=state.chosen_policy.origin,
         summary=counts_of(rows),
         unlisted=tuple(sorted(state.unlisted)),
+        unjudged=tuple(state.unjudged),
         notes=(*(() if rows else (NO_WORKLOAD,)), *state.gaps(), *_ledger_gaps(coverage)),
         namespaces=namespace_rows(state, judged, ledger, today),
         fixes=best_fixes(rows),

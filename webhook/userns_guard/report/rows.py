@@ -66,6 +66,9 @@ class WorkloadRow(JsonRecord, kw_only=True):
     excepted: bool
     exempt: bool
     file: str | None = None
+    # With --render: where the rendering started, and the Flux or Argo CD object that deploys it
+    root: str | None = None
+    deployer: str | None = None
     findings: tuple[FindingRow, ...] = ()
 
     @property
@@ -75,6 +78,11 @@ class WorkloadRow(JsonRecord, kw_only=True):
     @property
     def title(self) -> str:
         return f"{self.shown_kind} {self.namespace}/{self.name}"
+
+    @property
+    def title_and_origin(self) -> str:
+        origin = " in ".join(filter(None, (self.deployer, self.root)))
+        return f"{self.title} (from {origin})" if origin else self.title
 
     @property
     def reported(self) -> list[FindingRow]:

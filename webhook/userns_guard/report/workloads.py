@@ -93,6 +93,8 @@ def judge_workload(deployed: DeployedWorkload, cluster: Cluster, policy: Policy,
         excepted=all(decision.excepted for _, decision in written),
         exempt=all(decision.exempt for _, decision in written),
         file=first.document.source if first.document else None,
+        root=first.document.root if first.document else None,
+        deployer=first.document.deployer if first.document else None,
         findings=_findings(changes),
         state="in-user-namespace" if moved else verdict,
         replacements_refused_by=tuple(sorted(refused_by)),
@@ -146,9 +148,10 @@ def _findings(changes: list[tuple[TemplateOrPod, Decision]]) -> tuple[FindingRow
 
 
 def _row(finding: Finding, item: TemplateOrPod, applies: bool, refuses: bool) -> FindingRow:
-    document, location = item.document, None
+    document = item.document
+    location: tuple[str, int | None] | None = None
     if document:
-        location = (document.source, document.line(finding.path) if len(document.text) <= _MAX_LOCATED else None)
+        location = document.place(finding.path) if len(document.text) <= _MAX_LOCATED else (document.source, None)
     is_owned_pod = (item.workload.is_pod or item.has_template) and _is_replaced(item)
     pod = item.workload.pod_meta.name if is_owned_pod else None
     return FindingRow.of(finding, applies=applies, refuses=refuses, location=location, pod=pod)

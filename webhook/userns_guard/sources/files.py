@@ -10,16 +10,26 @@ from userns_guard.documents.reader import read_stream, read_text
 from userns_guard.model.errors import InputError
 
 STANDARD_INPUT = "-"
+RENDER_TIMEOUT = 60.0
 STANDARD_INPUT_NAME = "<stdin>"
 
-_ENDINGS = (".yaml", ".yml", ".json")
+MANIFEST_ENDINGS = (".yaml", ".yml", ".json")
 # Besides these, a mounted ConfigMap keeps a second copy of its files in folders whose names start with "..".
-_NOT_SEARCHED = frozenset({".git", ".hg", ".svn", ".venv", ".tox", ".terraform", "node_modules", "__pycache__"})
+NOT_SEARCHED = frozenset({".git", ".hg", ".svn", ".venv", ".tox", ".terraform", "node_modules", "__pycache__"})
+
+
+class RenderOptions(NamedTuple):
+    charts: Path | None = None
+    timeout: float = RENDER_TIMEOUT
+    roots: tuple[Path, ...] = ()
 
 
 class File(NamedTuple):
     path: str
     named: bool  # by the user, as opposed to found in a folder
+    # In a rendered repository, a file that is read as it is written is one of these.
+    is_root: bool = False
+    is_unused: bool = False
 
     @property
     def source(self) -> str:
@@ -27,7 +37,7 @@ class File(NamedTuple):
 
     @property
     def may_hold_manifests(self) -> bool:
-        return self.named or (self.path.lower().endswith(_ENDINGS) and Path(self.path).is_file())
+        return self.named or (self.path.lower().endswith(MANIFEST_ENDINGS) and Path(self.path).is_file())
 
     def text(self) -> str:
         return read_stream(sys.stdin.buffer, self.source) if self.path == STANDARD_INPUT else read_text(Path(self.path))
@@ -67,5 +77,5 @@ def _walk(folder: str, visited: set[str]) -> Iterator[str]:
     for entry in entries:
         if not entry.is_dir():
             yield os.path.normpath(entry.path)
-        elif entry.name not in _NOT_SEARCHED and not entry.name.startswith(".."):
+        elif entry.name not in NOT_SEARCHED and not entry.name.startswith(".."):
             yield from _walk(entry.path, visited)

@@ -14,16 +14,18 @@ from userns_guard.documents.reader import Document, parse
 from userns_guard.documents.strict import explain, read_strictly
 from userns_guard.documents.yaml_stream import MAX_DEPTH, TOO_DEEP
 from userns_guard.model import keys, wire
-from userns_guard.model.cluster import CLAIMS, PARTS, Cluster, Part
+from userns_guard.model.cluster import PARTS, Cluster
 from userns_guard.model.errors import InputError
 from userns_guard.model.pod import PodSpec
 from userns_guard.model.wire import Meta, Object
-from userns_guard.model.workload import KindEntry, PodObject, Workload
+from userns_guard.model.workload import KindEntry, Owner, PodObject, Workload
 from userns_guard.policy.policy import Policy
 from userns_guard.sources import snapshot
 from userns_guard.sources.files import File
 from userns_guard.sources.misspellings import check_fields, check_kind, is_meant_as_policy
+from userns_guard.sources.overlay import Versions, add_record, apply_to
 from userns_guard.sources.policies import ChosenPolicy, policy_from_document
+from userns_guard.sources.unjudged import DEPLOYERS, Ambiguous, Unjudged, UnjudgedFinder, find_ambiguous
 
 T = TypeVar("T")
 
@@ -41,13 +43,22 @@ class Manifest(NamedTuple):
     document: Document
 
 
+class Repositories(Struct):
+    """What rendering gave."""
+
+    files: list[File] = []  # to read as they are written
+    documents: list[Document] = []
+    unjudged: list[Unjudged] = []
+    notes: list[str] = []
+
+
 class Inventory(Struct):
     cluster: Cluster = field(default_factory=Cluster)
     manifests: list[Manifest] = []
     policies: list[Document] = []
     snapshots: list[snapshot.SnapshotHeader] = []
     # Every file's own record of each object in `cluster`: a repository often holds several with one name.
-    versions: dict[tuple[Part, str], dict[str, Any]] = {}
+    versions: Versions = {}
     # Objects of other kinds that a caller asked to keep
     others: list[Document] = []
     files_read: int = 0
@@ -55,6 +66,11 @@ class Inventory(Struct):
     skipped_workloads: Counter[str] = field(default_factory=Counter)
     # What was in a folder, seems to be a workload or part of the cluster, and cannot be read. Never "clean".
     unreadable: list[InputError] = []
+    empty_files: list[str] = []  # that the user named
+    unjudged: list[Unjudged] = []
+    not_rendered: int = 0  # Flux and Argo CD objects
+    ambiguous: dict[tuple[str, Owner], Ambiguous] = {}  # by namespace and identity
+    notes: list[str] = []
 
     def policy(self) -> ChosenPolicy | None:
         if len(self.policies) > 1:
@@ -65,7 +81,11 @@ class Inventory(Struct):
 
 
 def read_manifests(
-    files: Iterable[File], namespace: str = "default", keep_kinds: Iterable[str] = (), policy: Policy | None = None
+    files: Iterable[File],
+    namespace: str = "default",
+    keep_kinds: Iterable[str] = (),
+    policy: Policy | None = None,
+    repositories: Repositories | None = None,
 ) -> Inventory:
     """`namespace` is for objects that name none. A file that the user named and that cannot be read raises.
 
@@ -74,18 +94,17 @@ def read_manifests(
     reader = _ManifestReader(Inventory(), namespace, frozenset(keep_kinds))
     for file in files:
         reader.read(file)
+    if repositories:
+        reader.read_repositories(repositories)
     if policy is None:
         with suppress(InputError):  # whoever needs the policy reports that
             policy = found.policy if (found := reader.inventory.policy()) else None
     reader.find_workloads(policy.known_kinds if policy else catalog_kinds())
+    if repositories:
+        roots = {file.source for file in repositories.files if file.is_root}
+        reader.inventory.ambiguous = find_ambiguous(reader.inventory.manifests, roots)
+    reader.inventory.unjudged = sorted({*reader.inventory.unjudged, *reader.unjudged.found})
     return reader.inventory
-
-
-def add_record(cluster: Cluster, part: Part, key: str, record: Any) -> None:
-    """The later wins, except that a bound PVC says more than the manifest that it was made from."""
-    store = cluster.store(part)
-    if not (part is CLAIMS and key in store and store[key].volume and not record.volume):
-        store[key] = record
 
 
 def decode_document(document: Document, shape: type[T]) -> T:
@@ -103,6 +122,7 @@ class _ManifestReader(Struct):
     keep_kinds: frozenset[str]
     # What may be a workload waits until the policy is known. The flag says whether its file mentions hostUsers.
     waiting: list[tuple[File, Document, bool]] = []
+    unjudged: UnjudgedFinder = field(default_factory=UnjudgedFinder)
 
     def read(self, file: File) -> None:
         if not file.may_hold_manifests:
@@ -111,10 +131,17 @@ class _ManifestReader(Struct):
         text = None
         try:
             text = file.text()
-            documents = [item for document in parse(text, file.source) for item in _objects_in(document)]
+            parsed = [(document, list(_objects_in(document))) for document in parse(text, file.source)]
         except InputError as error:
             self.inventory.skipped_files[self._set_aside(file, text, error)] += 1
             return
+        documents = [item for _, objects in parsed for item in objects]
+        for document, objects in parsed:
+            self.unjudged.note_patches(file, document)
+            if not objects:
+                self.unjudged.add_if_it_asks(file, document)
+        if file.named and not documents and not any(_is_list(document.data) for document, _ in parsed):
+            self.inventory.empty_files.append(file.source)
         if documents:
             self.inventory.files_read += 1
         else:
@@ -127,18 +154,48 @@ class _ManifestReader(Struct):
             except InputError as error:
                 self.inventory.skipped_workloads[self._set_aside(file, text, error, ours=True)] += 1
 
+    def read_repositories(self, repositories: Repositories) -> None:
+        """What they deploy is applied to the cluster that the other files describe."""
+        inventory, described = self.inventory, self.inventory.cluster
+        inventory.cluster = Cluster()
+        for file in repositories.files:
+            self.read(file)
+        for document in repositories.documents:
+            try:
+                if not self._sort(document, alone=False):
+                    self.waiting.append((File(document.source, named=False, is_root=True), document, True))
+            except InputError as error:
+                self.unjudged.add_invalid(document, error)
+        apply_to(described, inventory.cluster)
+        described.unlisted |= inventory.cluster.unlisted
+        inventory.cluster = described
+        as_written = {file.source for file in repositories.files}
+        inventory.files_read += len({document.source for document in repositories.documents} - as_written)
+        inventory.unjudged += repositories.unjudged
+        inventory.notes += repositories.notes
+
     def find_workloads(self, kinds: Kinds) -> None:
         for file, document, mentions_host_users in self.waiting:
+            if _group_and_kind(document) in DEPLOYERS:
+                if file.is_unused:
+                    self.unjudged.add(document, document.place(), "nothing that was rendered uses its file")
+                if file.is_root or file.is_unused:
+                    continue
+                self.inventory.not_rendered += 1
             try:
-                self._find_workloads(document, kinds, mentions_host_users=mentions_host_users)
+                self._find_workloads(file, document, kinds, mentions_host_users=mentions_host_users)
             except InputError as error:
-                self.inventory.skipped_workloads[self._set_aside(file, document.text, error, ours=True)] += 1
+                if document.root:
+                    self.unjudged.add_invalid(document, error)
+                else:
+                    self.inventory.skipped_workloads[self._set_aside(file, document.text, error, ours=True)] += 1
 
     def _set_aside(self, file: File, text: str | None, error: InputError, *, ours: bool = False) -> str:
         """Returns why the file or object is skipped. A repository holds much that was never meant for kubectl."""
         if file.named:
             raise error
         if text is not None and _is_template(text, error, whole_file=not ours):
+            self.unjudged.add_template(file, text)
             return "a template that is not rendered"
         if ours or text is None or re.search(_MENTIONS_OUR_KIND, text):
             self.inventory.unreadable.append(error)
@@ -152,7 +209,7 @@ class _ManifestReader(Struct):
             meta = item.metadata
             key = f"{meta.namespace or self.namespace}/{meta.name}" if part.namespaced else meta.name
             add_record(self.inventory.cluster, part, key, record := part.record(item))
-            self.inventory.versions.setdefault((part, key), {})[document.source] = record
+            self.inventory.versions.setdefault((part, key), {})[document.scope] = record
         elif is_meant_as_policy(api_version, kind):
             if alone and not document.prefix:  # its repeated keys and merges must mean what they do with --policy
                 document = parse(document.text, document.source, unique_keys=True)[0]
@@ -166,12 +223,13 @@ class _ManifestReader(Struct):
             return False
         return True
 
-    def _find_workloads(self, document: Document, kinds: Kinds, *, mentions_host_users: bool) -> None:
+    def _find_workloads(self, file: File, document: Document, kinds: Kinds, *, mentions_host_users: bool) -> None:
         group, kind = _group_and_kind(document)
         entry = kinds.with_pod_spec(group, kind)
         if not entry and is_policy_engine(group):
             return
         asking = _asking_mappings(document.data) if mentions_host_users and (not entry or "." in group) else {}
+        workload = None
         if entry:
             item = decode_document(document, PodObject if entry is kinds.pod else layout_of(entry).shape)
             check_fields(document, entry)
@@ -185,21 +243,27 @@ class _ManifestReader(Struct):
             if has_template and not asking:
                 self._skip(document, "is not a kind that we know")
         for path, (parent, mapping) in asking.items():
-            self._add_pod_spec(document, KindEntry(group, kind, pod_spec=path), parent, mapping, kinds)
+            if why := self._add_pod_spec(document, KindEntry(group, kind, pod_spec=path), parent, mapping, kinds):
+                self._skip(document, why)
+                self.unjudged.add_field(file, document, f"{path}.hostUsers")
+        if mentions_host_users and not asking and (workload is None or self.unjudged.is_patch(file, workload)):
+            self.unjudged.add_if_it_asks(file, document)
 
-    def _add_pod_spec(self, document: Document, entry: KindEntry, parent: Any, mapping: Any, kinds: Kinds) -> None:
-        """Wherever it stands, a mapping with `hostUsers: false` beside `containers` is judged as a pod spec."""
+    def _add_pod_spec(self, document: Document, entry: KindEntry, parent: Any, mapping: Any, kinds: Kinds) -> str:
+        """Wherever it stands, a mapping with `hostUsers: false` beside `containers` is judged as a pod spec.
+
+        Returns why it is not one, or nothing.
+        """
         if not mapping.get("containers"):
-            self._skip(document, "sets hostUsers: false outside a pod spec")
-            return
+            return "sets hostUsers: false outside a pod spec"
         try:
             meta, spec = wire.convert(document.data, Object).metadata, wire.convert(mapping, PodSpec)
             pod_meta = wire.convert(parent, Object).metadata if entry.pod_spec.endswith("spec") else Meta()
         except (msgspec.ValidationError, RecursionError):
-            self._skip(document, "sets hostUsers: false in something that is not a valid pod spec")
-            return
+            return "sets hostUsers: false in something that is not a valid pod spec"
         workload = Workload(meta.namespace or self.namespace, entry, meta, pod_meta, spec, kinds.naming)
         self.inventory.manifests.append(Manifest(workload, document))
+        return ""
 
     def _skip(self, document: Document, why: str) -> None:
         """The one place for a readable object that has pods and cannot be judged. That is never an error."""
@@ -208,6 +272,10 @@ class _ManifestReader(Struct):
 
 def _group_and_kind(document: Document) -> tuple[str, str]:
     return document.data["apiVersion"].rpartition("/")[0], document.data["kind"]
+
+
+def _is_list(data: Any) -> bool:
+    return isinstance(data, dict) and "items" in data and str(data.get("kind")).endswith("List")
 
 
 def _asking_mappings(data: Any) -> dict[str, tuple[Any, Any]]:

@@ -1,6 +1,7 @@
 """Manifests, saved `kubectl get` output and snapshots as a source."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
@@ -9,7 +10,7 @@ from userns_guard.kube.resources import CONFIG_MAPS, EVENTS, Resource
 from userns_guard.ledger.records import Ledger
 from userns_guard.model.cluster import Cluster
 from userns_guard.model.errors import InputError
-from userns_guard.sources.files import File, find_files
+from userns_guard.sources.files import File, RenderOptions, find_files
 from userns_guard.sources.manifests import decode_document, read_manifests
 from userns_guard.sources.owners import Owners, Workloads
 from userns_guard.sources.policies import ChosenPolicy, defaults
@@ -19,7 +20,8 @@ from userns_guard.sources.source import Progress, Source, T, no_progress
 class FileSource(Source):
     """Reads the files at once. `default_namespace` is for objects that name none.
 
-    A cluster with objects missing gives wrong answers, so an unreadable manifest raises unless `partial` is set.
+    A cluster with objects missing gives wrong answers, so an unreadable manifest or an empty file raises unless
+    `partial` is set. With `render`, each folder is a repository, and gives what it would deploy.
     """
 
     def __init__(
@@ -31,12 +33,23 @@ class FileSource(Source):
         *,
         default_namespace: str = "default",
         partial: bool = False,
+        render: RenderOptions | None = None,
     ) -> None:
         self._default_namespace = namespace or default_namespace
-        files = _counted(find_files(paths), progress)
-        inventory = read_manifests(files, self._default_namespace, [EVENTS.kind], policy.policy if policy else None)
+        folders, repositories = [path for path in paths if render and Path(path).is_dir()], None
+        if render:
+            from userns_guard.sources.repository.reading import render_folders  # the others start sooner without it
+
+            repositories = render_folders(folders, render, self._default_namespace, progress)
+        files = _counted(find_files([path for path in paths if path not in folders]), progress)
+        inventory = read_manifests(
+            files, self._default_namespace, [EVENTS.kind], policy.policy if policy else None, repositories
+        )
         if inventory.unreadable and not partial:
             raise inventory.unreadable[0]
+        if inventory.empty_files and not partial:
+            cause = "it holds no Kubernetes object; did the command that wrote it fail?"
+            raise InputError(inventory.empty_files[0], None, cause)
         super().__init__(", ".join(paths), namespace, policy, inventory)
         self.unlisted.update(plural for header in inventory.snapshots for plural in header.unlisted)
 

@@ -12,7 +12,15 @@ from msgspec.structs import replace
 from userns_guard.model.cluster import CLAIMS, PARTS, STORAGE_CLASSES, VOLUMES, Cluster, Namespace, Part
 from userns_guard.model.node import Node
 from userns_guard.model.storage import PersistentVolume, StorageClass
-from userns_guard.sources.manifests import Inventory, add_record
+
+Versions = dict[tuple[Part, str], dict[str, Any]]  # of each object, by the scope of the document that holds it
+
+
+def add_record(cluster: Cluster, part: Part, key: str, record: Any) -> None:
+    """The later wins, except that a bound PVC says more than the manifest that it was made from."""
+    store = cluster.store(part)
+    if not (part is CLAIMS and key in store and store[key].volume and not record.volume):
+        store[key] = record
 
 
 def apply_to(cluster: Cluster, applied: Cluster) -> None:
@@ -45,10 +53,10 @@ def _applied(record: Any, known: Any) -> Any:
     return record
 
 
-def cluster_per_file(cluster: Cluster, inventory: Inventory) -> Callable[[str], Cluster]:
+def cluster_per_file(cluster: Cluster, all_versions: Versions) -> Callable[[str], Cluster]:
     """If files disagree on a PVC, PV or StorageClass, each workload gets the one whose file is nearest to its own."""
     conflicts: dict[Part, dict[str, dict[str, Any]]] = {}
-    for (part, key), versions in inventory.versions.items():
+    for (part, key), versions in all_versions.items():
         records = set(versions.values()) if part in (CLAIMS, VOLUMES, STORAGE_CLASSES) else ()
         # If the PVC in use is in none of the files, it is the cluster's own, already bound, and wins.
         if len(records) > 1 and (part is not CLAIMS or cluster.claims[key] in records):

@@ -1,8 +1,8 @@
 """The one way to read a cluster: a Source gives a ClusterState, which also says what could not be read."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from typing import TypeVar
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Protocol, TypeVar
 
 from msgspec import Struct, field
 
@@ -17,13 +17,17 @@ from userns_guard.policy.policy import Policy
 from userns_guard.sources.manifests import Inventory
 from userns_guard.sources.owners import Workloads
 from userns_guard.sources.policies import ChosenPolicy, defaults
+from userns_guard.sources.unjudged import CHOOSE_A_ROOT, Unjudged
 
 T = TypeVar("T", bound=Object)
 
-Progress = Callable[[str, int], None]  # called with what is being read, and how many so far
+
+class Progress(Protocol):
+    def __call__(self, what: str, done: int, total: int = 0, /) -> None:
+        """Takes what is being read, and how many so far. With a total, `what` names the work instead."""
 
 
-def no_progress(_what: str, _done: int) -> None:
+def no_progress(_what: str, _done: int, _total: int = 0) -> None:
     pass
 
 
@@ -49,6 +53,16 @@ class ClusterState(Struct, frozen=True):
     def unlisted(self) -> frozenset[str]:
         """The resources, such as "nodes", that RBAC did not allow us to list."""
         return self.cluster.unlisted | self.workloads.unlisted
+
+    @property
+    def unjudged(self) -> list[Unjudged]:
+        """This record holds one workload of each name, so the other versions of an ambiguous one are among them."""
+        ambiguous = (
+            Unjudged(*each.place, each.kind, each.name, f"{each.why}; {CHOOSE_A_ROOT}", namespace=each.namespace)
+            for each in self.inventory.ambiguous.values()
+        )
+        found = sorted((*self.inventory.unjudged, *ambiguous))
+        return [each for each in found if not self.namespace or each.namespace in ("", self.namespace)]
 
     def require_complete(self, advice: str = "") -> None:
         """Raises if a permission was missing, for callers whose partial answer would be taken for the whole."""
@@ -137,6 +151,10 @@ def no_such_namespace(name: str, known: Iterable[str] = ()) -> GuardError:
 
 
 def skipped_in(inventory: Inventory) -> Iterator[str]:
+    yield from inventory.notes
+    if inventory.not_rendered:
+        objects = counted(inventory.not_rendered, "Flux or Argo CD object")
+        yield f"The workloads of {objects} were not judged: give their repository's folder, with --render."
     counts: dict[str, Mapping[str, int]] = {"file": inventory.skipped_files, "object": inventory.skipped_workloads}
     for noun, by_reason in counts.items():
         if by_reason:

@@ -1,6 +1,34 @@
 """What could not be judged, so that no command is silent about it."""
 
+import os
+import re
+from collections.abc import Collection, Iterable
+from pathlib import PurePath
+from typing import Any
+
 from msgspec import Struct
+
+from userns_guard.documents.reader import Document, Step
+from userns_guard.model.errors import InputError
+from userns_guard.model.text import listed
+from userns_guard.model.workload import Owner, Workload
+from userns_guard.sources.files import File
+
+# The kinds that stand for workloads which only rendering shows
+FLUX_KUSTOMIZATION = "kustomize.toolkit.fluxcd.io", "Kustomization"
+HELM_RELEASE = "helm.toolkit.fluxcd.io", "HelmRelease"
+APPLICATION = "argoproj.io", "Application"
+APPLICATION_SET = "argoproj.io", "ApplicationSet"
+DEPLOYERS = FLUX_KUSTOMIZATION, HELM_RELEASE, APPLICATION, APPLICATION_SET
+
+KUSTOMIZATION_NAMES = "kustomization.yaml", "kustomization.yml", "Kustomization"
+CHOOSE_A_ROOT = "choose one with --root PATH"
+
+_NO_OBJECT = "File", "Kustomization"
+_HOLD_YAML_AS_TEXT = {"Component", "ConfigMap", "Secret", *(kind for _, kind in DEPLOYERS)}
+_ASKS_IN_TEXT = re.compile(
+    r"""(?m)(?:^[ \t-]*|[{,] ?)["']?hostUsers["']?: *false\b|/hostUsers["']?,?\s+["']?value["']?: *false\b"""
+)
 
 
 class Unjudged(Struct, frozen=True, order=True):
@@ -18,3 +46,130 @@ class Unjudged(Struct, frozen=True, order=True):
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}: {self.title}: {self.reason}"
+
+
+class Ambiguous(Struct, frozen=True):
+    """A workload that is deployed several times under one name."""
+
+    namespace: str
+    kind: str
+    name: str
+    place: tuple[str, int]  # of the first
+    deployed_by: tuple[str, ...]
+
+    @property
+    def why(self) -> str:
+        return f"it is ambiguous, as {listed(self.deployed_by, limit=5)} each deploy it"
+
+
+class UnjudgedFinder(Struct):
+    """Lists what says hostUsers: false and is no whole pod spec: values, patches, templates and unknown kinds."""
+
+    found: list[Unjudged] = []
+    _patch_files: set[str] = set()
+
+    def add(self, document: Document, place: tuple[str, int], reason: str, *, failed: bool = False) -> None:
+        self.found.append(Unjudged(*place, *_kind_and_name(document), reason, failed))
+
+    def add_invalid(self, document: Document, error: InputError) -> None:
+        self.add(document, (error.source, error.line or 1), f"once rendered, it is invalid: {error.cause}", failed=True)
+
+    def add_field(self, file: File, document: Document, path: str) -> None:
+        self.add(document, document.place(path), _reason(file, document))
+
+    def add_if_it_asks(self, file: File, document: Document) -> None:
+        # What a root holds as text has been rendered by whatever uses it.
+        within_text = _kind_and_name(document)[0] in _HOLD_YAML_AS_TEXT and not file.is_root
+        if place := _place_that_asks(document, within_text=within_text):
+            self.add(document, place, _reason(file, document))
+
+    def add_template(self, file: File, text: str) -> None:
+        if line := _line_that_asks(text):
+            self.found.append(Unjudged(file.source, line, "File", PurePath(file.source).name, _reason(file, None)))
+
+    def note_patches(self, file: File, document: Document) -> None:
+        """A patch that names containers looks like a whole workload, so only its kustomization can tell."""
+        if not (file.source.endswith(KUSTOMIZATION_NAMES) and isinstance(document.data, dict)):
+            return
+        for patches in map(document.data.get, ("patches", "patchesStrategicMerge")):
+            for patch in patches if isinstance(patches, list) else ():
+                path = patch.get("path") if isinstance(patch, dict) else patch
+                self._patch_files.add(os.path.normpath(PurePath(file.source).parent / str(path)))
+
+    def is_patch(self, file: File, workload: Workload) -> bool:
+        """An operator adds its own containers, but a built-in kind without any is no whole workload."""
+        return file.source in self._patch_files or not (workload.spec.containers or "." in workload.group)
+
+
+def find_ambiguous(
+    manifests: Iterable[tuple[Workload, Document]], root_files: Collection[str]
+) -> dict[tuple[str, Owner], Ambiguous]:
+    """Only what a repository deploys counts. An object with a UID was saved from a cluster."""
+    found: dict[tuple[str, Owner], dict[tuple[str, str], Document]] = {}
+    for workload, document in manifests:
+        if workload.meta.name and (document.root or (document.source in root_files and not workload.meta.uid)):
+            by = document.root or document.source, document.deployer or ""
+            found.setdefault((workload.namespace, workload.identity), {}).setdefault(by, document)
+    ambiguous = {}
+    for (namespace, owner), versions in found.items():
+        if len(versions) > 1:
+            roots = [root for root, _ in versions]
+            names = roots if len(set(roots)) == len(roots) else [" in ".join(filter(None, by[::-1])) for by in versions]
+            place = next(iter(versions.values())).place()
+            ambiguous[namespace, owner] = Ambiguous(namespace, owner.kind, owner.name, place, tuple(names))
+    return ambiguous
+
+
+def _kind_and_name(document: Document) -> tuple[str, str]:
+    data = document.data if isinstance(document.data, dict) and "apiVersion" in document.data else {}
+    file_name, metadata = PurePath(document.source).name, data.get("metadata")
+    kind = data.get("kind") or ("Kustomization" if file_name in KUSTOMIZATION_NAMES else "File")
+    return str(kind), str((isinstance(metadata, dict) and metadata.get("name")) or file_name)
+
+
+def _reason(file: File, document: Document | None) -> str:
+    kind = _kind_and_name(document)[0] if document else "File"
+    group = str(document.data["apiVersion"]).rpartition("/")[0] if document and kind not in _NO_OBJECT else ""
+    if "." in group and kind not in _HOLD_YAML_AS_TEXT:
+        why = "not in a pod spec that we know; give the kind's podSpec under `kinds` in the policy"
+    elif file.is_root or file.is_unused:
+        why = "nothing that was rendered uses it"
+    else:
+        why = "which pods get that shows only when it is rendered; use --render"
+    return f"it says hostUsers: false, but {why}"
+
+
+def _place_that_asks(document: Document, *, within_text: bool) -> tuple[str, int] | None:
+    """The first line that sets hostUsers to false: as a key, in a JSON patch, or as a Helm parameter."""
+    if document.text and "hostUsers" not in document.text:
+        return None
+    waiting: list[tuple[tuple[Step, ...], Any]] = [((), document.data)]
+    seen = set()  # YAML aliases can repeat one value any number of times
+    while waiting:
+        steps, value = waiting.pop()
+        if id(value) in seen or steps in (("metadata",), ("status",)):
+            continue
+        seen.add(id(value))
+        if isinstance(value, dict) and (key := _key_that_asks(value)):
+            return document.place((*steps, key))
+        if isinstance(value, str) and within_text and (line := _line_that_asks(value)):
+            file, start = document.place(steps)
+            is_block = re.search(r"[|>][-+\d]*\s*(#.*)?$", "".join(document.text.split("\n")[start - 1 : start]))
+            return file, start + line if is_block else start
+        if isinstance(value, dict | list):
+            children = value.items() if isinstance(value, dict) else enumerate(value)
+            waiting += reversed([((*steps, step), child) for step, child in children])
+    return None
+
+
+def _line_that_asks(text: str) -> int | None:
+    match = _ASKS_IN_TEXT.search(re.sub(r"(?m)(?:^|[ \t])#.*", "", text)) if "hostUsers" in text else None
+    return match.string.count("\n", 0, match.start()) + 1 if match else None
+
+
+def _key_that_asks(mapping: dict[str, Any]) -> str | None:
+    if mapping.get("hostUsers") is False:
+        return "hostUsers"
+    if mapping.get("value") is False or mapping.get("value") == "false":
+        return next((key for key in ("path", "name") if str(mapping.get(key)).endswith("hostUsers")), None)
+    return None

@@ -12,6 +12,9 @@ def check(result: CheckResult) -> str:
         for finding in workload.reported:
             level = "error" if result.fails_on(finding) else "warning"
             lines.append(_command(level, wording.sentence(workload, finding), finding.rule, finding.file, finding.line))
+    for entry in result.unjudged:
+        level = "error" if result.fails_for(entry) else "warning"
+        lines.append(_command(level, f"{entry.title}: {entry.reason}", "not judged", entry.file, entry.line))
     for note in (*result.notes, wording.policy_and_date(result)):
         lines.append(_command("notice" if result.workloads else "warning", note, "userns-guard"))
     return "\n".join([*lines, wording.check_summary(result), ""])

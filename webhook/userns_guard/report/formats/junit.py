@@ -16,6 +16,10 @@ def check(result: CheckResult) -> str:
     for each in result.unreadable:
         case = _add(suite, "testcase", classname=each.file, name=str(each), file=each.file, line=each.line)
         _add(case, "error", message=each.cause)
+    for entry in result.unjudged:
+        case = _add(suite, "testcase", classname=entry.file, name=entry.title, file=entry.file, line=entry.line)
+        tag = "error" if entry.failed else "failure" if result.fails_for(entry) else "skipped"
+        _add(case, tag, message=f"not judged: {entry.reason}")
     if not result.workloads:
         _add(_add(suite, "testcase", classname="userns-guard", name="workloads"), "skipped", message=NO_WORKLOAD)
     _add(suite, "system-out").text = "\n".join(map(printable, (*result.notes, wording.policy_and_date(result))))
@@ -28,7 +32,9 @@ def check(result: CheckResult) -> str:
 def _add_workload(suite: ElementTree.Element, workload: WorkloadRow, *, fails: bool) -> None:
     findings = sorted(workload.reported, key=lambda finding: not finding.refuses)
     line = findings[0].line if findings else None
-    case = _add(suite, "testcase", classname=workload.file, name=workload.title, file=workload.file, line=line)
+    case = _add(
+        suite, "testcase", classname=workload.file, name=workload.title_and_origin, file=workload.file, line=line
+    )
     if findings:
         first = findings[0]
         details = _add(case, "failure", type=first.rule, message=first.message) if fails else _add(case, "system-out")

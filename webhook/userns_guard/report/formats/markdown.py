@@ -18,13 +18,14 @@ _FINDING_COLUMNS = ("Level", "Rule", "Where", "Finding")
 
 def check(result: CheckResult) -> str:
     rows = [
-        (workload.title, wording.outcome(workload), *_finding(finding))
+        (workload.title_and_origin, wording.outcome(workload), *_finding(finding))
         for workload in result.workloads
         for finding in workload.findings
     ]
     unreadable: list[tuple[str, ...]] = [(str(each),) for each in result.unreadable]
     lines = ["# userns-guard check", "", f"**{wording.check_summary(result)}**", ""]
     lines += markdown_table(Table("Could not be read", ("File",), unreadable))
+    lines += markdown_table(tables.unjudged(result))
     lines += markdown_table(Table("Findings", ("Workload", "Enforce", *_FINDING_COLUMNS), rows))
     return "\n".join([*lines, *_items([*result.notes, wording.policy_and_date(result)])])
 
@@ -45,6 +46,7 @@ def report(report: Report) -> str:
     for table in (
         tables.namespaces(report),
         tables.refusals(report),
+        tables.unjudged(report),
         tables.fixes(report),
         tables.pools(report),
         tables.storage(report),

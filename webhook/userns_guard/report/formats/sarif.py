@@ -14,6 +14,7 @@ from userns_guard.report.check import CheckResult
 from userns_guard.report.formats import wording
 from userns_guard.report.rows import FindingRow, WorkloadRow
 from userns_guard.sources.files import in_checkout
+from userns_guard.sources.unjudged import Unjudged
 
 Json = dict[str, Any]
 
@@ -24,16 +25,25 @@ _LINK_SYNTAX = re.compile(r"[\\\[\]]")
 def check(result: CheckResult) -> str:
     notifications = [
         *({"level": "error", "message": _text(e.cause), "locations": [_at(e.file, e.line)]} for e in result.unreadable),
+        *(_unjudged(result, entry) for entry in result.unjudged),
         *({"level": "note", "message": _text(note)} for note in (*result.notes, wording.policy_and_date(result))),
     ]
     run = {
         "tool": {"driver": {"name": "userns-guard", "version": __version__, "rules": [*map(_rule, RULES)]}},
-        "invocations": [{"executionSuccessful": not result.unreadable, "toolExecutionNotifications": notifications}],
+        "invocations": [{"executionSuccessful": not result.has_errors, "toolExecutionNotifications": notifications}],
         "results": [
             _result(result, workload, finding) for workload in result.workloads for finding in workload.reported
         ],
     }
     return to_json({"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]})
+
+
+def _unjudged(result: CheckResult, entry: Unjudged) -> Json:
+    return {
+        "level": "error" if result.fails_for(entry) else "warning",
+        "message": _text(f"{entry.title} was not judged: {entry.reason}"),
+        "locations": [_at(entry.file, entry.line)],
+    }
 
 
 def _rule(rule: Rule) -> Json:
@@ -53,7 +63,7 @@ def _result(result: CheckResult, workload: WorkloadRow, finding: FindingRow) -> 
         "level": "error" if result.fails_on(finding) else "warning",
         "message": _text(wording.sentence(workload, finding)),
         "locations": [_at(finding.file, finding.line) | {"logicalLocations": [{"fullyQualifiedName": field}]}],
-        "partialFingerprints": {"workloadField/v1": field},
+        "partialFingerprints": {"workloadField/v1": f"{workload.root}:{field}" if workload.root else field},
     }
 
 

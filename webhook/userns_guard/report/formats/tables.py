@@ -9,6 +9,7 @@ from userns_guard.model.text import counted, listed
 from userns_guard.report.formats import wording
 
 if TYPE_CHECKING:
+    from userns_guard.report.check import CheckResult
     from userns_guard.report.namespaces import NamespaceRow
     from userns_guard.report.report import Report
 
@@ -46,6 +47,11 @@ def refusals(report: Report) -> Table:
             occasions.setdefault((workload, ", ".join(each.rules)), []).append(_OCCASIONS[each.occasion])
         rows += [(workload, " and ".join(when), rules) for (workload, rules), when in occasions.items()]
     return Table("What enforce would refuse", ("Workload", "Refused", "Rules"), rows)
+
+
+def unjudged(result: CheckResult | Report) -> Table:
+    rows: list[tuple[str, ...]] = [(each.title, f"{each.file}:{each.line}", each.reason) for each in result.unjudged]
+    return Table("Not judged", ("Object", "Where", "Why"), rows)
 
 
 def fixes(report: Report) -> Table:

@@ -22,19 +22,25 @@ def check(result: CheckResult) -> str:
     for workload in result.workloads:
         if workload.findings:
             colour = "red" if workload.denied else "yellow" if workload.reported else None
-            lines.append(f"{style(printable(workload.title), bold=True)}: {style(wording.outcome(workload), colour)}")
+            lines.append(
+                f"{style(printable(workload.title_and_origin), bold=True)}: {style(wording.outcome(workload), colour)}"
+            )
             for finding in workload.findings:
                 lines += _finding(finding, urgent=finding.applies)
             lines.append("")
+    for entry in result.unjudged:
+        outcome = style("not judged", "red" if result.fails_for(entry) else "yellow")
+        lines.append(f"{style(printable(entry.title), bold=True)}: {outcome}")
+        lines += [printable(f"  {entry.file}:{entry.line}: {entry.reason}"), ""]
     lines += map(printable, (*result.notes, wording.policy_and_date(result)))
-    failed = result.unreadable or any(map(result.fails, result.workloads))
-    colour = "red" if failed else "green" if result.workloads else "yellow"
+    failed = result.has_errors or result.has_failures
+    colour = "red" if failed else "green" if result.workloads and not result.unjudged else "yellow"
     return "\n".join([*lines, style(wording.check_summary(result), colour, bold=True), ""])
 
 
 def report(report: Report) -> str:
     lines = [style(wording.headline(report.summary), bold=True), wording.running(report.summary), ""]
-    for table in (tables.namespaces(report), tables.refusals(report), tables.fixes(report)):
+    for table in (tables.namespaces(report), tables.refusals(report), tables.unjudged(report), tables.fixes(report)):
         lines += text_table(table)
     lines += [*map(printable, wording.caveats(report)), ""]
     for table in (tables.pools(report), tables.storage(report), tables.seen(report)):

@@ -41,17 +41,18 @@ def location(finding: FindingRow) -> str:
 
 
 def sentence(workload: WorkloadRow, finding: FindingRow) -> str:
-    return f"{workload.title}: {finding.message} {finding.fix}"
+    return f"{workload.title_and_origin}: {finding.message} {finding.fix}"
 
 
 def check_summary(result: CheckResult) -> str:
     refused = sum(workload.denied for workload in result.workloads)
     warned = sum(bool(workload.reported) and not workload.denied for workload in result.workloads)
     asking = sum(workload.asks for workload in result.workloads)
-    unreadable = f" {len(result.unreadable):,} more could not be read." if result.unreadable else ""
+    rest = f" {len(result.unreadable):,} more could not be read." if result.unreadable else ""
+    rest += f" Not judged: {len(result.unjudged):,}." if result.unjudged else ""
     return (
         f"{counted(len(result.workloads), 'workload')} in {counted(result.files_read, 'file')}, "
-        f"{asking:,} with hostUsers: false. Enforce mode would refuse {refused:,} and warn of {warned:,}.{unreadable}"
+        f"{asking:,} with hostUsers: false. Enforce mode would refuse {refused:,} and warn of {warned:,}.{rest}"
     )
 
 

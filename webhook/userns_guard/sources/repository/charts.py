@@ -64,7 +64,7 @@ class Chart(Struct, frozen=True):
 
     def place_in(self, template: Path, steps: tuple[Step, ...]) -> Place:
         """The line of a template that has the last key of the path that it has at all."""
-        text = (self.path / template).read_text(errors="replace")
+        text = ((self.folder or self.path) / template).read_text(errors="replace")
         found = (re.search(rf"(?m)^[ -]*{re.escape(key)}:", text) for key in reversed(steps) if isinstance(key, str))
         start = next((match.start() for match in found if match), 0)
         return Place(str(self.shown_folder / template), text.count("\n", 0, start) + 1)

@@ -14,8 +14,9 @@ from userns_guard.sources.repository.job import Job, blamed_on
 from userns_guard.sources.repository.kustomize import Build
 from userns_guard.sources.repository.lines import Snippet, dig, nodes
 from userns_guard.sources.repository.references import Reference, entries_of
-from userns_guard.sources.repository.rendered import DEPLOYERS, RenderedObject
+from userns_guard.sources.repository.rendered import RenderedObject
 from userns_guard.sources.repository.substitution import substitute
+from userns_guard.sources.unjudged import DEPLOYERS
 
 _PATCH_FIELDS = "patches", "patchesStrategicMerge", "patchesJson6902", "images"
 _SUBSTITUTION_IS_OFF = re.compile(r"(?m)^    kustomize\.toolkit\.fluxcd\.io/substitute: disabled$")
@@ -101,7 +102,9 @@ def render_kustomization(job: Job, deployer: RenderedObject) -> list[RenderedObj
     additions = [_only(written, "namePrefix", "nameSuffix", *_PATCH_FIELDS)]
     if spec.target_namespace:
         additions.append(Snippet({"namespace": spec.target_namespace}, written.place))
-    components = [c for c in spec.components if not spec.ignore_missing_components or (folder / c).exists()]
+    components = [
+        c for c in spec.components if not spec.ignore_missing_components or job.context.tree.is_folder(folder / c)
+    ]
     additions.append(Snippet({"components": components}, written.place))
     variables = _Variables(job, deployer, spec.post_build)
     objects = Build(job, job.origin).folder(folder, additions, variables.substitute)

@@ -17,6 +17,11 @@ from userns_guard.sources.repository.programs import ProgramError
 from userns_guard.sources.repository.references import is_encrypted
 from userns_guard.sources.repository.rendered import Origin, RenderedObject, objects_in, split_documents
 
+# Charts ask for these before they make a ServiceMonitor or the like, and some fail without.
+USUAL_API_VERSIONS = tuple(
+    f"monitoring.coreos.com/v1{kind}" for kind in ("", "/PodMonitor", "/PrometheusRule", "/ServiceMonitor")
+)
+
 _MAX_INDEX = 65536  # Helm's own limit
 _SECRET_KEY = re.compile(r"(?i)pass|secret|token|key|credential")
 _PATH_STEP = re.compile(r"\[(\d{1,9})\]|((?:\\.|[^.\[\\])+)")
@@ -88,6 +93,7 @@ def template(
     """Renders the release that the origin names. Its hooks are part of it, but not its tests."""
     context = job.context
     kube_version, api_versions = capabilities or Capabilities()
+    api_versions = (*USUAL_API_VERSIONS, *context.api_versions, *api_versions)
     origin.chart, origin.values = chart, values.layers
     if chart.folder and context.tree.is_file(defaults := chart.folder / "values.yaml"):
         origin.values = [
@@ -103,7 +109,7 @@ def template(
         f"--namespace={origin.namespace}",
         *([] if validate else ["--skip-schema-validation"]),
         *([f"--kube-version={kube_version}"] if kube_version else []),
-        *(f"--api-versions={name}" for name in (*context.api_versions, *api_versions) if _API_VERSION.fullmatch(name)),
+        *(f"--api-versions={name}" for name in api_versions if _API_VERSION.fullmatch(name)),
         *("--values=-", "--", origin.release, str(chart.path)),
     )
     given = msgspec.json.encode(values.data)

@@ -30,8 +30,7 @@ from userns_guard.sources.repository.rendered import (
     split_documents,
 )
 from userns_guard.sources.repository.tree import Tree
-
-FILE_NAMES = "kustomization.yaml", "kustomization.yml", "Kustomization"
+from userns_guard.sources.unjudged import KUSTOMIZATION_NAMES
 
 _ORIGIN = "config.kubernetes.io/origin"
 _MAX_NESTING = 50
@@ -48,7 +47,7 @@ _RESOURCE_FIELD = re.compile(r"(?:resources|bases|components)/\d+")
 
 
 def kustomization_in(tree: Tree, folder: Path) -> Path | None:
-    return next((folder / name for name in FILE_NAMES if tree.is_file(folder / name)), None)
+    return next((folder / name for name in KUSTOMIZATION_NAMES if tree.is_file(folder / name)), None)
 
 
 def read_kustomization(tree: Tree, file: Path) -> Snippet:
@@ -170,8 +169,8 @@ class Build:
             raise RenderError(f"{entry.data} includes this kustomization again, which is a cycle")
         elif not kustomization_in(self._tree, path):
             raise RenderError(f"{entry.data} holds no kustomization.yaml")
-        elif path / FILE_NAMES[0] not in self._files:
-            self._files[path / FILE_NAMES[0]] = _encoded(self._kustomization(path, above))
+        elif path / KUSTOMIZATION_NAMES[0] not in self._files:
+            self._files[path / KUSTOMIZATION_NAMES[0]] = _encoded(self._kustomization(path, above))
         return [_relative(path, folder)]
 
     def _plugins(self, folder: Path, entry: Snippet) -> list[str]:
@@ -301,7 +300,9 @@ class Build:
     ) -> list[RenderedObject]:
         if not any(kustomization.get(key) for key in kustomization if re.search(r"resources|bases|comp|enerator", key)):
             return []
-        self._files[folder / FILE_NAMES[0]] = _encoded(kustomization | {"buildMetadata": ["originAnnotations"]})
+        self._files[folder / KUSTOMIZATION_NAMES[0]] = _encoded(
+            kustomization | {"buildMetadata": ["originAnnotations"]}
+        )
         files = {path.relative_to(self._tree.top): content for path, content in self._files.items()}
         context, start = self._job.context, folder.relative_to(self._tree.top)
         output = context.programs.once((start, context.attempt, *files.items()), lambda: self._kustomize(files, start))

@@ -18,7 +18,6 @@ from userns_guard.sources.repository.errors import RenderError
 
 T = TypeVar("T")
 
-DEFAULT_TIMEOUT = 60.0
 MAX_OUTPUT_BYTES = 64 * MIB
 MAX_MEMORY_BYTES = 2048 * MIB
 _MAX_ERROR_BYTES = 64 * 1024
@@ -36,7 +35,7 @@ class ProgramError(RenderError):
 class Programs:
     """Owns a scratch folder that only this user can read. Safe to use from several threads."""
 
-    def __init__(self, timeout: float = DEFAULT_TIMEOUT) -> None:
+    def __init__(self, timeout: float) -> None:
         self._timeout = timeout
         self._scratch = tempfile.TemporaryDirectory(prefix="userns-guard-", ignore_cleanup_errors=True)
         self.scratch = Path(os.path.realpath(self._scratch.name))

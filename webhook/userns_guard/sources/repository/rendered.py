@@ -18,12 +18,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-FLUX_KUSTOMIZATION = "kustomize.toolkit.fluxcd.io", "Kustomization"
-HELM_RELEASE = "helm.toolkit.fluxcd.io", "HelmRelease"
-APPLICATION = "argoproj.io", "Application"
-APPLICATION_SET = "argoproj.io", "ApplicationSet"
-DEPLOYERS = FLUX_KUSTOMIZATION, HELM_RELEASE, APPLICATION, APPLICATION_SET
-
 
 class Origin(Struct, eq=False):
     """One render: of a root, of a Flux Kustomization or HelmRelease, or of one source of an Argo CD Application."""

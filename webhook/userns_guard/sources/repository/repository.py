@@ -3,39 +3,31 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from pathlib import Path
 from typing import Self
 
 from userns_guard.documents.reader import Document
 from userns_guard.model.errors import InputError
+from userns_guard.sources.files import RENDER_TIMEOUT
 from userns_guard.sources.repository import application_sets, argo, flux, helm
 from userns_guard.sources.repository.charts import ChartStore
 from userns_guard.sources.repository.errors import OutOfReachError, Place, RenderError
 from userns_guard.sources.repository.job import Job, RenderContext
 from userns_guard.sources.repository.kustomize import Build
 from userns_guard.sources.repository.lines import dig
-from userns_guard.sources.repository.programs import DEFAULT_TIMEOUT, Programs
+from userns_guard.sources.repository.programs import Programs
 from userns_guard.sources.repository.references import References
-from userns_guard.sources.repository.rendered import (
-    APPLICATION,
-    APPLICATION_SET,
-    FLUX_KUSTOMIZATION,
-    HELM_RELEASE,
-    Origin,
-    RenderedObject,
-    Rendering,
-    group_kind,
-    name_of,
-)
+from userns_guard.sources.repository.rendered import Origin, RenderedObject, Rendering, group_kind, name_of
 from userns_guard.sources.repository.roots import Contents, Root, RootKind
 from userns_guard.sources.repository.tree import Tree
 from userns_guard.sources.source import Progress, no_progress
-from userns_guard.sources.unjudged import Unjudged
+from userns_guard.sources.unjudged import APPLICATION, APPLICATION_SET, FLUX_KUSTOMIZATION, HELM_RELEASE, Unjudged
 
 MAX_RENDERS = 20_000
 MAX_DEPTH = 20
+_PROGRESS_SECONDS = 0.2
 
 _RENDERERS = {
     FLUX_KUSTOMIZATION: flux.render_kustomization,
@@ -55,7 +47,7 @@ class Repository:
         folder: Path,
         charts: Path | None = None,
         namespace: str = "default",
-        timeout: float = DEFAULT_TIMEOUT,
+        timeout: float = RENDER_TIMEOUT,
         roots: Sequence[Path] = (),
     ) -> None:
         """With `roots`, only the roots at or below those paths are rendered."""
@@ -123,10 +115,11 @@ class _Rounds:
     def run(self) -> Rendering:
         while batch := self._next_batch():
             futures = [self._repository.pool.submit(_do, *work) for work in batch]
-            for done, future in enumerate(as_completed(futures), len(self._jobs) + 1):
+            total = len(self._jobs) + len(batch)
+            while running := wait(futures, _PROGRESS_SECONDS).not_done:
+                self._progress("Rendering", total - len(running), total + len(self._pending))
+            for (job, _), future in zip(batch, futures, strict=True):
                 future.result()
-                self._progress("renders", done)
-            for job, _ in batch:
                 self._take(job)
             for name, root in reversed(list(self._started.items())):
                 if self._is_used(root.file, but_by=name):

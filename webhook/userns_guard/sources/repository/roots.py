@@ -11,13 +11,14 @@ from typing import NamedTuple
 
 from userns_guard.documents.reader import Document
 from userns_guard.model.errors import GuardError
+from userns_guard.sources.files import MANIFEST_ENDINGS
 from userns_guard.sources.repository.errors import RenderError
-from userns_guard.sources.repository.kustomize import FILE_NAMES, named_paths, read_kustomization
+from userns_guard.sources.repository.kustomize import named_paths, read_kustomization
 from userns_guard.sources.repository.lines import dig
-from userns_guard.sources.repository.rendered import DEPLOYERS, HELM_RELEASE, group_kind, objects_in
+from userns_guard.sources.repository.rendered import group_kind, objects_in
 from userns_guard.sources.repository.tree import Tree
+from userns_guard.sources.unjudged import DEPLOYERS, HELM_RELEASE, KUSTOMIZATION_NAMES
 
-_ENDINGS = ".yaml", ".yml", ".json"
 _PARTS_OF_A_CHART = (
     "Chart.yaml",
     "values.yaml",
@@ -57,21 +58,20 @@ class Contents:
                 self.files.append(start)
             else:
                 self._walk(start)
-        self._names = {file: set(self._named_by(file)) for file in self.files if file.name in FILE_NAMES}
+        self._names = {file: set(self._named_by(file)) for file in self.files if file.name in KUSTOMIZATION_NAMES}
         self._named: set[Path] = set().union(*self._names.values())
         self.roots = sorted([*self._manifests(), *self._kustomizations(), *self._deployable_charts()])
 
     def objects(self, file: Path) -> list[Document]:
         """Nothing where it cannot be read, which whoever uses it reports."""
         with suppress(GuardError):
-            if file.suffix.lower() in _ENDINGS and file.name not in FILE_NAMES:
+            if file.suffix.lower() in MANIFEST_ENDINGS and file.name not in KUSTOMIZATION_NAMES:
                 return [item for document in self._tree.documents(file) for item in objects_in(document)]
         return []
 
     def api_versions(self) -> tuple[str, ...]:
-        """Charts ask for these before they make a ServiceMonitor or the like, and some fail without."""
+        """The custom ones that the manifests use, and that the cluster therefore serves."""
         used = {(item.data["apiVersion"], item.data["kind"]) for file in self.files for item in self.objects(file)}
-        used |= {("monitoring.coreos.com/v1", kind) for kind in ("ServiceMonitor", "PodMonitor", "PrometheusRule")}
         return tuple(sorted({name for api, kind in used if "." in api for name in (api, f"{api}/{kind}")}))[:1000]
 
     def _walk(self, folder: Path) -> None:
@@ -93,22 +93,24 @@ class Contents:
                 self.files.append(entry)
 
     def _follow(self, link: Path) -> None:
-        if not (link.suffix.lower() in _ENDINGS or self._tree.is_folder(link)):
+        if not (link.suffix.lower() in MANIFEST_ENDINGS or self._tree.is_folder(link)):
             return
         try:
             real = self._tree.find(link.parent, f"./{link.name}")
         except RenderError as error:
             self.problems.append((link, error))
         else:
-            if self._tree.is_file(real) and (link.name in FILE_NAMES or not real.is_relative_to(self._tree.folder)):
-                self.files.append(link if link.name in FILE_NAMES else real)
+            if self._tree.is_file(real) and (
+                link.name in KUSTOMIZATION_NAMES or not real.is_relative_to(self._tree.folder)
+            ):
+                self.files.append(link if link.name in KUSTOMIZATION_NAMES else real)
 
     def _named_by(self, file: Path) -> Iterator[Path]:
         with suppress(GuardError):
             for entry in named_paths(read_kustomization(self._tree, file)):
                 with suppress(GuardError, OSError):
                     path = self._tree.find(file.parent, entry)
-                    yield from (path / name for name in FILE_NAMES) if path.is_dir() else [path]
+                    yield from (path / name for name in KUSTOMIZATION_NAMES) if path.is_dir() else [path]
 
     def _reached_from(self, file: Path) -> set[Path]:
         reached: set[Path] = set()

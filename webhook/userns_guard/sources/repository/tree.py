@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from userns_guard.documents.reader import MIB, Document, parse, read_text
-from userns_guard.sources.files import _NOT_SEARCHED as NOT_SEARCHED
+from userns_guard.sources.files import NOT_SEARCHED
 from userns_guard.sources.repository.errors import MissingFileError, RenderError
 
 MAX_COPIED_BYTES = 64 * MIB

@@ -1,0 +1,88 @@
+"""Renders the folders among a user's paths, and hands what they deploy to the reader of manifests."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from userns_guard.documents.reader import Document, Step, steps_of
+from userns_guard.model import keys
+from userns_guard.model.errors import GuardError
+from userns_guard.model.text import listed
+from userns_guard.sources.files import File, RenderOptions
+from userns_guard.sources.manifests import Repositories
+from userns_guard.sources.repository.helm import merged
+from userns_guard.sources.repository.lines import dig, nodes
+from userns_guard.sources.repository.rendered import Origin, RenderedObject, Rendering
+from userns_guard.sources.repository.repository import Repository
+from userns_guard.sources.source import Progress
+
+
+class RenderedDocument(Document, frozen=True, kw_only=True):
+    """Its lines are those of the repository's files, of which several may have made it."""
+
+    rendered: RenderedObject
+
+    def place(self, path: str | Sequence[Step] = ()) -> tuple[str, int]:
+        return self.rendered.place((*self.prefix, *(steps_of(path) if isinstance(path, str) else path)))
+
+    def line(self, path: str | Sequence[Step] = ()) -> int:
+        return self.place(path)[1]
+
+    @property
+    def root(self) -> str:
+        return self.rendered.origin.root
+
+    @property
+    def deployer(self) -> str | None:
+        return str(self.rendered.origin) if self.rendered.origin.deployer else None
+
+    @property
+    def scope(self) -> str:
+        return f"{self.root}/{self.rendered.origin.cluster or '-'}"
+
+
+def render_folders(folders: Sequence[str], options: RenderOptions, namespace: str, progress: Progress) -> Repositories:
+    real = {Path(os.path.realpath(folder)): folder for folder in folders}
+    for root in options.roots:
+        if not any(Path(os.path.realpath(root)).is_relative_to(folder) for folder in real):
+            raise GuardError(f"--root {root} is in none of the folders that are rendered")
+    result = Repositories()
+    for path, folder in real.items():
+        if any(parent in real for parent in path.parents):
+            continue
+        with Repository(Path(folder), options.charts, namespace, options.timeout, options.roots) as repository:
+            rendering = repository.render(progress=progress)
+        plain = set(rendering.manifest_files)
+        result.files += [File(name, named=False, is_root=True) for name in rendering.manifest_files]
+        result.files += [File(name, named=False, is_unused=True) for name in rendering.other_files]
+        made = (item for item in rendering.objects if item.origin.deployer or item.origin.root not in plain)
+        result.documents += documents_of(made)
+        result.unjudged += rendering.unjudged
+        result.notes += _ignored_values(rendering)
+        if stand_ins := sorted(repository.charts.stand_ins):
+            result.notes.append(f"Taken from {options.charts} in another version: {listed(stand_ins, limit=10)}.")
+    return result
+
+
+def documents_of(objects: Iterable[RenderedObject]) -> list[Document]:
+    return [_document(item) for item in objects if item.kind != "CustomResourceDefinition"]
+
+
+def _document(item: RenderedObject) -> RenderedDocument:
+    data = item.data
+    if isinstance(data.get("metadata"), dict) and not data["apiVersion"].startswith(keys.PREFIX):
+        data = merged(data, {"metadata": {"namespace": item.namespace}})
+    file, line = item.place()
+    return RenderedDocument(data, file, "", 0, line, rendered=item)
+
+
+def _ignored_values(rendering: Rendering) -> Iterator[str]:
+    """A chart passes over a key that it does not know, and its pods then keep host users unnoticed."""
+
+    def asks(data: object) -> bool:
+        return any(steps[-1:] == ("hostUsers",) and value is False for steps, value in nodes(data))
+
+    asking: set[Origin] = {origin for origin in rendering.origins if any(asks(v.data) for v in origin.values)}
+    asking -= {item.origin for item in rendering.objects if item.origin in asking and asks(dig(item.data, "spec"))}
+    if names := sorted({str(origin) for origin in asking}):
+        yield f"The values say hostUsers: false, but nothing that the chart renders does: {listed(names, limit=10)}."
