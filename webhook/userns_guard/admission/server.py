@@ -61,9 +61,9 @@ def serve(options: ServeOptions) -> None:
 
     source: Source
     if client and not options.from_paths:
-        source, view = LiveSource(client), ClusterView(watched := WatchedCluster(client))
-        process.reflectors += watched.reflectors
         ledger_namespace = options.ledger_namespace or own_namespace()
+        source, view = LiveSource(client), ClusterView(watched := WatchedCluster(client, holds_in=ledger_namespace))
+        process.reflectors += watched.reflectors
         gate_namespace = own_namespace() or ledger_namespace or client.default_namespace
         gate_checked = process.check_gate(client, gate_namespace, view.cluster)
     else:

@@ -60,8 +60,8 @@ class BoundedGauge(Collector):
 
 
 class Audit:
-    def __init__(self, client: Client, registry: CollectorRegistry) -> None:
-        self._client = client
+    def __init__(self, client: Client, own_namespace: str, registry: CollectorRegistry) -> None:
+        self._client, self._own_namespace = client, own_namespace
         meaning = "Top owners by verdict, whether they run in a user namespace, and whether enforce would refuse them"
         self._workloads = BoundedGauge("workloads", meaning, ["verdict", "in_user_namespace", "denied"], registry)
         meaning = f"Exceptions that are active, expiring within {EXPIRING_DAYS} days, expired, or void"
@@ -70,7 +70,7 @@ class Audit:
         self._failing = BoundedGauge("pods_failing_to_start", meaning, ["pool", "volume_type", "cause"], registry)
 
     def run(self, policy: ChosenPolicy, now: datetime, *, gate_off: bool) -> Sequence[OwnerRow]:
-        state = LiveSource(self._client, policy=policy).read()
+        state = LiveSource(self._client, policy=policy, holds_in=self._own_namespace).read()
         state.require_complete()  # totals for part of the cluster would be taken for the whole
         state.cluster.gate_off = gate_off
         judged = judge_workloads(state.workloads.deployed, state.cluster, state.policy, now)

@@ -128,7 +128,7 @@ class Controller:
     def _add_audit(self) -> None:
         if not self._options.audit_interval:
             return
-        audit = Audit(self._client, self._registry)
+        audit = Audit(self._client, self._namespace, self._registry)
 
         def one_round() -> None:
             self._gate_checked.wait()

@@ -5,7 +5,7 @@ from datetime import date, datetime
 from msgspec import Struct
 from msgspec.structs import replace
 
-from userns_guard.engine.injection import EXCEPTIONS_DEPEND_ON, why_not_inject, withheld_only_for_nodes
+from userns_guard.engine.injection import EXCEPTIONS_DEPEND_ON, is_excused, why_not_inject, withheld_only_for_nodes
 from userns_guard.engine.resolve.idmap import volume_problems
 from userns_guard.engine.resolve.mounts import mounts_of
 from userns_guard.engine.resolve.placement import place
@@ -41,6 +41,7 @@ def decide(workload: Workload, cluster: Cluster, policy: Policy, occasion: Occas
     if settings.inject and workload.spec.host_users is None and not exempt:
         subject.withheld = why_not_inject(subject, fitness, runner.fatal, cluster.stale)
         subject.injected = not subject.withheld
+        subject.excused = is_excused(subject)
         if cluster.stale and withheld_only_for_nodes(subject, fitness, runner.fatal):
             subject.withheld_rests_on = subject.placement_rests_on
     as_written = runner.run(_AS_WRITTEN)
@@ -67,6 +68,7 @@ def decide(workload: Workload, cluster: Cluster, policy: Policy, occasion: Occas
         excepted=subject.host_users_exception is not None,
         inject=subject.injected,
         withheld=subject.withheld,
+        hold=subject.hold,
         steering=placement.steering if steers and (workload.asks or subject.injected) else (),
         needs_steering=bool(placement.steered_off),
         mounts_pvc=any(mount.is_claim for mount in subject.mounts),
@@ -125,6 +127,8 @@ def _subject_of(
         host_users_exception,
         expired,
     )
+    if workload.spec.host_users is None and (holds := cluster.holds.get(workload.namespace)):
+        subject.holds, subject.hold = holds, holds.on(workload)
     return subject, waived
 
 

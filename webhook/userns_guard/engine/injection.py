@@ -7,10 +7,13 @@ from userns_guard.engine.rules.rule import Subject
 from userns_guard.model import keys
 from userns_guard.model.cluster import NAMESPACES, NODES
 from userns_guard.model.decision import Finding
+from userns_guard.model.hold import HOLDS
 
 # Every refusal and injection depends on these: the namespace holds the mode and the exceptions, and a pod's Job says
 # whether a CronJob's exception covers it.
 EXCEPTIONS_DEPEND_ON = (NAMESPACES.plural, "jobs")
+
+_HOLDS_UNKNOWN = "the holds of its namespace cannot be read, and it may be held"
 
 
 def why_not_inject(
@@ -19,6 +22,8 @@ def why_not_inject(
     """Why the pod is not injected, worded to follow "because", or "" if it may be."""
     if subject.host_users_exception:
         return "an exception keeps its host users"
+    if subject.hold:
+        return f"it is held on host users ({subject.hold.cause}); `{subject.hold.retry_command}` ends that"
     # A waiver lets a person try what we think will fail. It is no reason for us to try it on their behalf.
     against = {f.rule for f in fitness if not f.waived and f.level != "note"} | {f.rule for f in fatal}
     if against:
@@ -29,7 +34,12 @@ def why_not_inject(
         return "that would relax Pod Security's checks on it"
     if any(part in stale for part in (NODES.plural, *EXCEPTIONS_DEPEND_ON)):
         return "the webhook's view of the cluster is out of date"
-    return ""
+    return _HOLDS_UNKNOWN if HOLDS in stale or subject.holds.unreadable else ""
+
+
+def is_excused(subject: Subject) -> bool:
+    """Whether `require` yields, given why injection is withheld. A hold is backing out."""
+    return subject.policy.allow_rollback if subject.hold else subject.withheld == _HOLDS_UNKNOWN
 
 
 def withheld_only_for_nodes(subject: Subject, fitness: Sequence[Finding], fatal: Collection[Finding]) -> bool:

@@ -20,8 +20,8 @@ T_contra = TypeVar("T_contra", bound=wire.Object, contravariant=True)
 # A quiet watch and a hung one look alike, so the server is asked to end each watch after this long. A clean end proves
 # that every event until then has arrived. A revoked permission shows when the next watch is opened.
 WATCH_SECONDS = 10
-_OVERDUE_SECONDS = 5
-STALE_SECONDS = WATCH_SECONDS + _OVERDUE_SECONDS
+OVERDUE_SECONDS = 5
+STALE_SECONDS = WATCH_SECONDS + OVERDUE_SECONDS
 # After an error the server replays the missed events, and does not say when it is done. So watches are short until one
 # ends on time, with fewer events than a replay would bring.
 _CATCH_UP_SECONDS = 1
@@ -64,8 +64,14 @@ class Reflector(Generic[T]):
         sink: Sink[T],
         namespace: str = "",
         query: Query = NO_QUERY,
+        *,
+        name: str = "",
+        watch_seconds: int = WATCH_SECONDS,
+        optional: bool = False,
     ) -> None:
-        self.resource = resource
+        """A server does not wait for an `optional` watch that fails: it counts as synced, and is stale."""
+        self.resource, self.name = resource, name or resource.plural
+        self._watch_seconds, self._optional = watch_seconds, optional
         self.synced = threading.Event()  # set once the first list is complete and has caught up
         self._client, self._shape, self._sink, self._namespace, self._query = client, shape, sink, namespace, query
         self._version = ""
@@ -79,10 +85,10 @@ class Reflector(Generic[T]):
 
     @property
     def stale(self) -> bool:
-        return self._behind or self.age > STALE_SECONDS
+        return self._behind or self.age > self._watch_seconds + OVERDUE_SECONDS
 
     def start(self, stop: threading.Event) -> None:
-        threading.Thread(target=self._run, args=(stop,), name=f"watch-{self.resource.plural}", daemon=True).start()
+        threading.Thread(target=self._run, args=(stop,), name=f"watch-{self.name}", daemon=True).start()
 
     def _run(self, stop: threading.Event) -> None:
         pause = _FIRST_PAUSE
@@ -99,6 +105,8 @@ class Reflector(Generic[T]):
     def _handle_error(self, error: Exception) -> float:
         """Decides whether to list again, and returns the seconds of the server's Retry-After."""
         self._behind = True
+        if self._optional:
+            self.synced.set()
         if isinstance(error, ApiError):
             must_list_again = error.status in (410, 504)  # 504 says that our version lies in the server's future
         else:  # after a long outage etcd may have been restored from a backup, which no watch event would show
@@ -106,7 +114,7 @@ class Reflector(Generic[T]):
         if must_list_again:
             self._version = ""
         level = logging.INFO if isinstance(error, ExpiredError) else logging.WARNING
-        log.log(level, "watch interrupted", extra={"resource": self.resource.plural, "cause": str(error)})
+        log.log(level, "watch interrupted", extra={"resource": self.name, "cause": str(error)})
         return min(error.retry_after, _LONGEST_RETRY_AFTER) if isinstance(error, ApiError) else 0
 
     def _list(self) -> None:
@@ -125,7 +133,7 @@ class Reflector(Generic[T]):
 
     def _watch(self, stop: threading.Event) -> None:
         self._behind = self.stale
-        seconds = _CATCH_UP_SECONDS if self._behind else WATCH_SECONDS
+        seconds = _CATCH_UP_SECONDS if self._behind else self._watch_seconds
         query = {
             **self._query,
             "watch": "true",
@@ -134,7 +142,7 @@ class Reflector(Generic[T]):
             "timeoutSeconds": seconds,
         }
         opened, events = time.monotonic(), 0
-        for line in self._client.lines(self.resource.path(self._namespace), query, seconds + _OVERDUE_SECONDS):
+        for line in self._client.lines(self.resource.path(self._namespace), query, seconds + OVERDUE_SECONDS):
             if stop.is_set():
                 return
             self._apply(msgspec.json.decode(line, type=_WatchEvent))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct, field
 
 from userns_guard.model import keys
+from userns_guard.model.hold import NamespaceHolds
 from userns_guard.model.node import NodeObject, node_record
 from userns_guard.model.node_index import NodeIndex
 from userns_guard.model.selectors import Toleration
@@ -96,6 +97,9 @@ class Cluster(Struct):
     volumes: MutableMapping[str, PersistentVolume] = {}
     storage_classes: MutableMapping[str, StorageClass] = {}
     runtime_classes: MutableMapping[str, RuntimeClass] = {}
+    holds: MutableMapping[str, NamespaceHolds] = {}  # by namespace
+    # A command was not allowed to read them. The webhook is, so they are taken to be none.
+    holds_unlisted: bool = False
     # Plurals of the parts that may be out of date. No refusal rests on them.
     stale: frozenset[str] = frozenset()
     # Plurals of the parts that we were not allowed to list, in which absence proves nothing.

@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from userns_guard.model.hold import Hold
 from userns_guard.model.selectors import Requirement
 
 Level = Literal["blocker", "risk", "note"]
@@ -66,6 +67,8 @@ class Decision(Struct, frozen=True, gc=False):
     inject: bool
     # Why a pod that leaves hostUsers unset, in a namespace that injects, is not given a user namespace.
     withheld: str
+    # The hold on a workload that leaves hostUsers unset, whether or not its namespace injects.
+    hold: Hold | None
     # What steering adds to each required affinity term of a pod in a user namespace.
     steering: tuple[Requirement, ...]
     # Whether the verdict counts on that, which audit mode does not do.

@@ -9,6 +9,7 @@ from userns_guard.model.wire import Wire
 
 class Capabilities(Wire):
     add: tuple[str, ...] = ()
+    drop: tuple[str, ...] = ()
 
 
 class SecurityContext(Wire):
@@ -18,6 +19,12 @@ class SecurityContext(Wire):
     privileged: bool = False
     proc_mount: str = ""
     capabilities: Capabilities = Capabilities()
+    # No rule reads these, but a hold ends when any part of a security context changes.
+    allow_privilege_escalation: bool | None = None
+    read_only_root_filesystem: bool = False
+    seccomp_profile: dict[str, str] | None = None
+    app_armor_profile: dict[str, str] | None = None
+    se_linux_options: dict[str, str] | None = None
 
 
 class Sysctl(Wire):
@@ -32,6 +39,13 @@ class PodSecurityContext(Wire):
     fs_group: int | None = None
     supplemental_groups: tuple[int, ...] = ()
     sysctls: tuple[Sysctl, ...] = ()
+    supplemental_groups_policy: str = ""
+    # As in a container's, these are read only for holds.
+    fs_group_change_policy: str = ""
+    se_linux_change_policy: str = ""
+    seccomp_profile: dict[str, str] | None = None
+    app_armor_profile: dict[str, str] | None = None
+    se_linux_options: dict[str, str] | None = None
 
 
 class VolumeMount(Wire):

@@ -76,5 +76,5 @@ def export_cache_metrics(reflectors: Iterable[Reflector[Any]], registry: Collect
     )
     stale = Gauge("userns_guard_cache_stale", "1 while the cache cannot be relied on", ["resource"], registry=registry)
     for reflector in reflectors:
-        age.labels(reflector.resource.plural).set_function(partial(getattr, reflector, "age"))
-        stale.labels(reflector.resource.plural).set_function(partial(getattr, reflector, "stale"))
+        age.labels(reflector.name).set_function(partial(getattr, reflector, "age"))
+        stale.labels(reflector.name).set_function(partial(getattr, reflector, "stale"))

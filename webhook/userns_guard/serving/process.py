@@ -83,7 +83,7 @@ class ServerProcess:
     @property
     def waiting_for(self) -> list[str]:
         """The resources whose first list is not complete yet."""
-        return [reflector.resource.plural for reflector in self.reflectors if not reflector.synced.is_set()]
+        return [reflector.name for reflector in self.reflectors if not reflector.synced.is_set()]
 
     def connect(self) -> Client:
         """Logs the context, server and user, before anything is written there."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from userns_guard.catalog.kinds import Kinds, layout_of
+from userns_guard.holds.store import read_holds
 from userns_guard.kube.errors import ClusterError, ForbiddenError
 from userns_guard.kube.resources import CONFIG_MAPS, CONTROLLERS, PODS, Resource, resource_of
 from userns_guard.ledger.records import Ledger
@@ -12,6 +13,7 @@ from userns_guard.ledger.store import read_ledger
 from userns_guard.model import keys
 from userns_guard.model.cluster import NAMESPACES, PARTS, Cluster, Part
 from userns_guard.model.errors import GuardError
+from userns_guard.model.hold import NamespaceHolds
 from userns_guard.model.wire import Meta, Object
 from userns_guard.model.workload import PodObject, Workload
 from userns_guard.sources.manifests import Inventory
@@ -33,7 +35,10 @@ class _PolicyConfigMap(Object):
 
 
 class LiveSource(Source):
-    """Once `timeout` seconds have passed, no further page is requested and ClusterError is raised."""
+    """Once `timeout` seconds have passed, no further page is requested and ClusterError is raised.
+
+    `holds_in` names the namespace that keeps the holds, for a caller that may not look for it across the cluster.
+    """
 
     def __init__(
         self,
@@ -43,9 +48,10 @@ class LiveSource(Source):
         progress: Progress = no_progress,
         *,
         timeout: float | None = None,
+        holds_in: str = "",
     ) -> None:
         super().__init__(client.server, namespace, policy, Inventory())
-        self.client, self._progress = client, progress
+        self.client, self._progress, self._holds_in = client, progress, holds_in
         self._deadline = None if timeout is None else time.monotonic() + timeout
 
     def cluster(self, parts: Sequence[Part] = PARTS) -> Cluster:
@@ -54,7 +60,17 @@ class LiveSource(Source):
             for item in self.objects(resource_of(part), part.shape):
                 cluster.store(part)[item.metadata.key] = part.record(item)
         cluster.unlisted = frozenset(self.unlisted & {part.plural for part in parts})
+        holds = self.holds()
+        cluster.holds, cluster.holds_unlisted = holds or {}, holds is None
         return cluster
+
+    def holds(self) -> dict[str, NamespaceHolds] | None:
+        """By namespace. None if we are not allowed to read them."""
+        try:
+            found = read_holds(self.client, self._holds_in)
+        except ForbiddenError:
+            return None
+        return {namespace: record for namespace, record in found.items() if self.namespace in ("", namespace)}
 
     def workloads(self) -> Workloads:
         owners = Owners(policy := self.policy(required=False).policy)

@@ -217,6 +217,8 @@ class _ManifestReader(Struct):
         elif kind == snapshot.KIND and api_version.startswith(keys.PREFIX):
             self.inventory.snapshots.append(header := read_strictly(document, snapshot.SnapshotHeader))
             self.inventory.cluster.unlisted |= {part.plural for part in PARTS if part.plural in header.unlisted}
+            self.inventory.cluster.holds.update(header.holds or {})
+            self.inventory.cluster.holds_unlisted |= header.holds is None
         elif kind in self.keep_kinds:
             self.inventory.others.append(document)
         else:

@@ -19,6 +19,7 @@ from userns_guard.kube.resources import CONFIG_MAPS, PODS, Resource, resource_of
 from userns_guard.model import keys
 from userns_guard.model.cluster import NAMESPACES, PARTS, STORAGE_CLASSES, namespace_record
 from userns_guard.model.errors import GuardError, InputError
+from userns_guard.model.hold import NamespaceHolds
 from userns_guard.model.patterns import matches
 from userns_guard.model.storage import Csi, PersistentVolumeSpec, StorageClassObject, backend_of
 from userns_guard.model.stored import why_too_new
@@ -43,6 +44,7 @@ class SnapshotHeader(Data):
     namespace: str = ""  # set if only this namespace was saved
     unlisted: tuple[str, ...] = ()  # the resources that RBAC did not allow us to list
     ledger: dict[str, Any] | None = None
+    holds: dict[str, NamespaceHolds] | None = {}  # None if we were not allowed to read them
 
 
 def check_replaceable(path: Path) -> None:
@@ -64,7 +66,7 @@ class Snapshot:
         unlisted = sorted(source.unlisted if chosen.known else {*source.unlisted, CONFIG_MAPS.plural})
         ledger = source.ledger()
         saved = msgspec.to_builtins(ledger.within(source.namespace)) if ledger else None
-        self.header = SnapshotHeader(keys.API_VERSION, KIND, source.namespace, tuple(unlisted), saved)
+        self.header = SnapshotHeader(keys.API_VERSION, KIND, source.namespace, tuple(unlisted), saved, source.holds())
 
     def chunks(self) -> Iterator[bytes]:
         yield b'{"apiVersion":"v1","kind":"List","items":[\n' + msgspec.json.encode(self.header)

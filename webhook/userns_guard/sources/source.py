@@ -82,6 +82,11 @@ class ClusterState(Struct, frozen=True):
     def cluster_gaps(self) -> Iterator[str]:
         if self.unlisted:
             yield f"Not allowed to list {', '.join(sorted(self.unlisted))}: whatever is there was not judged."
+        if self.cluster.holds_unlisted and self.chosen_policy.known:
+            yield "Not allowed to list ConfigMaps, which keep the holds: a held workload may be shown as injected."
+        for namespace, record in sorted(self.cluster.holds.items()):
+            if record.unreadable:
+                yield f"Nothing is injected in namespace {namespace}, as its holds are unknown. {record.unreadable}."
         if not self.cluster.nodes:
             why = "Nodes could not be listed" if NODES.plural in self.unlisted else "The input holds no Node"
             yield f"{why}, so node rules were skipped."

@@ -44,6 +44,12 @@ metadata:
   {{- include "userns-guard.metadata" (list . "-controller" "controller") | nindent 2 }}
 rules:
   {{- include "userns-guard.rules.featureGate" . | nindent 2 }}
+  {{- if $audit.enabled }}
+  # The holds.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [list]
+  {{- end }}
   {{- if $probes }}
   # Probe pods, and why one fails to start. The webhook never sees this namespace, so they need no `bypass`.
   - apiGroups: [""]

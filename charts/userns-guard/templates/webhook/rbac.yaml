@@ -35,4 +35,8 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [create]
+  # The holds, which have a ConfigMap for each namespace.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [list, watch]
   {{- include "userns-guard.rules.featureGate" . | nindent 2 }}

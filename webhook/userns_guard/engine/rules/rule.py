@@ -10,6 +10,7 @@ from userns_guard.engine.resolve.mounts import Mount
 from userns_guard.engine.resolve.placement import Placement
 from userns_guard.model.cluster import NODES, RUNTIME_CLASSES
 from userns_guard.model.decision import Cause, Level
+from userns_guard.model.hold import NO_HOLDS, Hold, NamespaceHolds
 from userns_guard.model.pod import Container, PodSpec
 from userns_guard.model.workload import Workload
 from userns_guard.policy.exceptions import Grant
@@ -30,10 +31,14 @@ class Subject(Struct, gc=False):
     settings: Settings
     host_users_exception: Grant | None  # the exception by which it keeps host users
     expired: list[Grant]
+    holds: NamespaceHolds = NO_HOLDS  # those of its namespace
+    hold: Hold | None = None
     # Known only once the rules of fitness have run
     injected: bool = False
     withheld: str = ""
     withheld_rests_on: tuple[str, ...] = ()
+    # It lacks a user namespace because of a hold, or because holds cannot be read. That is never refused.
+    excused: bool = False
 
     def at(self, field: str) -> str:
         return f"{self.workload.path}.{field}"

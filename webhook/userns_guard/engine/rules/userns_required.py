@@ -15,6 +15,7 @@ def check(subject: Subject) -> Iterator[Problem]:
         subject.at("hostUsers"),
         f"namespace {workload.namespace} requires a user namespace, and the pod does not ask for one.{withheld}",
         f'Set hostUsers: false, or get an exception for "{workload.goes_by}" (userns-guard exceptions suggest)',
+        uncertain=subject.excused,
         rests_on=subject.withheld_rests_on,
     )
 
@@ -27,7 +28,7 @@ RULE = Rule(
     explanation="""
 Where the policy or the label `userns-guard.io/require` says so, a pod must ask for a user namespace, be given one by
 injection, or have an exception that lets it keep host users. Windows pods are spared. A controller's replacement of a
-running pod, and a rollback, only get a warning.
+running pod, a rollback, and a workload that is held on host users only get a warning.
 """,
     check=check,
 )

@@ -1,0 +1,152 @@
+"""A hold keeps a workload from being injected, because a user namespace has broken it or is known to."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from userns_guard.model.pod import Volume
+from userns_guard.model.stored import VERSION
+from userns_guard.model.text import shorten
+from userns_guard.model.wire import Wire
+from userns_guard.model.workload import Owner, Workload
+
+# Its name in `Cluster.stale`
+HOLDS = "holds"
+# The causes of holds that are placed before any pod has failed. Any other cause is a diagnosis's.
+ROLLED_BACK = "rolled-back"
+RUNS_WITH_HIGH_ID = "runs-with-high-id"
+
+_MAX_MESSAGE = 500
+_MAX_POD_FINGERPRINTS = 8
+_TOKEN_VOLUME = "kube-api-access-"
+
+# A short digest for each container, each kind of volume, and the pod's own settings; sorted.
+Fingerprint = tuple[str, ...]
+
+
+class Hold(Wire, kw_only=True):
+    # The workload, by the name that its pods can tell
+    kind: str
+    name: str
+    group: str = ""
+    cause: str
+    message: str  # whole sentences
+    time: str
+    # What it is tied to. Admission adds sidecars and rewrites images, so a template and its pods are kept apart.
+    template: Fingerprint = ()
+    pods: tuple[Fingerprint, ...] = ()
+    # The time in the migration record that it answers, so that one rollback is held once
+    rollback: str = ""
+    # The UIDs of the pods that were injected in spite of it, and deleted again
+    came_back: tuple[str, ...] = ()
+    # When it ended. The record stays for as long as the same evidence would otherwise place it again.
+    ended: str = ""
+
+    @classmethod
+    def of(cls, workloads: Sequence[Workload], cause: str, message: str, time: str, rollback: str = "") -> "Hold":
+        """`workloads` are one workload's template, some of its pods, or both. Give pods wherever there are some."""
+        pods = [workload for workload in workloads if _is_pod(workload)]
+        kind, name, group = held_as((pods or workloads)[0])
+        return cls(
+            kind=kind,
+            name=name,
+            group=group,
+            cause=cause,
+            message=shorten(message, _MAX_MESSAGE),
+            time=time,
+            template=next((fingerprint(workload) for workload in workloads if not _is_pod(workload)), ()),
+            pods=tuple(dict.fromkeys(map(fingerprint, pods)))[:_MAX_POD_FINGERPRINTS],
+            rollback=rollback,
+        )
+
+    @property
+    def owner(self) -> Owner:
+        return Owner(self.kind, self.name, self.group)
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """A workload has a hold for each spec that failed, as its revisions run side by side."""
+        return self.owner, self.template, self.pods
+
+    @property
+    def retry_command(self) -> str:
+        kind = f"{self.kind}.{self.group}" if "." in self.group else self.kind
+        return f"userns-guard migrate retry {kind.lower()}/{self.name}"
+
+    def is_about(self, workload: Workload) -> bool:
+        return self.owner in (workload.top_owner, workload.identity)
+
+    def covers(self, workload: Workload) -> bool:
+        """Whether this is the workload, as it was when it was held. A pod is its template and what admission added."""
+        if not self.is_about(workload):
+            return False
+        found = fingerprint(workload)
+        if found == self.template or found in self.pods:
+            return True
+        if _is_pod(workload):
+            return bool(self.template) and set(self.template).issubset(found)
+        return not self.template and any(set(found).issubset(pod) for pod in self.pods)
+
+
+class NamespaceHolds(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """One namespace's record."""
+
+    version: int
+    holds: tuple[Hold, ...] = ()
+    unreadable: str = ""  # why the stored record cannot be read, so that any workload here may be held
+
+    @property
+    def active(self) -> list[Hold]:
+        return [hold for hold in self.holds if not hold.ended]
+
+    def on(self, workload: Workload) -> Hold | None:
+        return next((hold for hold in self.holds if not hold.ended and hold.covers(workload)), None)
+
+
+NO_HOLDS = NamespaceHolds(VERSION)
+
+
+def held_as(workload: Workload) -> Owner:
+    """A pod cannot tell which operator owns its Deployment or StatefulSet, so those are held by their own names."""
+    return workload.identity if workload.meta.controller and not workload.entry.short_lived else workload.top_owner
+
+
+def fingerprint(workload: Workload) -> Fingerprint:
+    """Stands for the images, runtime class, security contexts and kinds of volume. Stored holds depend on its value."""
+    spec = workload.spec
+    parts: list[object] = [("pod", spec.runtime_class_name, spec.security_context)]
+    parts += (("container", each.image, each.security_context) for each in (*spec.init_containers, *spec.containers))
+    parts += (("volume", kind) for kind in set(_volume_kinds(workload)))
+    return tuple(sorted(set(map(_digest, parts))))
+
+
+def _is_pod(workload: Workload) -> bool:
+    """A report judges a DaemonSet's pod as its controller, but with the pod's own metadata."""
+    return workload.is_pod or bool(workload.pod_meta.generate_name and workload.pod_meta.controller)
+
+
+def _volume_kinds(workload: Workload) -> Iterator[str]:
+    if workload.claim_templates:
+        yield "persistentVolumeClaim"
+    for volume in workload.spec.volumes:
+        if not (volume.projected and volume.name.startswith(_TOKEN_VOLUME)):
+            yield f"csi/{volume.csi.driver}" if volume.csi else _source_of(volume)
+
+
+def _source_of(volume: Volume) -> str:
+    """The API server makes a volume that names no source an emptyDir."""
+    return next((key for key in msgspec.to_builtins(volume) if key != "name"), "emptyDir")
+
+
+def _digest(part: object) -> str:
+    from hashlib import sha256  # slow to import, and most commands meet no hold
+
+    return sha256(msgspec.json.encode(_pruned(msgspec.to_builtins(part)), order="sorted")).hexdigest()[:10]
+
+
+def _pruned(value: Any) -> Any:
+    """An empty field is the same as none, whichever of them a manifest, the API server or a snapshot writes."""
+    if isinstance(value, dict):
+        return {key: kept for key, item in value.items() if (kept := _pruned(item)) not in ({}, [], "", None)}
+    return [_pruned(item) for item in value] if isinstance(value, list | tuple) else value
