@@ -40,6 +40,7 @@ class Fate(NamedTuple):
     restarts: int = 0
     last_state: dict | None = None
     events: tuple = ()  # of warnings: (reason, message)
+    states: dict | None = None  # by name, for containers and init containers that differ from `state`
 
 
 def running(ready=True, restarts=0):
@@ -183,24 +184,30 @@ def _capable_node(name, labels, node_info):
 def _status(pod, fate):
     now = _now()
     truths = {"PodScheduled": True, "Initialized": True, "ContainersReady": fate.ready, "Ready": fate.ready}
-    containers = [
-        {
-            "name": container["name"],
-            "image": container["image"],
-            "imageID": "",
-            "ready": fate.ready,
-            "started": "running" in fate.state,
-            "restartCount": fate.restarts,
-            "state": fate.state,
-            "lastState": fate.last_state or {},
-        }
-        for container in pod["spec"]["containers"]
-    ]
+    states = {container["name"]: fate.state for container in pod["spec"]["containers"]} | (fate.states or {})
+    statuses = {
+        field: [
+            {
+                "name": container["name"],
+                "image": container["image"],
+                "imageID": "",
+                "ready": fate.ready,
+                "started": "running" in fate.state,
+                "restartCount": fate.restarts,
+                "state": states[container["name"]],
+                "lastState": fate.last_state or {},
+            }
+            for container in pod["spec"].get(field, ())
+            if container["name"] in states
+        ]
+        for field in ("initContainers", "containers")
+    }
     return {
         "phase": fate.phase,
         "startTime": pod["status"].get("startTime", now),
         "conditions": [{"type": kind, "status": str(true), "lastTransitionTime": now} for kind, true in truths.items()],
-        "containerStatuses": containers,
+        "initContainerStatuses": statuses["initContainers"],
+        "containerStatuses": statuses["containers"],
     }
 
 

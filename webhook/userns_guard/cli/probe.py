@@ -1,4 +1,4 @@
-"""The `probe` commands: node, class, claim and image."""
+"""The `probe` commands: node, class, claim, image and workload."""
 
 import functools
 import signal
@@ -19,9 +19,12 @@ from userns_guard.probe.claim import probe_claim
 from userns_guard.probe.image import probe_image
 from userns_guard.probe.node import linux_nodes, named_node, probe_nodes
 from userns_guard.probe.pods import DEFAULT_IMAGE, DEFAULT_TIMEOUT, ProbeOptions
+from userns_guard.probe.real_pods import named_pods, pods_of_workload
 from userns_guard.probe.result import ProbeResult, ProbeResults, StoppedError, results_text
 from userns_guard.probe.runner import ProbeRunner
 from userns_guard.probe.storage_class import ScratchClaim, probe_class
+from userns_guard.probe.workload import rehearse_all
+from userns_guard.sources.live import LiveSource
 
 _STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
@@ -49,7 +52,7 @@ def command() -> None:
 def _probe(work: Callable[..., list[ProbeResult]]) -> Callable[..., int]:
     """Adds the options that all probes share, hands `work` a ProbeRunner, and prints what it finds."""
 
-    @click.option("-n", "--namespace", metavar="NAME", help="Where the probe's pods run.  [default: the context's]")
+    @options.namespace_option("Where the probe's pods run.  [default: the context's]")
     @click.option("--image", default=DEFAULT_IMAGE, show_default=True, metavar="REF", help="The BusyBox image to run.")
     @click.option(
         "--pull-secret", "secrets", multiple=True, metavar="NAME", help="An image pull Secret. May be repeated."
@@ -66,7 +69,7 @@ def _probe(work: Callable[..., list[ProbeResult]]) -> Callable[..., int]:
     @options.cluster_options
     @functools.wraps(work)
     def run(
-        namespace: str | None,
+        namespace: str,
         image: str,
         secrets: tuple[str, ...],
         timeout: int,
@@ -154,3 +157,32 @@ def claim(runner: ProbeRunner, name: str, ids_per_pod: int | None) -> list[Probe
 def image(runner: ProbeRunner, reference: str, ids_per_pod: int | None) -> list[ProbeResult]:
     """Find a USER or group in an image that cannot be mapped. The image's own command is not run."""
     return [probe_image(runner, reference, ids_per_pod or runner.installed_policy().ids_per_pod)]
+
+
+@command.command("workload")
+@click.argument("references", metavar="[KIND/NAME]...", nargs=-1)
+@click.option("--all", "every", is_flag=True, help="Rehearse every workload of the cluster, or with -n of a namespace.")
+@click.option("-A", "--all-namespaces", is_flag=True, help="Cover all namespaces, as --all does by default.")
+@click.option("--parallel", type=click.IntRange(1, 32), default=5, show_default=True, help="Pods to rehearse at once.")
+@_probe
+def workload(
+    runner: ProbeRunner, references: tuple[str, ...], every: bool, all_namespaces: bool, parallel: int
+) -> list[ProbeResult]:
+    """Start a workload's real pod in a user namespace. Its own command is not run, and it gets no data or Secrets."""
+    chosen = click.get_current_context().params["namespace"]
+    if bool(references) == every:
+        raise click.UsageError("name the workloads, as in deployment/web, or give --all; not both")
+    if all_namespaces and (chosen or references):
+        raise click.UsageError("--all-namespaces goes with --all, and not with --namespace")
+    client, namespace = runner.client, chosen if every else runner.options.namespace
+    source = LiveSource(client, namespace)
+    policy, found = source.policy(required=False).policy, source.workloads()
+    if references:
+        pods = [pod for name in references for pod in named_pods(client, policy, namespace, name, found.deployed)]
+        return rehearse_all(runner, pods, policy, parallel)
+    if found.unlisted:
+        runner.warn(f"not allowed to list {', '.join(sorted(found.unlisted))}, so those are not rehearsed")
+    wanted = [each for each in found.deployed if namespace or each.namespace not in policy.exempt_namespaces]
+    if not (pods := [pod for each in wanted for pod in pods_of_workload(client, policy, each)]):
+        raise GuardError(f"there is no workload in {f'namespace {namespace}' if namespace else 'the cluster'}")
+    return rehearse_all(runner, pods, policy, parallel)

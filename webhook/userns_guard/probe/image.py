@@ -5,11 +5,10 @@ With host users it starts whatever its IDs are, on any node, and can report them
 """
 
 from userns_guard.kube.client import Json
-from userns_guard.probe.pods import ROOT, ScriptOutput, container, on_linux, probe_pod, script_command
+from userns_guard.probe.pods import SHELL, ScriptOutput, bring_tools, on_linux, probe_pod, script_command
 from userns_guard.probe.result import InconclusiveError, ProbeFailedError, ProbeResult, probing
 from userns_guard.probe.runner import PodRun, PodSecurityError, ProbeRunner
 
-_SHELL = f"{ROOT}/tools/sh"
 _OVERRIDES = ("runAsUser", "runAsGroup", "fsGroup", "supplementalGroups", "supplementalGroupsPolicy")
 
 
@@ -38,14 +37,12 @@ def _start(runner: ProbeRunner, image: str, notes: list[str]) -> PodRun:
 
 
 def _pod(runner: ProbeRunner, image: str, *, may_be_root: bool) -> Json:
-    command = script_command("image", [], _SHELL)
-    pod = probe_pod(runner.options, command, {"tools": {"emptyDir": {}}}, user_namespace=False)
-    pod["spec"]["initContainers"] = [container("tools", runner.options.image, ["cp", "/bin/sh", _SHELL], ["tools"])]
+    pod = probe_pod(runner.options, script_command("image", [], SHELL), {}, user_namespace=False)
     probed = pod["spec"]["containers"][0]
     probed |= {"image": image, "workingDir": "/"}
     for field in ("runAsUser", "runAsGroup", *(["runAsNonRoot"] if may_be_root else [])):
         del probed["securityContext"][field]
-    return on_linux(pod)
+    return on_linux(bring_tools(pod, runner.options))
 
 
 def _check_admitted(spec: Json) -> None:
@@ -58,7 +55,16 @@ def _check_admitted(spec: Json) -> None:
 
 
 def _conclude(output: ScriptOutput, ids_per_pod: int) -> str:
-    user, group, ids = output.number("user"), output.number("group"), f"0-{ids_per_pod - 1}"
+    if fault := high_ids(output, ids_per_pod):
+        raise fault
+    return (
+        f"it runs as {output.number('user')}:{output.number('group')}, and all its groups lie in 0-{ids_per_pod - 1}."
+    )
+
+
+def high_ids(output: ScriptOutput, ids_per_pod: int) -> ProbeFailedError | None:
+    """Describes the IDs outside the range that the runtime took from the image."""
+    user, group = output.number("user"), output.number("group")
     extra = [str(other) for other in output.numbers("groups") if other >= ids_per_pod and other != group]
     faults = {}  # each with the pod field that overrides it
     if user >= ids_per_pod:
@@ -67,7 +73,7 @@ def _conclude(output: ScriptOutput, ids_per_pod: int) -> str:
         faults[f"its user's group is {group}"] = "runAsGroup"
     if extra:
         faults[f"its /etc/group adds group {', '.join(extra)}"] = "supplementalGroupsPolicy: Strict"
-    if faults:
-        fix = f"Rebuild it with lower IDs, or set {' and '.join(faults.values())} in the pod."
-        raise ProbeFailedError(f"{' and '.join(faults)}, outside {ids}.", fix)
-    return f"it runs as {user}:{group}, and all its groups lie in {ids}."
+    if not faults:
+        return None
+    fix = f"Rebuild it with lower IDs, or set {' and '.join(faults.values())} in the pod."
+    return ProbeFailedError(f"{' and '.join(faults)}, outside 0-{ids_per_pod - 1}.", fix)

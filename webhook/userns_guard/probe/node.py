@@ -1,6 +1,5 @@
 """`probe node`: tests whether a node can run a pod in a user namespace, and how many IDs the pod gets."""
 
-import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,8 +14,6 @@ from userns_guard.probe.pods import ROOT, pin, probe_pod, script_command
 from userns_guard.probe.result import InconclusiveError, ProbeFailedError, ProbeResult, probing, save_record
 from userns_guard.probe.runner import PodRun, ProbeRunner
 
-# The name, UID, address or container ID by which two pods' errors always differ
-_UNIQUE_PARTS = re.compile(r"userns-guard-probe-\w+|[\w-]*\d[\w-]*")
 _OWN_NAME = {"items": [{"path": "name", "fieldRef": {"fieldPath": "metadata.name"}}]}
 # An optional ConfigMap or Secret that does not exist is still mounted, so the probe needs no permission to create one.
 _VOLUMES: dict[str, Json] = {
@@ -86,8 +83,7 @@ def _measure_range(runner: ProbeRunner, name: str) -> int:
     second = run("the control pod ran; trying once more", user_namespace=True)
     if size := _range_size(second):
         return size
-    if _UNIQUE_PARTS.sub("", first.problem) != _UNIQUE_PARTS.sub("", second.problem):
-        raise InconclusiveError(f"two pods failed in different ways: {first.problem} Then {second.problem}")
+    second.require_same_problem(first)
     raise ProbeFailedError(f"only a pod in a user namespace fails: {second.problem}")
 
 

@@ -11,14 +11,17 @@ from userns_guard.model import keys
 from userns_guard.policy.policy import DEFAULT_IDS_PER_POD
 from userns_guard.probe.result import InconclusiveError
 
-# Linked statically, so that `probe image` can run its shell inside any other image.
+# Linked statically, so that its programs run inside any other image.
 DEFAULT_IMAGE = "busybox:1.37.0-musl"
 DEFAULT_TIMEOUT = 180
 CONTAINER = "probe"
 USER = 65532
 ROOT = "/userns-guard"  # where volumes are mounted
+TOOLS = f"{ROOT}/tools"
+SHELL = f"{TOOLS}/sh"
 STARTED_BY = keys.PREFIX + "started-by"
 
+_TOOLS = "userns-guard-tools"
 _LAST_LINE = "end"
 _TERMINATION_LOG = "/dev/termination-log"
 
@@ -82,6 +85,23 @@ def probe_pod(options: ProbeOptions, command: list[str], volumes: dict[str, Json
     if user_namespace:  # else unset: a kubelet with the gate off fails even `true`
         spec["hostUsers"] = False
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata(options), "spec": spec}
+
+
+def bring_tools(pod: Json, options: ProbeOptions, programs: Sequence[str] = ()) -> Json:
+    """Puts BusyBox's shell and these programs in TOOLS, for containers whose own image may hold none."""
+    copier = container(_TOOLS, options.image, ["cp", *(f"/bin/{name}" for name in ("sh", *programs)), TOOLS], [])
+    copier["securityContext"]["seccompProfile"] = {"type": "RuntimeDefault"}
+    spec = pod["spec"]
+    spec["initContainers"] = [copier, *spec.get("initContainers", ())]
+    spec["volumes"].append({"name": _TOOLS, "emptyDir": {}})
+    for each in (*spec["initContainers"], *spec["containers"]):
+        each["volumeMounts"].append({"name": _TOOLS, "mountPath": TOOLS})
+    return pod
+
+
+def script_containers(spec: Json) -> list[str]:
+    """Names the containers that run a script, and so leave a ScriptOutput."""
+    return [each["name"] for each in (*spec.get("initContainers", ()), *spec["containers"]) if each["name"] != _TOOLS]
 
 
 def pin(pod: Json, node: str) -> Json:

@@ -21,7 +21,7 @@ from userns_guard.model.text import printable, shorten
 from userns_guard.model.wire import Meta, timestamp
 
 ProbeOutcome = Literal["passed", "failed", "inconclusive"]
-ProbeKind = Literal["node", "class", "claim", "image"]
+ProbeKind = Literal["node", "class", "claim", "image", "workload"]
 
 _COLOURS = {"passed": "green", "failed": "red", "inconclusive": "yellow"}
 _LONGEST_DETAIL = 300  # it ends up in admission warnings

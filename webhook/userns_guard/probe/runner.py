@@ -3,9 +3,11 @@
 import re
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from userns_guard.diagnose import Diagnosis, events_of, explain_pod, explain_refusal
 from userns_guard.kube.client import Client, Json
@@ -15,7 +17,7 @@ from userns_guard.model import keys
 from userns_guard.model.errors import GuardError
 from userns_guard.model.status import PodWithStatus
 from userns_guard.policy.policy import Policy
-from userns_guard.probe.pods import CONTAINER, ProbeOptions, ScriptOutput
+from userns_guard.probe.pods import ProbeOptions, ScriptOutput, script_containers
 from userns_guard.probe.result import InconclusiveError, StoppedError
 from userns_guard.sources.live import LiveSource
 
@@ -23,6 +25,8 @@ from userns_guard.sources.live import LiveSource
 _TRANSIENT_CAUSES = ("unschedulable", "mount-failed")
 _INCONCLUSIVE_CAUSES = ("image-pull-failed", "stopped", "crashed")
 _TIMED_OUT = re.compile(r"deadline ?exceeded|timed out|timeout", re.IGNORECASE)
+# The name, UID, address or container ID by which two pods' errors differ, and what an Event puts before the error
+_UNIQUE_PARTS = re.compile(r"Error: |userns-guard-probe-\w+|[\w-]*\d[\w-]*")
 _LONGEST_PAUSE = 2.0
 
 
@@ -30,12 +34,24 @@ class PodSecurityError(InconclusiveError):
     """The namespace's Pod Security level forbids the pod."""
 
 
-class PodRun(NamedTuple):
-    """Holds the script's output if it ran, or else the reason why the node could not start it."""
+class InvalidPodError(InconclusiveError):
+    """The API server does not allow the pod in a user namespace."""
+
+
+class PodRun(Struct, frozen=True):
+    """Holds each container's output if all ran, or else the reason why the node could not start one."""
 
     node: str
-    output: ScriptOutput | None = None
+    outputs: Mapping[str, ScriptOutput] = {}
     failure: Diagnosis | None = None
+
+    @property
+    def output(self) -> ScriptOutput | None:
+        return next(iter(self.outputs.values()), None)
+
+    def require_same_problem(self, earlier: "PodRun") -> None:
+        if _UNIQUE_PARTS.sub("", earlier.problem) != _UNIQUE_PARTS.sub("", self.problem):
+            raise InconclusiveError(f"two pods failed in different ways: {earlier.problem} Then {self.problem}")
 
     @property
     def problem(self) -> str:
@@ -58,6 +74,9 @@ class ProbeRunner:
     ) -> None:
         self.client, self.options, self.stop, self.say, self.warn = client, options, stop, say, warn
 
+    def within(self, namespace: str) -> "ProbeRunner":
+        return ProbeRunner(self.client, replace(self.options, namespace=namespace), self.stop, self.say, self.warn)
+
     def installed_policy(self) -> Policy:
         """The defaults stand in for one that is invalid, or that the user may not read."""
         return LiveSource(self.client).policy(required=False).policy
@@ -72,7 +91,8 @@ class ProbeRunner:
                 "the API server drops hostUsers: false, so no pod can ask for a user namespace.",
                 "Turn its UserNamespacesSupport gate on, or find the admission webhook that changes the field.",
             )
-        if admitted.get("hostUsers") is False and (runtime_class := admitted.get("runtimeClassName")):
+        runtime_class = admitted.get("runtimeClassName")
+        if admitted.get("hostUsers") is False and runtime_class != pod["spec"].get("runtimeClassName"):
             raise InconclusiveError(
                 f"admission gives the pod RuntimeClass {runtime_class}, so the answer would be that handler's.",
                 "Probe in a namespace where it does not, with -n.",
@@ -80,7 +100,7 @@ class ProbeRunner:
         if check:
             check(admitted)
         with self.temporary(PODS, pod) as name:
-            return self._wait_for(name, step)
+            return self._wait_for(name, pod["spec"], step)
 
     @contextmanager
     def temporary(self, resource: Resource, body: Json) -> Iterator[str]:
@@ -103,7 +123,7 @@ class ProbeRunner:
             except ClusterError as error:
                 self.warn(f"{resource.kind} {namespace}/{name} could not be removed; delete it yourself ({error})")
 
-    def _wait_for(self, name: str, step: str) -> PodRun:
+    def _wait_for(self, name: str, spec: Json, step: str) -> PodRun:
         deadline, pause = time.monotonic() + self.options.timeout, 0.05
         last = "it had not finished."
         while time.monotonic() < deadline:
@@ -111,7 +131,7 @@ class ProbeRunner:
                 raise StoppedError
             pause = min(pause * 1.5, _LONGEST_PAUSE)
             try:
-                seen = self._poll(name)
+                seen = self._poll(name, spec)
             except ForbiddenError:
                 raise
             except ClusterError as error:
@@ -123,16 +143,21 @@ class ProbeRunner:
                 last = seen
         raise InconclusiveError(f"the probe's pod timed out after {self.options.timeout} s: {last}", "Raise --timeout.")
 
-    def _poll(self, name: str) -> PodRun | str:
+    def _poll(self, name: str, spec: Json) -> PodRun | str:
         """Returns the outcome, or else what the pod is waiting for."""
         pod = self.client.get(PODS, name, self.options.namespace, shape=PodWithStatus)
         if pod is None or pod.spec is None or pod.metadata.deletion_timestamp:
             raise InconclusiveError("something else deleted the probe's pod.")
-        for container in pod.status.container_statuses:  # not the phase, which an injected sidecar would hold back
-            if container.name == CONTAINER and (ended := container.state.terminated) and not ended.exit_code:
-                return PodRun(pod.spec.node_name, ScriptOutput(ended.message))
+        # We go by the containers and not by the phase, which an injected sidecar would hold back.
+        states = ((container.name, container.state.terminated) for container in pod.status.containers)
+        messages = {container: ended.message for container, ended in states if ended and not ended.exit_code}
+        if messages.keys() >= set(ours := script_containers(spec)):
+            return PodRun(pod.spec.node_name, {container: ScriptOutput(messages[container]) for container in ours})
         events = events_of(self.client, pod.metadata) if pod.status.phase == "Pending" else []
         failure = explain_pod(pod, events)
+        unreported = spec.get("initContainers") and not pod.status.init_container_statuses
+        if failure is None and unreported and pod.status.phase != "Pending":  # as a virtual kubelet may do
+            raise InconclusiveError(f"node {pod.spec.node_name} does not run the probe's init containers.")
         if failure is None or failure.cause in _TRANSIENT_CAUSES:
             return _describe(failure) if failure else ""
         if failure.cause in _INCONCLUSIVE_CAUSES or (
@@ -158,6 +183,8 @@ class ProbeRunner:
                     "The chart's ClusterRole userns-guard-prober does."
                 )
                 raise InconclusiveError(detail, fix) from None
+            if explain_refusal(str(error)).cause == "invalid-with-userns":
+                raise InvalidPodError(str(error).partition("is invalid: ")[2].rstrip(".") + ".") from None
             if "violates PodSecurity" in detail:
                 raise PodSecurityError(detail) from None
             raise InconclusiveError(detail) from None

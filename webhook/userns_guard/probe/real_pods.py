@@ -1,0 +1,116 @@
+"""Finds the pods that a workload really runs: its template, with what admission adds to it, or else its live pods."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from userns_guard.catalog.kinds import qualified_kind
+from userns_guard.kube.client import Client, Json
+from userns_guard.kube.errors import ForbiddenError
+from userns_guard.kube.resources import CONTROLLERS, PODS, Resource
+from userns_guard.model import keys
+from userns_guard.model.errors import GuardError
+from userns_guard.model.text import closest
+from userns_guard.model.workload import Owner, Workload
+from userns_guard.policy.policy import Policy
+from userns_guard.sources.owners import DeployedWorkload
+
+CONTAINER_LISTS = ("initContainers", "containers")
+
+_SERVICE_ACCOUNTS = Resource("v1", "ServiceAccount", "serviceaccounts")
+_RESOURCES = {(resource.group, resource.kind): resource for resource in (*CONTROLLERS, PODS)}
+
+
+class RealPod(NamedTuple):
+    namespace: str
+    workload: Owner
+    spec: Json
+    annotations: Json
+    node: str = ""  # where one like it runs now
+
+    @property
+    def name(self) -> str:
+        return (
+            f"{self.namespace}/{qualified_kind(self.workload.group, self.workload.kind).lower()}/{self.workload.name}"
+        )
+
+
+def real_pod(client: Client, namespace: str, workload: Owner, template: Json, pod_names: Sequence[str]) -> RealPod:
+    """`pod_names` are live pods that may come from the template. The first that does shows the injected sidecars."""
+    spec, node = dict(template["spec"]), ""
+    live = (client.get(PODS, name, namespace, shape=Json) for name in pod_names)
+    if pod := next(
+        (pod["spec"] for pod in live if pod and _images(spec).items() <= _images(pod["spec"]).items()), None
+    ):
+        node = pod.get("nodeName", "")
+        for field in (*CONTAINER_LISTS, "volumes", "imagePullSecrets"):
+            spec[field] = _merged(spec.get(field, []), pod.get(field, []))
+    with suppress(ForbiddenError):  # a live pod has its service account's pull secrets already
+        account = (
+            client.get(_SERVICE_ACCOUNTS, spec.get("serviceAccountName") or "default", namespace, shape=Json) or {}
+        )
+        spec["imagePullSecrets"] = _merged(spec.get("imagePullSecrets", []), account.get("imagePullSecrets", []))
+        spec.setdefault("automountServiceAccountToken", account.get("automountServiceAccountToken", True))
+    return RealPod(namespace, workload, spec, template.get("metadata", {}).get("annotations", {}), node)
+
+
+def pods_of_workload(client: Client, policy: Policy, deployed: DeployedWorkload) -> Iterator[RealPod]:
+    """One for each template, and one for each distinct pod that has no template. Probes' pods are left out."""
+    owner = Owner(deployed.kind, deployed.name, deployed.group)
+    for item in deployed.templates:
+        yield from _read(client, policy, deployed.namespace, item.workload.identity, _pod_names(deployed), owner)
+    for item in deployed.pods:
+        if not item.has_template:
+            yield from _read(client, policy, deployed.namespace, _pod_identity(item.workload), (), owner)
+
+
+def named_pods(
+    client: Client, policy: Policy, namespace: str, reference: str, deployed: Sequence[DeployedWorkload]
+) -> list[RealPod]:
+    """Resolves KIND/NAME: what a person deployed, or a pod or built-in controller below that."""
+    wanted = policy.known_kinds.parse_reference(reference)
+    pod_names: Sequence[str] = ()
+    for each in deployed:
+        if (each.kind, each.name, each.group) == wanted and (found := list(pods_of_workload(client, policy, each))):
+            return found
+        if any(item.workload.identity == wanted for item in each.templates):
+            pod_names = _pod_names(each)
+    if found := list(_read(client, policy, namespace, wanted, pod_names, wanted)):
+        return found
+    near = closest(wanted.name, (each.name for each in deployed if each.kind == wanted.kind))
+    lacking = "" if (wanted.group, wanted.kind) in _RESOURCES else " that has pods"
+    hint = f'; did you mean "{near}"?' if near else ""
+    raise GuardError(f'there is no {wanted.kind} "{wanted.name}"{lacking} in namespace {namespace}{hint}')
+
+
+def _read(
+    client: Client, policy: Policy, namespace: str, source: Owner, pod_names: Sequence[str], workload: Owner
+) -> Iterator[RealPod]:
+    resource = _RESOURCES.get((source.group, source.kind))
+    found = resource and client.get(resource, source.name, namespace, shape=Json)
+    if not found or keys.PROBE in found["metadata"].get("labels", {}):
+        return
+    if resource is PODS:
+        node = found["spec"].pop("nodeName", "")  # the scheduler's choice, and so only a preference
+        yield real_pod(client, namespace, workload, found, ())._replace(node=node)
+        return
+    for key in policy.known_kinds[source.group, source.kind].pod_spec.split(".")[:-1]:
+        found = found[key]
+    yield real_pod(client, namespace, workload, found, pod_names)
+
+
+def _pod_identity(pod: Workload) -> Owner:
+    return Owner(PODS.kind, pod.pod_meta.name, PODS.group)
+
+
+def _pod_names(deployed: DeployedWorkload) -> list[str]:
+    return [item.workload.pod_meta.name for item in deployed.pods if item.has_template]
+
+
+def _images(spec: Json) -> dict[str, str]:
+    return {each["name"]: each.get("image", "") for field in CONTAINER_LISTS for each in spec.get(field, ())}
+
+
+def _merged(own: list[Json], others: list[Json]) -> list[Json]:
+    names = {item.get("name") for item in own}
+    return [*own, *(item for item in others if item.get("name") not in names)]
