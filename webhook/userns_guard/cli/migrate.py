@@ -25,6 +25,7 @@ from userns_guard.migrate.checks import CommandCheck, HealthCheck, PrometheusChe
 from userns_guard.migrate.limits import Limits, parse_duration, parse_until
 from userns_guard.migrate.lock import LockError
 from userns_guard.migrate.plan import FROM_FILES_NOTE, PlanReport, make_plan
+from userns_guard.migrate.rehearsal import Rehearsals
 from userns_guard.migrate.rollback import roll_back, targets_to_roll_back
 from userns_guard.migrate.run import Migration
 from userns_guard.migrate.status import status_of
@@ -32,6 +33,7 @@ from userns_guard.migrate.verify import verify_wave
 from userns_guard.migrate.workload import find_targets
 from userns_guard.model.errors import GuardError
 from userns_guard.model.text import counted, printable
+from userns_guard.probe.pods import DEFAULT_IMAGE, ProbeOptions
 from userns_guard.sources.files import RenderOptions
 from userns_guard.sources.live import LiveSource
 from userns_guard.sources.policies import ChosenPolicy
@@ -140,6 +142,9 @@ def plan(
 @click.option("--skip", multiple=True, metavar="KIND/NAME", help="Leave this workload out. May be repeated.")
 @click.option("--retry", is_flag=True, help="Retry workloads that failed, or whose change someone undid.")
 @click.option("--in-place", is_flag=True, help="Also patch workloads that Argo CD, Flux or Helm manages.")
+@click.option("--no-rehearse", is_flag=True, help="Do not try a pod first where a failed rollout means downtime.")
+@click.option("--probe-image", default=DEFAULT_IMAGE, show_default=True, metavar="REF", help="BusyBox, for rehearsals.")
+@click.option("--probe-pull-secret", multiple=True, metavar="NAME", help="Its image pull Secret. May be repeated.")
 @options.cluster_options
 @_watch_options
 def apply(
@@ -152,6 +157,9 @@ def apply(
     skip: tuple[str, ...],
     retry: bool,
     in_place: bool,
+    no_rehearse: bool,
+    probe_image: str,
+    probe_pull_secret: tuple[str, ...],
     access: ClusterAccess,
     limits: Limits,
     checks: list[HealthCheck],
@@ -179,8 +187,9 @@ def apply(
         _confirm(yes)
     outcomes = work.untouched
     if work.waves or yes:
-        with _locked(run):
-            outcomes = apply_waves(run, work)
+        probing = None if no_rehearse else ProbeOptions("", probe_image, probe_pull_secret)
+        with _locked(run), Rehearsals(run, probing) as rehearsals:
+            outcomes = apply_waves(run, work, rehearsals)
     show(text.outcomes(outcomes))
     if any(outcome.stops_run for outcome in outcomes.values()):
         return 1

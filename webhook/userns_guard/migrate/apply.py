@@ -12,6 +12,7 @@ from userns_guard.migrate.limits import format_duration
 from userns_guard.migrate.plan_file import Plan, PlanEntry, Wave
 from userns_guard.migrate.pods import jobs_of
 from userns_guard.migrate.preflight import why_needs_retry, why_not_change, why_outdated
+from userns_guard.migrate.rehearsal import Rehearsals
 from userns_guard.migrate.rollback import Rollback
 from userns_guard.migrate.run import GONE, Migration, Outcome, injects
 from userns_guard.migrate.verify import RolloutMonitor
@@ -97,14 +98,14 @@ def _waves_to_run(plan: Plan, work: PendingWork) -> list[Wave]:
     return [Wave(name=name, workloads=tuple(entries)) for name, entries in waves if entries]
 
 
-def apply_waves(run: Migration, work: PendingWork) -> dict[Target, Outcome]:
+def apply_waves(run: Migration, work: PendingWork, rehearsals: Rehearsals) -> dict[Target, Outcome]:
     outcomes, stopped = dict(work.untouched), ""
     for number, wave in enumerate(work.waves, 1):
         if stopped:
             outcomes |= {entry.target: Outcome("not-started", stopped) for entry in wave.workloads}
             continue
         run.say(f"Wave {number} of {len(work.waves)}: {wave.name}".rstrip(": "))
-        results = run.poll_until_done(_RunningWave(run, wave.workloads).polls)
+        results = run.poll_until_done(_RunningWave(run, wave.workloads, rehearsals).polls)
         outcomes |= results
         for target, outcome in results.items():
             if outcome.stops_run and not stopped:
@@ -115,8 +116,8 @@ def apply_waves(run: Migration, work: PendingWork) -> dict[Target, Outcome]:
 class _RunningWave:
     """Once one workload fails no other is started, but those that have started are watched to the end."""
 
-    def __init__(self, run: Migration, entries: Sequence[PlanEntry]) -> None:
-        self._run = run
+    def __init__(self, run: Migration, entries: Sequence[PlanEntry], rehearsals: Rehearsals) -> None:
+        self._run, self._rehearsals = run, rehearsals
         self._stopped = ""
         self._deadline = time.monotonic() + run.limits.timeout
         self._started: dict[Target, _StartedChange] = {}
@@ -125,6 +126,8 @@ class _RunningWave:
         self.polls = {entry.target: partial(self._poll, entry) for entry in entries}
 
     def _poll(self, entry: PlanEntry) -> Outcome | None:
+        if self._rehearsals.is_running(entry.target) and not self._stopped:
+            return None
         change = self._started.get(entry.target)
         outcome = change.poll() if change else self._start(entry)
         if outcome and outcome.stops_run:
@@ -150,7 +153,9 @@ class _RunningWave:
             return Outcome("not-started", reason)
         if live is None:
             return Outcome("refused", GONE)
-        if refusal := why_outdated(entry, live) or why_not_change(run, entry, live, state):
+        if (refusal := why_outdated(entry, live) or self._rehearsals.why_fails(live, state.policy)) is None:
+            return None
+        if refusal := refusal or why_not_change(run, entry, live, state):
             return Outcome("refused", refusal)
 
         earlier_jobs = (job.metadata.name for job in jobs_of(run.client, live) if job.has_change)

@@ -34,7 +34,7 @@ def failure_means_downtime(live: LiveWorkload) -> bool:
     if isinstance(unavailable, str):
         unavailable = replicas * int(unavailable.removesuffix("%")) // 100
     # With no surge, the controller takes one pod down even where the percentage rounds to none.
-    return 0 < replicas <= max(unavailable, rolling.get("maxSurge") in (0, "0%"))
+    return bool(0 < replicas <= max(unavailable, rolling.get("maxSurge") in (0, "0%")))
 
 
 class Rehearsals:
@@ -60,7 +60,10 @@ class Rehearsals:
         if self._options is None or not failure_means_downtime(live):
             return ""
         if live.target not in self._begun or self._begun[live.target][0] != live.template_hash:
-            self._begun[live.target] = live.template_hash, self._pool.submit(self._rehearse, live, policy, self._options)
+            self._begun[live.target] = (
+                live.template_hash,
+                self._pool.submit(self._rehearse, live, policy, self._options),
+            )
         future = self._begun[live.target][1]
         return future.result() if future.done() else None
 
