@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import secrets
 
 from tests.node import settings
@@ -12,7 +13,9 @@ from tests.support.programs import program
 from tests.support.waiting import wait_for
 from userns_guard.kube import errors
 
-LONGEST_COMMAND = 900
+LONGEST_COMMAND = 1800
+PATIENCE = 300  # seconds for a pod: an emulated node is slow
+PROBE = "userns-guard.io/probe"
 
 
 class _KubeconfigApi(Api):
@@ -31,17 +34,18 @@ class _KubeconfigApi(Api):
 class Cluster:
     """`remove_all` removes what was made through it."""
 
-    def __init__(self, kubeconfig):
+    def __init__(self, kubeconfig, name=settings.NODE):
         self.kubeconfig, self.api, self._made = kubeconfig, _KubeconfigApi(kubeconfig), []
         nodes = self.api.list("Node", labelSelector="kubernetes.io/os=linux")
-        if settings.NODE:
-            nodes = [node for node in nodes if node["metadata"]["name"] == settings.NODE]
-        nodes = [node for node in nodes if not node["spec"].get("taints")]
-        assert nodes, "the cluster has no Linux node without taints, or NODE_TEST_NODE is not one"
+        nodes = [node for node in nodes if name in ("", node["metadata"]["name"]) and not node["spec"].get("taints")]
+        assert nodes, f"the cluster has no Linux node without taints {name}"
         self.node, self.info = nodes[0]["metadata"]["name"], nodes[0]["status"]["nodeInfo"]
         self.hostname = nodes[0]["metadata"]["labels"]["kubernetes.io/hostname"]
         self.on_node = {"nodeSelector": {"kubernetes.io/hostname": self.hostname}}
         self.has_old_runtime = self.info["containerRuntimeVersion"].startswith("containerd://1.")
+        kernel = tuple(map(int, re.findall(r"\d+", self.info["kernelVersion"])[:2]))
+        self.has_old_kernel = (5, 19) <= kernel < (6, 3)  # it can idmap a disk, but not a tmpfs
+        self.is_main = self.node not in settings.OTHER_NODES
 
     def create(self, item):
         """For an object that no namespace takes with it."""
@@ -64,6 +68,14 @@ class Cluster:
     def command(self, *args, **options):
         return userns_guard(*args, env={"KUBECONFIG": self.kubeconfig}, timeout=LONGEST_COMMAND, **options)
 
+    def probe(self, namespace, *args):
+        """Returns the results, once the probe's pods are gone."""
+        options = ("-n", namespace, "--image", settings.BUSYBOX, "--timeout", str(PATIENCE), "-o", "json")
+        result = self.command("probe", *args, *options)
+        assert result.stdout, result.stderr
+        wait_for(lambda: not self.api.list("Pod", namespace, labelSelector=PROBE), PATIENCE, "the probe's pods to go")
+        return json.loads(result.stdout)["probes"]
+
     def kubectl(self, *args):
         env = {"KUBECONFIG": self.kubeconfig, "KUBECACHEDIR": self.kubeconfig.with_name("kubectl-cache")}
         return run(program("kubectl"), *args, env=env, check=True, timeout=LONGEST_COMMAND).stdout
@@ -85,7 +97,7 @@ class Cluster:
             assert status["phase"] in ("Succeeded", "Failed"), status
             return status["containerStatuses"][0]["state"]["terminated"]
 
-        state = wait_for(ended, 180, "a helper pod to end")
+        state = wait_for(ended, PATIENCE, "a helper pod to end")
         self.api.delete("Pod", pod["metadata"]["name"], namespace)
         assert state["exitCode"] == 0, state
         return state.get("message", "")

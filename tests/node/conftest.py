@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from tests.node import settings
 from tests.node.cluster import Cluster
 from tests.support.processes import run
 from tests.support.programs import program
@@ -33,3 +34,10 @@ def cluster(any_cluster):
     if any_cluster.has_old_runtime:
         pytest.skip("the node has containerd 1")
     return any_cluster
+
+
+@pytest.fixture(scope="module", params=[settings.NODE, *settings.OTHER_NODES], ids=lambda name: name or "node")
+def each_node(request, throwaway_kubeconfig):
+    cluster = Cluster(throwaway_kubeconfig, request.param)
+    yield cluster
+    cluster.remove_all()

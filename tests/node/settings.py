@@ -10,10 +10,16 @@ def _setting(name, default=""):
 
 
 NODE = _setting("NODE")
+OTHER_NODES = list(filter(None, _setting("OTHER_NODES").split(",")))
+WHOLE_TABLE = _setting("WHOLE_TABLE") == "yes"
+NFS = _setting("NFS")
+SMB_DIRECTORY = _setting("SMB_DIRECTORY")
+FAILING_HANDLER = _setting("FAILING_HANDLER")
 BUSYBOX = _setting("BUSYBOX", DEFAULT_IMAGE)
-USER_100000 = _setting("USER_100000", "user-100000:test")
-NAMED_100000 = _setting("NAMED_100000", "named-100000:test")
-GROUP_100000 = _setting("GROUP_100000", "group-100000:test")
+USER_100000, NAMED_100000, GROUP_100000, FILE_100000, SUBUID_100000, VOLUME_RUN = (
+    _setting(name.upper().replace("-", "_"), _setting("IMAGES", "{}:test").format(name))
+    for name in ("user-100000", "named-100000", "group-100000", "file-100000", "subuid-100000", "volume-run")
+)
 GUARD = _setting("GUARD", "userns-guard:test")
 DIRECTORY = _setting("DIRECTORY", "/var/lib/userns-guard-test")
 IDMAP_DIRECTORIES = list(filter(None, _setting("IDMAP_DIRECTORIES").split(":")))

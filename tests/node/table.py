@@ -10,6 +10,7 @@ STARTS = "starts"
 INVALID = "refused by the API server"
 DEPENDS = "depends on the node"
 HIGH_ID, NO_IDMAP, IMAGE_ID = "id-out-of-range", "volume-no-idmap", "image-id-out-of-range"
+NO_TMPFS = "node-filesystem-no-idmap"
 
 _IN_A_USER_NAMESPACE = ["grep", "-qv", "^ *0  *0 ", "/proc/self/uid_map"]
 _NAME = {"items": [{"path": "name", "fieldRef": {"fieldPath": "metadata.name"}}]}
@@ -76,10 +77,11 @@ def _sidecar(**context):
     return {"initContainers": [sidecar]}
 
 
-def _directories(paths, name, fate):
-    for number, path in enumerate(paths):
-        yield Case(f"host-path-{name}-{number}", "uncertain", "host-path", fate, host_path(path))
-        yield claimed(f"claim-{name}-{number}", "uncertain", "volume-unproven", fate, {"local": {"path": path}})
+def _directories():
+    fates = dict.fromkeys(settings.IDMAP_DIRECTORIES, STARTS) | dict.fromkeys(settings.NO_IDMAP_DIRECTORIES, NO_IDMAP)
+    for number, (path, fate) in enumerate(fates.items()):
+        yield Case(f"host-path-{number}", "uncertain", "host-path", fate, host_path(path))
+        yield claimed(f"claim-{number}", "uncertain", "volume-unproven", fate, {"local": {"path": path}})
 
 
 CASES = [
@@ -152,8 +154,6 @@ CASES = [
     Case("host-path", "uncertain", "host-path", STARTS, mounting(_DIRECTORY)),
     Case("host-path-read-only", "uncertain", "host-path", STARTS, mounting(_DIRECTORY, readOnly=True)),
     Case("host-path-root", "uncertain", "host-path", DEPENDS, host_path("/", readOnly=True)),
-    *_directories(settings.IDMAP_DIRECTORIES, "idmap", STARTS),
-    *_directories(settings.NO_IDMAP_DIRECTORIES, "no-idmap", NO_IDMAP),
     Case("privileged", "uncertain", "privileged", STARTS, app_with(privileged=True)),
     *(
         Case(
@@ -183,6 +183,41 @@ CASES = [
 ]
 
 
+# What the kernel, the OCI runtime or the cgroup version could change. Only these are tried on the other nodes.
+_ON_EVERY_NODE = {
+    *("plain", "memory", "unmasked", "privileged", "user-and-group-65535", "image-user", "image-group"),
+    *("user-65536", "group-65536", "groups-65536", "ping-groups-all", "sys", "host-path"),
+}
+_NO_TOKEN = {"automountServiceAccountToken": False}
+_OLD_KERNEL = [
+    Case("plain", "blocked", "node-incompatible", NO_TMPFS, {}),
+    Case("memory", "blocked", "node-incompatible", NO_TMPFS, mounting({"emptyDir": {"medium": "Memory"}}) | _NO_TOKEN),
+    Case("no-token", "uncertain", "node-unproven", STARTS, _NO_TOKEN),
+    Case("no-token-empty-dir", "uncertain", "node-unproven", STARTS, mounting({"emptyDir": {}}) | _NO_TOKEN),
+]
+_OLD_RUNTIME = [Case("plain", "blocked", "node-incompatible", "runtime-unsupported", {})]
+
+
+def _shares():
+    if settings.NFS:
+        server, _, path = settings.NFS.rpartition(":")
+        nfs = {"nfs": {"server": server, "path": path}}
+        yield no_idmap("nfs", mounting(nfs))
+        yield claimed("claim-on-nfs", "blocked", NO_IDMAP, NO_IDMAP, nfs)
+        yield ready("unmounted-nfs", {"volumes": [{"name": "data"} | nfs]})
+    if settings.SMB_DIRECTORY:
+        yield Case("smb", "uncertain", "host-path", NO_IDMAP, host_path(settings.SMB_DIRECTORY))
+
+
+def cases_for(cluster):
+    if cluster.has_old_runtime or cluster.has_old_kernel:
+        return _OLD_RUNTIME if cluster.has_old_runtime else _OLD_KERNEL
+    shares = [] if cluster.is_main and settings.OTHER_NODES else list(_shares())
+    if cluster.is_main:
+        return [*CASES, *_directories(), *shares]
+    return [*(case for case in CASES if settings.WHOLE_TABLE or case.name in _ON_EVERY_NODE), *shares]
+
+
 def pod_of(case, cluster):
     usual = {"hostUsers": False, "restartPolicy": "Never", "terminationGracePeriodSeconds": 1} | app() | cluster.on_node
     return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": case.name}, "spec": usual | case.spec}
@@ -190,11 +225,12 @@ def pod_of(case, cluster):
 
 def judge(cluster, namespace):
     """Makes what the pods refer to, and returns the row that `check --live` gives each, by name."""
+    cases = cases_for(cluster)
     cluster.create({"kind": "RuntimeClass", "metadata": {"name": "absent-handler"}, "handler": "absent"})
-    for case in CASES:
+    for case in cases:
         if case.claim:
             cluster.claim(namespace, case.name, **case.claim)
-    manifest = json.dumps({"apiVersion": "v1", "kind": "List", "items": [pod_of(case, cluster) for case in CASES]})
+    manifest = json.dumps({"apiVersion": "v1", "kind": "List", "items": [pod_of(case, cluster) for case in cases]})
     result = cluster.command("check", "-", "--live", "-n", namespace, "-o", "json", stdin=manifest)
     assert result.returncode == 1, result.stderr
     return {row["name"]: row for row in json.loads(result.stdout)["workloads"]}

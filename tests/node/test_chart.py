@@ -1,11 +1,13 @@
 """The built image and the chart, on a real kubelet and through the real Service."""
 
+import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.node import settings
+from tests.node.cluster import PATIENCE, Cluster
 from tests.support import objects
 from tests.support.api import ApiError
 from tests.support.helm import CHART, NAMESPACE, RELEASE
@@ -39,9 +41,11 @@ def enforcing(cluster):
     assert not cluster.api.find("ValidatingWebhookConfiguration", RELEASE), "userns-guard is installed already"
     repository, _, tag = settings.GUARD.rpartition(":")
     image = f"--set-string=image.repository={repository},image.tag={tag}"
+    on_node = json.dumps(cluster.on_node["nodeSelector"])  # the other nodes need not have the image
+    placed = [f"--set-json={part}.nodeSelector={on_node}" for part in ("webhook", "controller")]
     namespace = cluster.namespace(labels=objects.namespace_labels(mode="enforce"))
     try:
-        helm(cluster, "install", RELEASE, CHART, "--create-namespace", "--wait", image)
+        helm(cluster, "install", RELEASE, CHART, "--create-namespace", "--wait", image, *placed)
         wait_for(lambda: "id-out-of-range" in refusal(cluster, namespace, **objects.HIGH_UID), 120, "a first refusal")
         yield namespace
     finally:
@@ -55,6 +59,31 @@ def test_helm_test_passes(cluster, enforcing):
 def test_a_bad_pod_is_refused_and_a_good_one_admitted(cluster, enforcing):
     assert "denied the request: id-out-of-range" in refusal(cluster, enforcing, **objects.HIGH_UID)
     assert refusal(cluster, enforcing) == ""
+
+
+def test_steering_keeps_a_pod_off_the_incompatible_node_that_it_prefers(cluster, enforcing):
+    others = (Cluster(cluster.kubeconfig, name) for name in settings.OTHER_NODES)
+    if not (old := next((node for node in others if node.has_old_kernel or node.has_old_runtime), None)):
+        pytest.skip("NODE_TEST_OTHER_NODES has no node that is too old")
+
+    def among(*nodes):
+        names = [node.hostname for node in nodes]
+        return {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": names}]}
+
+    def runs_on(name, **spec):
+        affinity = {
+            "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [among(cluster, old)]},
+            "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": among(old)}],
+        }
+        app = {"name": "app", "image": settings.BUSYBOX, "command": ["true"]}
+        spec |= {"containers": [app], "restartPolicy": "Never", "affinity": {"nodeAffinity": affinity}}
+        cluster.api.create(objects.pod(name, **spec), enforcing)
+        wait_for(lambda: cluster.api.get("Pod", name, enforcing)["status"]["phase"] == "Succeeded", PATIENCE, name)
+        return cluster.api.get("Pod", name, enforcing)["spec"]["nodeName"]
+
+    label = "userns-guard.io/status"
+    wait_for(lambda: cluster.api.get("Node", old.node)["metadata"]["labels"].get(label) == "incompatible", 120, label)
+    assert (runs_on("with-host-users"), runs_on("steered", hostUsers=False)) == (old.node, cluster.node)
 
 
 def test_replacing_both_replicas_under_load_fails_no_admission(cluster, enforcing, capsys):

@@ -8,38 +8,48 @@ from tests.support import objects
 pytestmark = pytest.mark.node
 
 
-def migrate(cluster, image):
-    """Deploys the image with host users and migrates it. Returns the command's result and the namespace."""
+def deploy(cluster, kind="Deployment", image=settings.BUSYBOX, first="cat /proc/self/uid_map"):
+    """Runs two pods with host users in a new namespace, and returns that."""
     namespace = cluster.namespace()
     container = {
         "name": "app",
         "image": image,
-        "command": ["sh", "-c", "cat /proc/self/uid_map; exec sleep 3600"],
+        "command": ["sh", "-c", f"{first} && exec sleep 3600"],
         "readinessProbe": {"exec": {"command": ["true"]}, "periodSeconds": 2, "timeoutSeconds": 10},
     }
-    spec = {"containers": [container], "terminationGracePeriodSeconds": 1} | cluster.on_node
-    deployment = objects.workload("Deployment", "web", **spec)
-    deployment["spec"]["replicas"] = 2
-    cluster.api.create(deployment, namespace)
-    cluster.kubectl("rollout", "status", "deployment/web", "-n", namespace, "--timeout=3m")
-    return cluster.command("migrate", "apply", "-n", namespace, "--yes", "--soak=5s", "--timeout=3m"), namespace
+    workload = objects.workload(kind, "web", containers=[container], terminationGracePeriodSeconds=1, **cluster.on_node)
+    workload["spec"]["replicas"] = 2
+    cluster.api.create(workload, namespace)
+    cluster.kubectl("rollout", "status", f"{kind}/web", "-n", namespace, "--timeout=3m")
+    return namespace
 
 
-def state(cluster, namespace):
-    """The template's hostUsers, and how many replicas are available."""
-    deployment = cluster.api.get("Deployment", "web", namespace)
-    return deployment["spec"]["template"]["spec"].get("hostUsers"), deployment["status"].get("availableReplicas")
+def migrate(cluster, namespace, kind="Deployment"):
+    """Returns the exit status, the template's hostUsers and the number of available replicas; and the output."""
+    options = ("--yes", "--soak=5s", "--timeout=3m", "--probe-image", settings.BUSYBOX)
+    result = cluster.command("migrate", "apply", "-n", namespace, *options)
+    workload = cluster.api.get(kind, "web", namespace)
+    host_users = workload["spec"]["template"]["spec"].get("hostUsers")
+    return (result.returncode, host_users, workload["status"].get("availableReplicas")), result.stdout + result.stderr
 
 
-def test_a_healthy_deployment_is_moved(cluster):
-    result, namespace = migrate(cluster, settings.BUSYBOX)
-    assert (result.returncode, state(cluster, namespace)) == (0, (False, 2)), result.stdout + result.stderr
-    pod = next(pod for pod in cluster.api.list("Pod", namespace) if "deletionTimestamp" not in pod["metadata"])
-    inside, outside, _ = cluster.kubectl("logs", pod["metadata"]["name"], "-n", namespace).split()
+def test_a_healthy_stateful_set_is_rehearsed_and_moved(cluster):
+    namespace = deploy(cluster, "StatefulSet")
+    state, output = migrate(cluster, namespace, "StatefulSet")
+    assert (state, "the rehearsal passed" in output) == ((0, False, 2), True), output
+    inside, outside, _ = cluster.kubectl("logs", "web-0", "-n", namespace).split()
     assert (inside, outside == "0") == ("0", False)
 
 
-def test_one_whose_image_has_user_100000_is_rolled_back(cluster):
-    result, namespace = migrate(cluster, settings.USER_100000)
-    assert (result.returncode, state(cluster, namespace)) == (1, (None, 2)), result.stdout + result.stderr
-    assert "USER or /etc/group" in result.stdout
+def test_a_deployment_that_crashes_in_a_user_namespace_is_rolled_back(cluster):
+    state, output = migrate(cluster, deploy(cluster, first="grep -q '^ *0  *0 ' /proc/self/uid_map"))
+    assert (state, "FAILED" in output) == ((1, None, 2), True), output
+
+
+def test_a_stateful_set_that_fails_its_rehearsal_keeps_its_pods(cluster):
+    namespace = deploy(cluster, "StatefulSet", settings.FILE_100000, "cat /data/private")
+    before = cluster.api.list("Pod", namespace, labelSelector="app=web")
+    state, output = migrate(cluster, namespace, "StatefulSet")
+    assert (state, "its rehearsal failed" in output) == ((1, None, 2), True), output
+    after = cluster.api.list("Pod", namespace, labelSelector="app=web")
+    assert [pod["metadata"]["uid"] for pod in after] == [pod["metadata"]["uid"] for pod in before]

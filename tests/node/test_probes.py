@@ -1,36 +1,35 @@
 """The probes, on a real kubelet."""
 
 import json
+import re
 
 import pytest
 
 from tests.node import settings
+from tests.node.cluster import PROBE
+from tests.node.table import cases_for
+from tests.support import objects
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.node
 
-PROBE = "userns-guard.io/probe"
 # With each file's change time, to the nanosecond
 LISTING = "find . -exec stat -c '%n %u:%g %a %s %y %z' {} + | sort"
 
 
 def probe(cluster, namespace, *args):
-    result = cluster.command("probe", *args, "-n", namespace, "--image", settings.BUSYBOX, "-o", "json")
-    assert result.stdout, result.stderr
-    wait_for(lambda: not cluster.api.list("Pod", namespace, labelSelector=PROBE), 120, "the probe's pods to go")
-    return json.loads(result.stdout)["probes"][0]
+    [found] = cluster.probe(namespace, *args)
+    return found
 
 
-def test_a_node_passes_on_containerd_2_and_fails_on_1(any_cluster):
-    cluster = any_cluster
+def test_a_node_passes_unless_its_runtime_or_kernel_is_too_old(each_node):
+    cluster = each_node
+    expected = ("failed", None) if cluster.has_old_runtime or cluster.has_old_kernel else ("passed", 65536)
     try:
         found = probe(cluster, cluster.namespace("restricted"), "node", cluster.node)
-        assert found["result"] == ("failed" if cluster.has_old_runtime else "passed"), found
+        assert found["result"] == expected[0], found
         record = json.loads(cluster.api.get("Node", cluster.node)["metadata"]["annotations"][PROBE])
-        assert (record["result"], record.get("idsPerPod")) == (
-            found["result"],
-            None if cluster.has_old_runtime else 65536,
-        )
+        assert (record["result"], record.get("idsPerPod")) == expected
     finally:
         cluster.api.patch("Node", cluster.node, {"metadata": {"annotations": {PROBE: None}}})
 
@@ -73,3 +72,50 @@ def test_a_class_is_judged_by_the_filesystem_under_it(cluster, parent, result):
     cluster.volume(name, {"local": {"path": f"{parent}/{name}"}}, storage_class=name)
     found = probe(cluster, name, "class", name, "--allow-existing-volume")
     assert (found["result"], found.get("recorded")) == (result, True), found
+
+
+def test_a_class_on_nfs_fails(each_node):
+    if "claim-on-nfs" not in (case.name for case in cases_for(each_node)):
+        pytest.skip("NFS is not tried on this node")
+    name, (server, _, path) = each_node.namespace("restricted"), settings.NFS.rpartition(":")
+    each_node.create(
+        {"kind": "StorageClass", "metadata": {"name": name}, "provisioner": "kubernetes.io/no-provisioner"}
+    )
+    each_node.volume(name, {"nfs": {"server": server, "path": path}}, storage_class=name)
+    found = probe(each_node, name, "class", name, "--allow-existing-volume")
+    assert (found["result"], "cannot be idmapped" in found["detail"]) == ("failed", True), found
+
+
+def rehearse(cluster, image, context=None, **spec):
+    namespace = cluster.namespace("baseline")
+    app = {"name": "app", "image": image, "command": ["false"], "securityContext": context or {}}
+    deployment = objects.workload("Deployment", "web", containers=[app], **cluster.on_node | spec)
+    deployment["spec"]["replicas"] = 0
+    cluster.api.create(deployment, namespace)
+    return probe(cluster, namespace, "workload", "deployment/web")
+
+
+@pytest.mark.parametrize(
+    ("image", "context", "result", "words"),
+    [
+        (settings.FILE_100000, {}, "failed", "/data/private"),
+        (settings.FILE_100000, {"runAsUser": 1000}, "passed", "keeps the access"),
+        (settings.SUBUID_100000, {}, "failed", "100000-165535 in /etc/subuid"),
+    ],
+)
+def test_a_rehearsal_finds_what_breaks_only_after_the_start(cluster, image, context, result, words):
+    found = rehearse(cluster, image, context)
+    assert (found["result"], words in json.dumps(found)) == (result, True), found
+
+
+def test_a_rehearsal_fails_volume_run_where_containerd_has_that_bug(cluster):
+    has_bug = re.match(r"containerd://2\.(0\.[0-6]|1\.[0-4])\b", cluster.info["containerRuntimeVersion"])
+    found = rehearse(cluster, settings.VOLUME_RUN)
+    assert (found["result"], "VOLUME /run" in found["detail"]) == (("failed", True) if has_bug else ("passed", False))
+
+
+@pytest.mark.skipif(not settings.FAILING_HANDLER, reason="NODE_TEST_FAILING_HANDLER is not set")
+def test_a_rehearsal_finds_a_runtime_class_that_fails_only_in_a_user_namespace(cluster):
+    cluster.create({"kind": "RuntimeClass", "metadata": {"name": "failing"}, "handler": settings.FAILING_HANDLER})
+    found = rehearse(cluster, settings.BUSYBOX, runtimeClassName="failing")
+    assert found["result"] == "failed", found

@@ -7,7 +7,9 @@ from collections import Counter
 import pytest
 
 from tests.node import settings
-from tests.node.table import CASES, DEPENDS, HIGH_ID, IMAGE_ID, INVALID, NO_IDMAP, STARTS, assert_verdict, judge, pod_of
+from tests.node.cluster import PATIENCE
+from tests.node.table import DEPENDS, HIGH_ID, INVALID, NO_IDMAP, STARTS, assert_verdict, cases_for, judge, pod_of
+from tests.support import objects
 from tests.support.api import ApiError
 from tests.support.waiting import wait_for
 
@@ -47,49 +49,66 @@ def start(cluster, namespace, cases):
         return all(is_expected(case, outcomes[case.name]) for case in created)
 
     with contextlib.suppress(AssertionError):  # each pod's own test says what is amiss
-        wait_for(settled, 90)
+        wait_for(settled, PATIENCE)
     for case in created:
         cluster.api.delete("Pod", case.name, namespace, gracePeriodSeconds=1)
     return outcomes
 
 
 @pytest.fixture(scope="module")
-def trial(cluster):
+def trial(each_node):
+    """Gives each case with its row from `check` and what became of its pod."""
+    cluster, cases = each_node, cases_for(each_node)
     namespace, outcomes = cluster.namespace(), {}
     cluster.as_root_in(namespace, settings.DIRECTORY, "true")  # makes the directory
     rows = judge(cluster, namespace)
-    for first in range(0, len(CASES), AT_ONCE):
-        outcomes |= start(cluster, namespace, CASES[first : first + AT_ONCE])
-    return rows, outcomes
+    for first in range(0, len(cases), AT_ONCE):
+        outcomes |= start(cluster, namespace, cases[first : first + AT_ONCE])
+    wait_for(lambda: not cluster.api.list("Pod", namespace), PATIENCE, "the pods to go")
+    return [(case, rows[case.name], outcomes[case.name]) for case in cases]
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-def test_a_pod_fares_as_it_was_judged(trial, case):
-    row, outcome = (found[case.name] for found in trial)
-    assert_verdict(case, row)
-    assert is_expected(case, outcome), outcome
-    if outcome["cause"] in (HIGH_ID, NO_IDMAP):
-        assert outcome["path"] in [finding["path"] for finding in row["findings"]], outcome
+def test_each_pod_fares_as_it_was_judged(trial, subtests):
+    for case, row, outcome in trial:
+        with subtests.test(case.name):
+            assert_verdict(case, row)
+            assert is_expected(case, outcome), outcome
+            if outcome["cause"] in (HIGH_ID, NO_IDMAP):
+                assert outcome["path"] in [finding["path"] for finding in row["findings"]], outcome
 
 
-def test_no_blocked_pod_starts_and_every_ready_one_does_but_for_its_image(trial, cluster, capsys):
-    rows, outcomes = trial
-    totals = Counter((rows[name]["verdict"], outcome["cause"]) for name, outcome in outcomes.items())
-    versions = ", ".join(cluster.info[key] for key in ("kubeletVersion", "containerRuntimeVersion", "kernelVersion"))
+def test_no_blocked_pod_starts(trial, each_node, capsys):
+    totals = Counter((row["verdict"], outcome["cause"]) for _, row, outcome in trial)
+    versions = ", ".join(each_node.info[key] for key in ("kubeletVersion", "containerRuntimeVersion", "kernelVersion"))
     with capsys.disabled():
-        print(f"\n\n{totals.total()} pods on {versions}")
+        print(f"\n\n{totals.total()} pods on {each_node.node}: {versions}")
         for (verdict, cause), count in sorted(totals.items()):
             print(f"{count:4}  {verdict:10} {cause}")
     assert totals["blocked", STARTS] == 0
-    assert {cause for verdict, cause in totals if verdict == "ready"} <= {STARTS, IMAGE_ID}
 
 
-def test_on_containerd_1_a_plain_pod_is_blocked_and_does_not_start(any_cluster):
-    if not any_cluster.has_old_runtime:
-        pytest.skip("the node does not have containerd 1")
-    case, namespace = CASES[0]._replace(fate="runtime-unsupported"), any_cluster.namespace()
-    checked = any_cluster.command("check", "-", "--live", "-n", namespace, stdin=json.dumps(pod_of(case, any_cluster)))
-    assert checked.returncode == 1
-    assert "node-incompatible" in checked.stdout
-    outcome = start(any_cluster, namespace, [case])[case.name]
-    assert is_expected(case, outcome), outcome
+def test_a_ready_pod_starts_exactly_if_its_rehearsal_passes(trial, each_node):
+    ready = [(case, outcome) for case, row, outcome in trial if row["verdict"] == "ready"]
+    if not ready:
+        pytest.skip("no pod is ready on this node")
+    namespace = each_node.namespace()
+    for case, _ in ready:
+        spec = {"suspend": True, "template": {"spec": pod_of(case, each_node)["spec"]}}
+        each_node.api.create({"kind": "Job", "metadata": {"name": case.name}, "spec": spec}, namespace)
+    found = {each["name"].rpartition("/")[2]: each for each in each_node.probe(namespace, "workload", "--all")}
+    expected = {case.name: "passed" if outcome["cause"] == STARTS else "failed" for case, outcome in ready}
+    assert {name: each["result"] for name, each in found.items()} == expected, found
+
+
+def test_a_ready_pod_that_does_not_start_is_blocked_once_it_runs_with_host_users(trial, each_node):
+    failing = [case for case, row, outcome in trial if row["verdict"] == "ready" and outcome["cause"] != STARTS]
+    if not failing:
+        pytest.skip("no pod is ready on this node")
+    namespace = each_node.namespace()
+    for case in failing:
+        containers = [each | {"command": ["sleep", "3600"]} for each in case.spec["containers"]]
+        spec = {"containers": containers, "terminationGracePeriodSeconds": 1} | each_node.on_node
+        each_node.api.create(objects.workload("Deployment", case.name, **spec), namespace)
+    each_node.kubectl("rollout", "status", "deployment", "-n", namespace, f"--timeout={PATIENCE}s")
+    rows = json.loads(each_node.command("report", "-n", namespace, "-o", "json").stdout)["workloads"]
+    assert {row["name"]: row["verdict"] for row in rows} == {case.name: "blocked" for case in failing}
