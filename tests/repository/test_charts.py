@@ -1,5 +1,7 @@
 """Where charts come from, and the limits on running Helm."""
 
+import sys
+
 import pytest
 
 from tests.support.processes import free_port, run
@@ -170,3 +172,8 @@ def test_edits_are_rendered_without_touching_the_repository(repo):
         assert list(pods(repository.render(edits, only=[o for o in first.origins if o.release == "a"]))) == ["a"]
         scratch = repository.programs.scratch
     assert ((repo / "a.yaml").read_text(), scratch.exists()) == (before, False)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can limit another process's memory")
+def test_a_render_has_a_limit_on_its_memory(render):
+    assert "MiB of memory" in render(chart("web", template='a: {{ repeat 3000000000 "x" }}')).problem.reason

@@ -211,3 +211,15 @@ def test_the_github_action_is_valid_and_its_script_runs_check(repo, tmp_path):
     checkout(repo, CHART | {"my apps/release.yaml": ON_NFS})
     done = run("/bin/bash", "-eo", "pipefail", "-c", step["run"], env=env, cwd=repo)
     assert (done.returncode, done.stdout.startswith("::error file=my apps/release.yaml,line=")) == (1, True)
+
+
+def test_a_file_with_a_release_is_rendered_by_itself(repo):
+    checkout(repo, CHART | {"apps/release.yaml": ON_NFS, "apps/other.yaml": helm_release("other")})
+    (row,) = json_of("check", "--render", "apps/release.yaml", cwd=repo, status=1)["workloads"]
+    assert (row["name"], row["file"], row["deployer"]) == ("web", "apps/release.yaml", "HelmRelease shop/web")
+
+
+def test_a_release_in_broken_yaml_is_not_passed_over(repo):
+    checkout(repo, {"release.yaml": as_text(helm_release()) + "  values: [\n"})
+    (entry,) = json_of("check", "--render", repo, status=2)["unjudged"]
+    assert (entry["name"], entry["reason"].startswith("not valid YAML")) == ("release.yaml", True)

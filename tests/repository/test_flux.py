@@ -208,3 +208,10 @@ def test_substitution(text, result):
 def test_a_broken_variable(text):
     with pytest.raises(RenderError):
         substitute(text, {}, str)
+
+
+def test_yaml_that_is_no_manifest_is_left_out_of_a_generated_kustomization(render, repo):
+    result = render(
+        {"cluster.yaml": flux_kustomization("a", "./a"), "a/web.yaml": deployment(), "a/notes.yaml": "a: b"}
+    )
+    assert (result.only.name, result.other_files) == ("web", [str(repo / "a/notes.yaml")])

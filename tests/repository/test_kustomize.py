@@ -180,3 +180,7 @@ def test_a_release_and_its_source_need_no_program_and_come_out_the_same(render, 
     monkeypatch.setenv("PATH", tools_path("helm"))
     result = render(chart("charts/web"))
     assert ([item.data for item in result.objects[:2]], result.names) == (expected, ["shop/web"])
+
+
+def test_a_misspelt_field_is_named(render):
+    assert 'unknown field "namespce"' in render(BASE | overlay(namespce="prod")).problem.reason

@@ -199,6 +199,8 @@ class _ManifestReader(Struct):
             return "a template that is not rendered"
         if ours or text is None or re.search(_MENTIONS_OUR_KIND, text):
             self.inventory.unreadable.append(error)
+        else:
+            self.unjudged.add_unreadable(file, text, error)
         return "cannot be read"
 
     def _sort(self, document: Document, *, alone: bool) -> bool:

@@ -1,7 +1,6 @@
 """Manifests, saved `kubectl get` output and snapshots as a source."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
@@ -36,12 +35,13 @@ class FileSource(Source):
         render: RenderOptions | None = None,
     ) -> None:
         self._default_namespace = namespace or default_namespace
-        folders, repositories = [path for path in paths if render and Path(path).is_dir()], None
+        rendered, repositories = [], None
         if render:
-            from userns_guard.sources.repository.reading import render_folders  # the others start sooner without it
+            from userns_guard.sources.repository import reading  # commands start sooner without it
 
-            repositories = render_folders(folders, render, self._default_namespace, progress)
-        files = _counted(find_files([path for path in paths if path not in folders]), progress)
+            rendered = [path for path in paths if reading.can_render(path)]
+            repositories = reading.render_paths(rendered, render, self._default_namespace, progress)
+        files = _counted(find_files([path for path in paths if path not in rendered]), progress)
         inventory = read_manifests(
             files, self._default_namespace, [EVENTS.kind], policy.policy if policy else None, repositories
         )

@@ -87,6 +87,13 @@ class UnjudgedFinder(Struct):
         if line := _line_that_asks(text):
             self.found.append(Unjudged(file.source, line, "File", PurePath(file.source).name, _reason(file, None)))
 
+    def add_unreadable(self, file: File, text: str, error: InputError) -> None:
+        """A file that is no valid YAML, and that may have held a release or its values."""
+        is_lost = file.is_unused and mentions_deployer(text)
+        if is_lost or _line_that_asks(text):
+            name = PurePath(file.source).name
+            self.found.append(Unjudged(file.source, error.line or 1, "File", name, error.cause, failed=is_lost))
+
     def note_patches(self, file: File, document: Document) -> None:
         """A patch that names containers looks like a whole workload, so only its kustomization can tell."""
         if not (file.source.endswith(KUSTOMIZATION_NAMES) and isinstance(document.data, dict)):
@@ -99,6 +106,10 @@ class UnjudgedFinder(Struct):
     def is_patch(self, file: File, workload: Workload) -> bool:
         """An operator adds its own containers, but a built-in kind without any is no whole workload."""
         return file.source in self._patch_files or not (workload.spec.containers or "." in workload.group)
+
+
+def mentions_deployer(text: str) -> bool:
+    return any(f"{group}/" in text and re.search(rf"kind\W+{kind}\b", text) for group, kind in DEPLOYERS)
 
 
 def find_ambiguous(

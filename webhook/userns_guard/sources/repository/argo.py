@@ -156,7 +156,7 @@ class _SourceRender(Struct):
         for parameter, entry in zip(options.file_parameters, written.items("fileParameters"), strict=True):
             self.job.used.add(path := self._file(chart, parameter.path))
             values.set(parameter.name, self.job.context.tree.text(path), entry)
-        capabilities = helm.Capabilities(options.kube_version, options.api_versions)
+        capabilities = helm.HelmCapabilities(options.kube_version, options.api_versions)
         return helm.template(self.job, self.origin, chart, values, capabilities)
 
     def _add_file(self, chart: Chart, name: str, values: helm.Values) -> None:

@@ -28,11 +28,11 @@ _HARMLESS_KEY = re.compile(
 _JUDGED_KINDS = "PersistentVolumeClaim", "PersistentVolume", "StorageClass", "Namespace"
 
 
-class _Spec(Struct, rename="camel"):
+class _FluxFields(Struct, rename="camel"):
     pass
 
 
-class _SourceRef(_Spec):
+class _SourceRef(_FluxFields):
     name: str
     kind: str = "HelmRepository"
     namespace: str = ""
@@ -41,7 +41,7 @@ class _SourceRef(_Spec):
         return Reference(self.kind, self.namespace or user.namespace, self.name)
 
 
-class _DataRef(_Spec):
+class _DataRef(_FluxFields):
     kind: str
     name: str
     optional: bool = False
@@ -50,12 +50,12 @@ class _DataRef(_Spec):
     literal: bool = False
 
 
-class _PostBuild(_Spec):
+class _PostBuild(_FluxFields):
     substitute: dict[str, str | int | float | bool] = {}
     substitute_from: list[_DataRef] = []
 
 
-class _KustomizationSpec(_Spec):
+class _KustomizationSpec(_FluxFields):
     source_ref: _SourceRef
     path: str = "."
     target_namespace: str = ""
@@ -64,7 +64,7 @@ class _KustomizationSpec(_Spec):
     post_build: _PostBuild | None = None
 
 
-class _ChartSpec(_Spec):
+class _ChartSpec(_FluxFields):
     chart: str
     source_ref: _SourceRef
     version: str | int | float = ""
@@ -72,7 +72,7 @@ class _ChartSpec(_Spec):
     ignore_missing_values_files: bool = False
 
 
-class _ReleaseSpec(_Spec):
+class _ReleaseSpec(_FluxFields):
     chart_ref: _SourceRef | None = None
     release_name: str = ""
     target_namespace: str = ""

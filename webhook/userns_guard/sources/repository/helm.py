@@ -28,7 +28,7 @@ _PATH_STEP = re.compile(r"\[(\d{1,9})\]|((?:\\.|[^.\[\\])+)")
 _API_VERSION = re.compile(r"\w[\w./-]*")
 
 
-class Capabilities(NamedTuple):
+class HelmCapabilities(NamedTuple):
     kube_version: str = ""
     api_versions: Sequence[str] = ()
 
@@ -88,11 +88,11 @@ def merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
 
 
 def template(
-    job: Job, origin: Origin, chart: Chart, values: Values, capabilities: Capabilities | None = None
+    job: Job, origin: Origin, chart: Chart, values: Values, capabilities: HelmCapabilities | None = None
 ) -> list[RenderedObject]:
     """Renders the release that the origin names. Its hooks are part of it, but not its tests."""
     context = job.context
-    kube_version, api_versions = capabilities or Capabilities()
+    kube_version, api_versions = capabilities or HelmCapabilities()
     api_versions = (*USUAL_API_VERSIONS, *context.api_versions, *api_versions)
     origin.chart, origin.values = chart, values.layers
     if chart.folder and context.tree.is_file(defaults := chart.folder / "values.yaml"):

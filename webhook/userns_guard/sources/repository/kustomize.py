@@ -6,21 +6,20 @@ kustomizations written anew, in which every path leads to one of those.
 
 import os
 import re
-import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from userns_guard.documents.reader import Document, parse
+from userns_guard.documents.reader import Document
 from userns_guard.model.errors import InputError
 from userns_guard.sources.repository import helm
 from userns_guard.sources.repository.charts import ChartReference
 from userns_guard.sources.repository.errors import Place, RenderError
 from userns_guard.sources.repository.job import Job
+from userns_guard.sources.repository.kustomize_run import built_objects, run_kustomize
 from userns_guard.sources.repository.lines import Snippet, Steps, dig, nodes
-from userns_guard.sources.repository.programs import ProgramError
 from userns_guard.sources.repository.rendered import (
     Origin,
     RenderedObject,
@@ -32,7 +31,6 @@ from userns_guard.sources.repository.rendered import (
 from userns_guard.sources.repository.tree import Tree
 from userns_guard.sources.unjudged import KUSTOMIZATION_NAMES
 
-_ORIGIN = "config.kubernetes.io/origin"
 _MAX_NESTING = 50
 # A variable, or a word that is a boolean to kubectl and text to Kustomize
 _NEEDS_A_BUILD = re.compile(rb"(?im)\$[{$]|(?<![^\s\[{,])(?:y|n|yes|no|on|off)[ \r]*(?:[:,\]}#]|$)")
@@ -119,8 +117,16 @@ class Build:
         for entry in self._tree.entries(folder):
             if entry.is_dir() and not kustomization_in(self._tree, entry):
                 yield from () if entry.is_symlink() or entry.name.startswith(".git") else self._scan(top, entry)
-            elif entry.is_dir() or (entry.suffix in (".yaml", ".yml") and not entry.name.startswith(".")):
+            elif entry.is_dir() or (entry.suffix in (".yaml", ".yml") and self._may_hold_objects(entry)):
                 yield f"./{entry.relative_to(top).as_posix()}"
+
+    def _may_hold_objects(self, file: Path) -> bool:
+        """Flux fails on other YAML unless a .sourceignore hides it, so in a working repository it is hidden."""
+        try:
+            documents = self._tree.documents(self._tree.find(file.parent, f"./{file.name}"))
+        except (RenderError, InputError):
+            return True  # and that is reported when it is copied
+        return any(item for document in documents for item in objects_in(document))
 
     def _copied(self, folder: Path, part: Snippet, above: tuple[Path, ...] = ()) -> dict[str, Any]:
         result: dict[str, Any] = {}
@@ -265,7 +271,7 @@ class Build:
                 dig(entry.data, "namespace") or kustomization.data.get("namespace") or self._origin.namespace
             ),
         )
-        capabilities = helm.Capabilities(
+        capabilities = helm.HelmCapabilities(
             str(dig(entry.data, "kubeVersion") or ""), [str(item.data) for item in entry.items("apiVersions")]
         )
         return self._add_made(folder, helm.template(job, origin, chart, values, capabilities))
@@ -305,51 +311,19 @@ class Build:
         )
         files = {path.relative_to(self._tree.top): content for path, content in self._files.items()}
         context, start = self._job.context, folder.relative_to(self._tree.top)
-        output = context.programs.once((start, context.attempt, *files.items()), lambda: self._kustomize(files, start))
+        output = context.programs.once(
+            (start, context.attempt, *files.items()), lambda: run_kustomize(context, files, start)
+        )
         objects = []
         for text in split_documents(output):
             text = substitute(text) if substitute else text
-            for data, path in context.programs.once(("built", text), lambda text=text: _objects_in(text)):  # type: ignore[misc]
+            for data, path in context.programs.once(("built", text), lambda text=text: built_objects(text)):  # type: ignore[misc]
                 file = Path(os.path.normpath(folder / path))
                 if made := self._made.get(file):
                     objects.append(RenderedObject(data, made.origin, template=made.template))
                 else:
                     objects.append(RenderedObject(data, self._origin, _source_of(data, self._written.get(file, []))))
         return objects
-
-    def _kustomize(self, files: dict[Path, bytes], start: Path) -> str:
-        programs = self._job.context.programs
-        if kustomize := programs.path_of("kustomize"):
-            command = [kustomize, "build"]
-        elif kubectl := programs.path_of("kubectl"):
-            command = [kubectl, "kustomize"]
-        else:
-            raise RenderError("neither kustomize nor kubectl is on the PATH; install one to have kustomizations judged")
-        copy = programs.folder_with(files)
-        try:
-            # The copy holds nothing that may not be read, and Flux too allows a file above the kustomization.
-            return programs.run([*command, "--load-restrictor=LoadRestrictionsNone", str(copy / start)])
-        except ProgramError as error:
-            cause = _brief(error.cause).replace(str(copy), self._tree.name(self._tree.top))
-            raise RenderError(f"kustomize build failed: {cause}") from None
-        finally:
-            shutil.rmtree(copy, ignore_errors=True)
-
-
-def _objects_in(text: str) -> list[tuple[dict[str, Any], str]]:
-    """Each with the path of the file that Kustomize says it is from."""
-    try:
-        objects = [item.data for document in parse(text, "") for item in objects_in(document)]
-    except InputError as error:
-        raise RenderError(f"an object cannot be read once it is built: {error.cause}") from None
-    found = []
-    for data in objects:
-        annotations = dig(data, "metadata", "annotations")
-        origin = parse(str(annotations.pop(_ORIGIN, "")), "") if isinstance(annotations, dict) else []
-        if annotations == {}:
-            del data["metadata"]["annotations"]
-        found.append((data, str(dig(origin[0].data, "path") or "") if origin else ""))
-    return found
 
 
 def _source_of(data: dict[str, Any], candidates: list[Document]) -> Document | None:
@@ -360,13 +334,6 @@ def _source_of(data: dict[str, Any], candidates: list[Document]) -> Document | N
         return len(name) if name in name_of(data) else -1, namespace == dig(data, "metadata", "namespace")
 
     return max((item for item in candidates if item.data["kind"] == data["kind"]), key=likeness, default=None)
-
-
-def _brief(errors: str) -> str:
-    """The innermost cause, without the object or patch that Kustomize prints after it, which may be a Secret."""
-    cause = re.split(r"(?m)^[Ee]rror: ", errors)[-1]
-    cause = re.split(r"recursed accumulation of path '[^']*': ", cause)[-1]
-    return re.split(r'\n|map\[|&?\{|\[patch: "|"?apiVersion:', cause)[0].rstrip(" :[")
 
 
 def _field(steps: Steps) -> str:

@@ -1,20 +1,23 @@
-"""Renders the folders among a user's paths, and hands what they deploy to the reader of manifests."""
+"""Renders a user's paths, and hands what they deploy to the reader of manifests."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from userns_guard.documents.reader import Document, Step, steps_of
+from userns_guard.documents.reader import MIB, Document, Step, read_text, steps_of
 from userns_guard.model import keys
 from userns_guard.model.errors import GuardError
 from userns_guard.model.text import listed
-from userns_guard.sources.files import File, RenderOptions
+from userns_guard.sources.files import MANIFEST_ENDINGS, File, RenderOptions
 from userns_guard.sources.manifests import Repositories
 from userns_guard.sources.repository.helm import merged
 from userns_guard.sources.repository.lines import dig, nodes
 from userns_guard.sources.repository.rendered import Origin, RenderedObject, Rendering
 from userns_guard.sources.repository.repository import Repository
 from userns_guard.sources.source import Progress
+from userns_guard.sources.unjudged import KUSTOMIZATION_NAMES, mentions_deployer
+
+_LARGEST_DEPLOYER_FILE = 4 * MIB  # a larger one is a dump of a cluster
 
 
 class RenderedDocument(Document, frozen=True, kw_only=True):
@@ -41,16 +44,32 @@ class RenderedDocument(Document, frozen=True, kw_only=True):
         return f"{self.root}/{self.rendered.origin.cluster or '-'}"
 
 
-def render_folders(folders: Sequence[str], options: RenderOptions, namespace: str, progress: Progress) -> Repositories:
-    real = {Path(os.path.realpath(folder)): folder for folder in folders}
+def can_render(path: str) -> bool:
+    """True for a folder, and for a file that is a kustomization or holds a Flux or Argo CD object."""
+    file = Path(path)
+    if file.is_dir() or (file.name in KUSTOMIZATION_NAMES and file.is_file()):
+        return True
+    is_small = file.suffix in MANIFEST_ENDINGS and file.is_file() and file.stat().st_size <= _LARGEST_DEPLOYER_FILE
+    return is_small and mentions_deployer(read_text(file))
+
+
+def render_paths(paths: Sequence[str], options: RenderOptions, namespace: str, progress: Progress) -> Repositories:
+    """A file is rendered as the one root of the folder that it is in."""
+    real = {Path(os.path.realpath(path)): Path(path) for path in paths}
     for root in options.roots:
-        if not any(Path(os.path.realpath(root)).is_relative_to(folder) for folder in real):
+        if not any(Path(os.path.realpath(root)).is_relative_to(path) for path in real):
             raise GuardError(f"--root {root} is in none of the folders that are rendered")
-    result = Repositories()
-    for path, folder in real.items():
-        if any(parent in real for parent in path.parents):
+    roots: dict[Path, list[Path]] = {}
+    for resolved, path in real.items():
+        if any(parent in real for parent in resolved.parents):
             continue
-        with Repository(Path(folder), options.charts, namespace, options.timeout, options.roots) as repository:
+        if path.is_dir():
+            roots[path] = list(options.roots)
+        else:
+            roots.setdefault(resolved.parent if path.is_symlink() else path.parent, []).append(path)
+    result = Repositories()
+    for folder, within in roots.items():
+        with Repository(folder, options.charts, namespace, options.timeout, within) as repository:
             rendering = repository.render(progress=progress)
         plain = set(rendering.manifest_files)
         result.files += [File(name, named=False, is_root=True) for name in rendering.manifest_files]

@@ -1,0 +1,59 @@
+"""Runs `kustomize build` or `kubectl kustomize` on a scratch copy, and reads what it prints."""
+
+import re
+import shutil
+from pathlib import Path
+from typing import Any
+
+from userns_guard.documents.reader import parse
+from userns_guard.model.errors import InputError
+from userns_guard.sources.repository.errors import RenderError
+from userns_guard.sources.repository.job import RenderContext
+from userns_guard.sources.repository.lines import dig
+from userns_guard.sources.repository.programs import ProgramError
+from userns_guard.sources.repository.rendered import objects_in
+
+_ORIGIN = "config.kubernetes.io/origin"
+
+
+def run_kustomize(context: RenderContext, files: dict[Path, bytes], start: Path) -> str:
+    programs = context.programs
+    if kustomize := programs.path_of("kustomize"):
+        command = [kustomize, "build"]
+    elif kubectl := programs.path_of("kubectl"):
+        command = [kubectl, "kustomize"]
+    else:
+        raise RenderError("neither kustomize nor kubectl is on the PATH; install one to have kustomizations judged")
+    copy = programs.folder_with(files)
+    try:
+        # The copy holds nothing that may not be read, and Flux too allows a file above the kustomization.
+        return programs.run([*command, "--load-restrictor=LoadRestrictionsNone", str(copy / start)])
+    except ProgramError as error:
+        cause = _brief(error.cause).replace(str(copy), context.tree.name(context.tree.top))
+        raise RenderError(f"kustomize build failed: {cause}") from None
+    finally:
+        shutil.rmtree(copy, ignore_errors=True)
+
+
+def built_objects(text: str) -> list[tuple[dict[str, Any], str]]:
+    """Each with the path of the file that Kustomize says it is from."""
+    try:
+        objects = [item.data for document in parse(text, "") for item in objects_in(document)]
+    except InputError as error:
+        raise RenderError(f"an object cannot be read once it is built: {error.cause}") from None
+    found = []
+    for data in objects:
+        annotations = dig(data, "metadata", "annotations")
+        origin = parse(str(annotations.pop(_ORIGIN, "")), "") if isinstance(annotations, dict) else []
+        if annotations == {}:
+            del data["metadata"]["annotations"]
+        found.append((data, str(dig(origin[0].data, "path") or "") if origin else ""))
+    return found
+
+
+def _brief(errors: str) -> str:
+    """The innermost cause, without the object or patch that Kustomize prints after it, which may be a Secret."""
+    cause = re.split(r"(?m)^[Ee]rror: ", errors)[-1]
+    cause = re.sub(r"(Failed to read kustomization file .*:)\s+", r"\1 ", cause)
+    cause = re.split(r"recursed accumulation of path '[^']*': ", cause)[-1]
+    return re.split(r'\n|map\[|&?\{|\[patch: "|"?apiVersion:', cause)[0].rstrip(" :[")
