@@ -79,6 +79,10 @@ controller:
     enabled: false
     # A BusyBox image, pulled with image.pullSecrets. Empty is the default of `userns-guard probe`.
     image: ""
+  fallback:
+    # Put an injected pod that cannot start back on host users (docs/fallback.md). This lets the controller watch all pods,
+    # and delete those that were injected and are not ready.
+    enabled: true
   audit:
     # Judge everything that is already running, and count the pods that fail to start in a user namespace.
     enabled: true

@@ -22,6 +22,9 @@ HEALTHY = {
     'userns_guard_review_duration_seconds_bucket{le="1.0"}': "0+60",
     'userns_guard_review_duration_seconds_bucket{le="+Inf"}': "0+60",
     'userns_guard_exceptions{status="active"}': "3+0",
+    'userns_guard_fallbacks_total{cause="id-out-of-range"}': "2+0",
+    'userns_guard_fallbacks_total{cause="runs-with-high-id"}': "0+1",
+    'userns_guard_injected_pods_failing{reason="node"}': "0+0",
     'apiserver_admission_webhook_fail_open_count{name="other.example.com"}': "0+1",
 }
 FAULTS = {
@@ -37,6 +40,10 @@ FAULTS = {
     "ControllerDown": {'userns_guard_controller_errors_total{task="audit"}': None},
     "ControllerFailing": {'userns_guard_controller_errors_total{task="audit"}': "0+1"},
     "PodsFailingToStart": {'userns_guard_pods_failing_to_start{pool="a",volume_type="nfs",cause="c"}': "1+0"},
+    "FellBack": {'userns_guard_fallbacks_total{cause="id-out-of-range"}': "0+0x60 1+0"},
+    "InjectedPodsCrashLooping": {'userns_guard_injected_pods_failing{reason="crash-loop"}': "1 0 0 " * 31 + "1+0"},
+    "FallbackStuck": {'userns_guard_injected_pods_failing{reason="came-back"}': "1+0"},
+    "HoldsUnreadable": {"userns_guard_holds_unreadable": "1+0"},
     "ExceptionsExpiring": {'userns_guard_exceptions{status="expiring"}': "1+0"},
 }
 

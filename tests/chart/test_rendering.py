@@ -107,6 +107,7 @@ def test_the_webhook_may_rewrite_its_ledger_and_no_other_config_map(everything):
     assert [(rule["verbs"], rule.get("resourceNames")) for rule in rules] == [
         (["get", "update"], ledger),
         (["create"], None),
+        (["list", "watch"], None),
     ]
 
 
@@ -134,7 +135,7 @@ def test_gke_and_aks_need_no_setting_and_eks_can_have_the_host_network():
 
 
 def test_a_controller_with_its_tasks_off_writes_nothing():
-    off = {"nodeLabels": {"enabled": False}, "audit": {"enabled": False}}
+    off = {"nodeLabels": {"enabled": False}, "fallback": {"enabled": False}, "audit": {"enabled": False}}
     objects = render({"controller": off, "certificates": {"source": "cert-manager"}})
     rules = objects["ClusterRole/userns-guard-controller"]["rules"]
     assert rules == [{"apiGroups": [""], "resources": ["nodes"], "verbs": ["list", "watch"]}]

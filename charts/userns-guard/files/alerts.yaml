@@ -78,7 +78,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The controller cannot be scraped.
-          description: New nodes get no label, so steering misses them, and the certificate is not renewed.
+          description: New nodes get no label, so steering misses them; nothing falls back; and the certificate is not renewed.
       - alert: UsernsGuardControllerFailing
         expr: sum by (task) (rate(userns_guard_controller_errors_total[5m])) > 0
         for: 15m
@@ -93,6 +93,34 @@ groups:
         annotations:
           summary: Pods cannot start in a user namespace on pool {{ $labels.pool }} ({{ $labels.cause }}).
           description: userns-guard diagnose names the pods and the fix.
+      - alert: UsernsGuardFellBack
+        expr: sum by (cause) (increase(userns_guard_fallbacks_total{cause!~"rolled-back|runs-with-high-id"}[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: An injected workload could not start, and is held on host users ({{ $labels.cause }}).
+          description: userns-guard migrate status names it and the cause. After a fix, run userns-guard migrate retry.
+      - alert: UsernsGuardInjectedPodsCrashLooping
+        # Between its crashes a pod runs, and is not counted.
+        expr: max(max_over_time(userns_guard_injected_pods_failing{reason="crash-loop"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Injected pods keep crashing, which never falls back by itself.
+          description: Read their logs. If the user namespace is why, run userns-guard migrate rollback KIND/NAME.
+      - alert: UsernsGuardFallbackStuck
+        expr: max by (reason) (userns_guard_injected_pods_failing{reason!="crash-loop"}) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Injected pods cannot start, and have not fallen back ({{ $labels.reason }}).
+          description: userns-guard diagnose names the pods, and their workloads' Events say why they are left.
+      - alert: UsernsGuardHoldsUnreadable
+        expr: max(userns_guard_holds_unreadable) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The holds of {{ $value }} namespaces cannot be read, so nothing is injected there.
+          description: userns-guard report names each ConfigMap. Upgrade userns-guard, or save and delete it.
       - alert: UsernsGuardExceptionsExpiring
         expr: max by (status) (userns_guard_exceptions{status=~"expiring|expired"}) > 0
         for: 1h

@@ -49,3 +49,8 @@ name: {{ include "userns-guard.fullname" $ }}{{ index . 1 }}
 labels:
   {{- include "userns-guard.labels" (prepend (rest (rest .)) $) | nindent 2 }}
 {{- end -}}
+
+{{/* "true" or "". `helm upgrade --reuse-values` keeps an earlier release's defaults, which lack the key. */}}
+{{- define "userns-guard.fallsBack" -}}
+{{- if dig "fallback" "enabled" true .Values.controller }}true{{ end -}}
+{{- end -}}

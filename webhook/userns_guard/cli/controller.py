@@ -57,11 +57,16 @@ _NEEDS = {
 @click.option(
     "--probe-pull-secret", multiple=True, metavar="NAME", help="An image pull Secret for probes. May be repeated."
 )
+@click.option(
+    "--fall-back",
+    is_flag=True,
+    help="Put injected pods that cannot start back on host users. Holds are kept in the pod's namespace.",
+)
 @click.option("--audit-interval", type=_POSITIVE, metavar="SECONDS", help="How often to audit all running workloads.")
 @click.option("--write-reports", is_flag=True, help="Publish each audit as a Report or PolicyReport per namespace.")
 @cluster_options
 def command(**options: Any) -> None:
-    """Run the controller for certificates, node labels and reports.
+    """Run the controller for certificates, node labels, falling back and reports.
 
     The chart runs one. Each task is off unless its option is given; with none, it only exports node metrics.
     """

@@ -11,6 +11,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from userns_guard.catalog.platforms import pool_of
+from userns_guard.controller.fallback.failures import UNEXPLAINED
 from userns_guard.diagnose import events_by_subject, explain_pod
 from userns_guard.exceptions.register import ExceptionRow, exception_rows
 from userns_guard.kube.client import Client
@@ -29,8 +30,6 @@ EXPIRING_DAYS = 30
 
 _FLAG = ("false", "true")
 _NONE = "none"
-# The runtime failed in words that we do not know, which may yet be about the user namespace.
-_UNEXPLAINED = ("sandbox-failed", "start-failed")
 
 Labels = tuple[str, ...]
 
@@ -96,7 +95,7 @@ class Audit:
                 warnings = events_by_subject(self._client)
             events = (warnings or {}).get(("Pod", pod.metadata.namespace, pod.metadata.name), ())
             found = explain_pod(pod, events, cluster, policy)
-            if found and (found.user_namespace or found.cause in _UNEXPLAINED):
+            if found and (found.user_namespace or found.cause in UNEXPLAINED):
                 node = cluster.nodes.get(pod.spec.node_name)
                 yield pool_of(node.labels) if node else _NONE, found.volume_type or _NONE, found.cause
 

@@ -10,12 +10,18 @@ from prometheus_client import Counter, Gauge
 from userns_guard import __version__
 from userns_guard.controller.audit import Audit, BoundedGauge
 from userns_guard.controller.certificates import CaBundles, Certificates
+from userns_guard.controller.fallback.expiry import Expiry
+from userns_guard.controller.fallback.holds import HoldKeeper
+from userns_guard.controller.fallback.pods import PodWatch
+from userns_guard.controller.fallback.precautions import Precautions
+from userns_guard.controller.fallback.recovery import Recovery
 from userns_guard.controller.issuer import Issuer
 from userns_guard.controller.nodes import NodeLabeller
 from userns_guard.controller.probes import NodeProber
 from userns_guard.controller.reports import write_reports
+from userns_guard.holds.store import HoldStore
 from userns_guard.kube.kubeconfig import own_namespace
-from userns_guard.model.cluster import NODES
+from userns_guard.model.cluster import NAMESPACES, NODES, RUNTIME_CLASSES
 from userns_guard.probe import pods
 from userns_guard.probe.runner import ProbeRunner
 from userns_guard.report.nodes import node_rows
@@ -28,7 +34,7 @@ from userns_guard.sources.watched import WatchedCluster
 _SHORTEST_RETRY, _LONGEST_RETRY = 2.0, 60.0
 # For tasks that compare what watches have brought, and call the API server only to change something.
 _RECONCILE_EVERY_SECONDS = 0.5
-_COUNT_NODES_EVERY_SECONDS = 2
+_COUNT_EVERY_SECONDS = 2
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +51,7 @@ class ControllerOptions(ProcessOptions, kw_only=True):
     probe_pull_secret: tuple[str, ...]
     audit_interval: int | None
     write_reports: bool
+    fall_back: bool
 
 
 class Controller:
@@ -56,7 +63,10 @@ class Controller:
         self._client = self._process.connect()
         self._process.default_to_policy_of(LiveSource(self._client))
         self._namespace = own_namespace() or self._client.default_namespace
-        self._view = WatchedCluster(self._client, [NODES])
+        if options.fall_back:
+            self._view = WatchedCluster(self._client, [NODES, NAMESPACES, RUNTIME_CLASSES], holds_in=self._namespace)
+        else:
+            self._view = WatchedCluster(self._client, [NODES])
         self._process.reflectors += self._view.reflectors
         self._gate_checked = self._process.check_gate(self._client, self._namespace, self._view.cluster)
         self._errors = Counter(
@@ -72,6 +82,7 @@ class Controller:
         self._add_node_counts()
         self._add_node_labels()
         self._add_node_probes()
+        self._add_fallback()
         self._add_audit()
         with self._process.running(self._not_ready):
             log.info("running", extra={"version": __version__, "policy": self._policy.origin})
@@ -110,7 +121,7 @@ class Controller:
                 rows = cluster.nodes.remember((node_rows, policy), lambda: node_rows(cluster, policy))
             gauge.count((row.pool, row.status) for row in rows)
 
-        self._task("node-counts", count, _COUNT_NODES_EVERY_SECONDS)
+        self._task("node-counts", count, _COUNT_EVERY_SECONDS)
 
     def _add_node_labels(self) -> None:
         if self._options.label_nodes:
@@ -124,6 +135,20 @@ class Controller:
             runner = ProbeRunner(self._client, options, self._process.stop, log.debug, log.warning)
             prober = NodeProber(self._view, runner, self._registry)
             self._task("node-probes", lambda: prober.reconcile(self._policy.current.nodes.label))
+
+    def _add_fallback(self) -> None:
+        if not self._options.fall_back:
+            return
+        store = HoldStore(self._client, self._namespace)
+        keeper = HoldKeeper(self._view, store, lambda: self._policy.current, self._registry)
+        watch, precautions = PodWatch(self._client, keeper.policy), Precautions(keeper)
+        expiry = Expiry(keeper, precautions.rollbacks)
+        watch.listeners += [precautions.notice_pod, expiry.notice_pod]
+        self._process.reflectors += [*watch.reflectors, *precautions.reflectors]
+        self._task("fallback", Recovery(keeper, watch, self._registry).reconcile)
+        self._task("precautions", precautions.reconcile)
+        self._task("hold-expiry", expiry.reconcile)
+        self._task("hold-counts", keeper.count, _COUNT_EVERY_SECONDS)
 
     def _add_audit(self) -> None:
         if not self._options.audit_interval:

@@ -17,6 +17,7 @@ from userns_guard.kube.errors import ForbiddenError
 from userns_guard.kube.resources import CRON_JOBS, DAEMON_SETS, DEPLOYMENTS, STATEFUL_SETS
 from userns_guard.model import keys, wire
 from userns_guard.model.errors import GuardError
+from userns_guard.model.hold import Fingerprint, fingerprint
 from userns_guard.model.stored import VERSION, NewerVersionError, UnreadableRecordError, decode_record
 from userns_guard.model.text import closest, listed, shorten
 from userns_guard.model.workload import Workload
@@ -70,6 +71,8 @@ class MigrationRecord(msgspec.Struct, rename="camel", frozen=True, omit_defaults
     detail: str = ""
     # A CronJob's Jobs from an earlier attempt, which say nothing about this one
     earlier_jobs: tuple[str, ...] = ()
+    # What the controller's hold is tied to, should it be rolled back. Earlier releases wrote none.
+    fingerprint: Fingerprint = ()
 
     @property
     def expects_user_namespace(self) -> bool:
@@ -143,7 +146,16 @@ class LiveWorkload:
 
     def new_record(self, earlier_jobs: tuple[str, ...] = ()) -> MigrationRecord:
         before: Literal["unset", "true"] = "true" if self.host_users else "unset"
-        return MigrationRecord(VERSION, "changed", wire.timestamp(), self.template_hash, before, "", earlier_jobs)
+        return MigrationRecord(
+            VERSION,
+            "changed",
+            wire.timestamp(),
+            self.template_hash,
+            before,
+            "",
+            earlier_jobs,
+            fingerprint(self.workload),
+        )
 
 
 def pod_spec_patch(kind: str, fields: Json) -> Json:

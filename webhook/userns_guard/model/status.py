@@ -28,12 +28,25 @@ class ContainerState(Wire):
     terminated: TerminatedState | None = None
 
 
+class LinuxUser(Wire):
+    uid: int = 0
+    gid: int = 0
+    supplemental_groups: tuple[int, ...] = ()
+
+
+class ContainerUser(Wire):
+    """The IDs that a container really runs with, including those that only its image names."""
+
+    linux: LinuxUser | None = None
+
+
 class ContainerStatus(Wire):
     name: str = ""
     ready: bool = False
     restart_count: int = 0
     state: ContainerState = ContainerState()
     last_state: ContainerState = ContainerState()
+    user: ContainerUser = ContainerUser()
 
 
 class Condition(Wire):
@@ -41,6 +54,7 @@ class Condition(Wire):
     status: str = ""
     reason: str = ""
     message: str = ""
+    last_transition_time: str | None = None
 
 
 class PodStatus(Wire):
@@ -55,6 +69,10 @@ class PodStatus(Wire):
     def condition(self, kind: str) -> Condition:
         """The condition of this type, or an empty one."""
         return next((condition for condition in self.conditions if condition.type == kind), Condition())
+
+    @property
+    def is_ready(self) -> bool:
+        return self.condition("Ready").status == "True"
 
     @property
     def containers(self) -> tuple[ContainerStatus, ...]:
@@ -75,6 +93,7 @@ class ObjectReference(Wire):
 
 class EventSeries(Wire):
     last_observed_time: str | None = None
+    count: int = 0
 
 
 class Event(Object):
@@ -89,10 +108,15 @@ class Event(Object):
     last_timestamp: str | None = None
     event_time: str | None = None
     series: EventSeries = EventSeries()
+    count: int = 0
 
     @property
     def subject(self) -> ObjectReference:
         return self.involved_object or self.regarding
+
+    @property
+    def occurrences(self) -> int:
+        return max(self.count, self.series.count, 1)
 
     @property
     def text(self) -> str:

@@ -54,6 +54,9 @@ spec:
             - --probe-pull-secret={{ . }}
             {{- end }}
             {{- end }}
+            {{- if include "userns-guard.fallsBack" . }}
+            - --fall-back
+            {{- end }}
             {{- if $controller.audit.enabled }}
             - --audit-interval={{ int $controller.audit.intervalSeconds }}
             {{- if $controller.audit.reports }}

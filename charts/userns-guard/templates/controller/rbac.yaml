@@ -1,6 +1,7 @@
 {{- $source := .Values.certificates.source -}}
 {{- $audit := .Values.controller.audit -}}
 {{- $probes := .Values.controller.nodeProbes.enabled -}}
+{{- $fallback := include "userns-guard.fallsBack" . -}}
 {{ include "userns-guard.serviceAccount" (list . "controller") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -18,9 +19,33 @@ rules:
     resourceNames: [{{ include "userns-guard.fullname" . }}]
     verbs: [list, watch, patch]
   {{- end }}
+  {{- if $fallback }}
+  # To fall back. limits.yaml narrows the deletion to pods that were injected and are not ready.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch, delete]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list, watch, create]
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [list, watch]
+  # To hold what `migrate` has rolled back.
+  - apiGroups: [apps]
+    resources: [daemonsets, deployments, statefulsets]
+    verbs: [get, watch]
+  - apiGroups: [batch]
+    resources: [cronjobs]
+    verbs: [get, watch]
+  {{- end }}
+  {{- if or $fallback $audit.enabled }}
+  {{- include "userns-guard.rules.workloads" . | nindent 2 }}
+  {{- end }}
   {{- if $audit.enabled }}
   {{- include "userns-guard.rules.cluster" (list "list") | nindent 2 }}
-  {{- include "userns-guard.rules.workloads" . | nindent 2 }}
   # Why a pod fails to start.
   - apiGroups: [""]
     resources: [events]
@@ -44,11 +69,11 @@ metadata:
   {{- include "userns-guard.metadata" (list . "-controller" "controller") | nindent 2 }}
 rules:
   {{- include "userns-guard.rules.featureGate" . | nindent 2 }}
-  {{- if $audit.enabled }}
-  # The holds.
+  {{- if or $fallback $audit.enabled }}
+  # The holds. limits.yaml keeps it from writing any other ConfigMap.
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [list]
+    verbs: [list{{ if $fallback }}, watch, get, create, patch, delete{{ end }}]
   {{- end }}
   {{- if $probes }}
   # Probe pods, and why one fails to start. The webhook never sees this namespace, so they need no `bypass`.

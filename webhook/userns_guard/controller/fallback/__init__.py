@@ -1,0 +1,1 @@
+"""`controller --fall-back`: what injection breaks is put back on host users. docs/fallback.md tells how."""

@@ -1,0 +1,137 @@
+"""Holds a workload before it can fail: one that `migrate` rolled back, or whose pods run with an ID out of range.
+
+It does so in audit mode too, where a hold changes nothing, so that the hold is there when the namespace is labelled.
+"""
+
+import time
+from collections.abc import Callable, Iterator, Set
+from contextlib import suppress
+from functools import partial
+
+from userns_guard.controller.fallback.holds import HoldKeeper
+from userns_guard.controller.fallback.pods import likeness_of
+from userns_guard.engine.resolve.ids import ids_of
+from userns_guard.holds.store import MAX_HOLDS, HoldsFullError
+from userns_guard.kube.reflector import Reflector
+from userns_guard.kube.resources import PODS
+from userns_guard.migrate.pods import pods_of
+from userns_guard.migrate.workload import RESOURCES, MigrationRecord, Target, fetch
+from userns_guard.model import keys
+from userns_guard.model.errors import GuardError
+from userns_guard.model.hold import ROLLED_BACK, RUNS_WITH_HIGH_ID, Hold, fingerprint
+from userns_guard.model.status import PodWithStatus
+from userns_guard.model.stored import UnreadableRecordError, decode_record
+from userns_guard.model.text import counted
+from userns_guard.model.wire import Object, timestamp
+from userns_guard.model.workload import Workload
+
+# The rest of a namespace's room is kept for workloads that are down.
+_ROOM = MAX_HOLDS // 2
+_HOLDS_A_ROUND = 8
+_RETRY_SECONDS = 30.0
+_ROLLED_BACK = ("rolling-back", "rolled-back")
+
+
+class Precautions:
+    def __init__(self, keeper: HoldKeeper) -> None:
+        self._keeper, self._client = keeper, keeper.client
+        self.rollbacks: dict[Target, str] = {}  # the time in each one's migration record
+        # What is still to be held, with when to try; by Target, or by the pods' likeness
+        self._pending: dict[object, tuple[float, Callable[[], None]]] = {}
+        self.reflectors = [
+            Reflector(self._client, resource, Object, _MigrationRecords(self, kind))
+            for kind, resource in RESOURCES.items()
+        ]
+
+    def notice_rollback(self, target: Target, recorded_at: str) -> None:
+        if self.rollbacks.get(target) != recorded_at:
+            self.rollbacks[target] = recorded_at
+            self._pending[target] = 0, partial(self._hold_rolled_back, target)
+
+    def notice_pod(self, pod: Workload, item: PodWithStatus) -> None:
+        if self._high_id(pod, item) and not self._was_ever_held(pod):
+            self._pending[likeness_of(pod)] = 0, partial(self._hold_for_ids, pod.namespace, pod.name)
+
+    def reconcile(self) -> None:
+        if self._keeper.view.stale:
+            return
+        now, errors = time.monotonic(), []
+        for key in [key for key, (at, _) in list(self._pending.items()) if at <= now][:_HOLDS_A_ROUND]:
+            _, place = self._pending.pop(key)
+            try:
+                with suppress(HoldsFullError):  # it still falls back if it fails
+                    place()
+            except GuardError as error:
+                self._pending.setdefault(key, (now + _RETRY_SECONDS, place))
+                errors.append(error)
+        if errors:
+            raise GuardError(f"{counted(len(errors), 'workload')} could not be held; {errors[0]}")
+
+    def _hold_rolled_back(self, target: Target) -> None:
+        live = fetch(self._client, target)
+        if not live or not live.record or live.state not in _ROLLED_BACK:
+            return
+        record, holds = live.record, self._keeper.holds_of(target.namespace).holds
+        changed_since = record.fingerprint not in ((), fingerprint(live.workload))
+        if changed_since or any(hold.rollback == record.time and hold.is_about(live.workload) for hold in holds):
+            return
+        kinds = self._keeper.policy().known_kinds
+        pods = [pod for item in pods_of(self._client, live) if (pod := kinds.pod_workload(item, target.namespace))]
+        message = f"`migrate` rolled it back. {record.detail}".rstrip()
+        self._place(live.workload, Hold.of([live.workload, *pods], ROLLED_BACK, message, timestamp(), record.time))
+
+    def _hold_for_ids(self, namespace: str, name: str) -> None:
+        item = self._client.get(PODS, name, namespace, shape=PodWithStatus)
+        pod = self._keeper.policy().known_kinds.pod_workload(item, namespace) if item else None
+        if item and pod and not self._was_ever_held(pod) and (message := self._high_id(pod, item)):
+            self._place(pod, Hold.of([pod], RUNS_WITH_HIGH_ID, message, timestamp()))
+
+    def _place(self, workload: Workload, hold: Hold) -> None:
+        if not self._keeper.settings(workload.namespace).exempt:
+            self._keeper.place(workload.namespace, hold, _ROOM)
+            if self._keeper.settings(workload.namespace).mode == "enforce":
+                self._keeper.announce_hold(workload, hold)
+
+    def _was_ever_held(self, pod: Workload) -> bool:
+        """An ended hold counts, so that `migrate retry` is not undone at once by the pods that still run."""
+        return any(hold.covers(pod) for hold in self._keeper.holds_of(pod.namespace).holds)
+
+    def _high_id(self, pod: Workload, item: PodWithStatus) -> str:
+        """Says which ID from an image is out of range. One in the spec needs no hold, as the webhook sees it."""
+        if pod.spec.host_users is not None or pod.is_mirror or pod.meta.deletion_timestamp:
+            return ""
+        limit = self._keeper.policy().ids_per_pod
+        name, found = next(((name, found) for name, found in _running_ids(item) if found >= limit), ("", 0))
+        if not name or any(ids_of(pod, pod.spec.all_containers(), (), limit)):
+            return ""
+        return f'container "{name}" runs with ID {found}, which lies outside a user namespace\'s range.'
+
+
+def _running_ids(pod: PodWithStatus) -> Iterator[tuple[str, int]]:
+    for container in (*pod.status.init_container_statuses, *pod.status.container_statuses):
+        if user := container.user.linux:
+            yield from ((container.name, each) for each in (user.uid, user.gid, *user.supplemental_groups))
+
+
+class _MigrationRecords:
+    """Follows the migration records on one kind of workload."""
+
+    def __init__(self, precautions: Precautions, kind: str) -> None:
+        self._precautions, self._kind = precautions, kind
+
+    def put(self, item: Object, *, listed: bool) -> None:
+        meta = item.metadata
+        with suppress(KeyError, UnreadableRecordError):
+            if (record := decode_record(meta.annotations[keys.MIGRATION], MigrationRecord)).state in _ROLLED_BACK:
+                self._precautions.notice_rollback(Target(meta.namespace, self._kind, meta.name), record.time)
+                return
+        self.remove(meta.key)
+
+    def remove(self, key: str) -> None:
+        namespace, _, name = key.partition("/")
+        self._precautions.rollbacks.pop(Target(namespace, self._kind, name), None)
+
+    def keep_only(self, keys: Set[str]) -> None:
+        for namespace, kind, name in list(self._precautions.rollbacks):
+            if kind == self._kind and f"{namespace}/{name}" not in keys:
+                self.remove(f"{namespace}/{name}")
