@@ -116,6 +116,8 @@ def test_a_host_path_is_read_only_and_never_created(bench):
     spec = bench.node.pods[0]["spec"]
     assert spec["volumes"][0]["hostPath"] == {"path": "/var/log/shop", "type": "Directory"}
     assert spec["containers"][0]["volumeMounts"][0] == {"name": "logs", "mountPath": "/logs", "readOnly": True}
+    result = rehearsed(bench, {"volumeMounts": [mount | {"subPath": "web"}]}, volumes=[volume])
+    assert result.notes[0].startswith('Not rehearsed: volume "logs".')
 
 
 def test_it_keeps_off_incompatible_nodes_and_the_control_follows_it(bench):

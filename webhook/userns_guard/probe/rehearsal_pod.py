@@ -26,7 +26,8 @@ _ANNOTATIONS = (
     keys.OPENSHIFT_REQUIRED_SCC,
 )
 _IN_MEMORY = {"secret", "projected", "downwardAPI"}
-_MADE_BY_KUBELET = {"name", "emptyDir", "configMap", *_IN_MEMORY}
+_MADE_BY_KUBELET = {"emptyDir", "configMap", *_IN_MEMORY}
+_KEPT = ("hostPath", "image")
 _TOKEN_PATH = "/var/run/secrets/kubernetes.io/serviceaccount"
 _TOKEN_VOLUME = "userns-guard-no-token"
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -70,17 +71,15 @@ def rehearsal_pod(real: RealPod, options: ProbeOptions, node_label: str, ids_per
 def left_out(real: RealPod) -> list[str]:
     """Names the storage and the shared devices that the rehearsal does not touch, and so says nothing about."""
     volumes = {volume["name"]: volume for volume in real.spec.get("volumes", ())}
-    used = (
+    containers = [each for field in CONTAINER_LISTS for each in real.spec.get(field, ())]
+    untried = (
         use["name"]
-        for field in CONTAINER_LISTS
-        for each in real.spec.get(field, ())
+        for each in containers
         for use in (*each.get("volumeMounts", ()), *each.get("volumeDevices", ()))
+        # A name that is no volume is a StatefulSet's claim template.
+        if not volumes.get(use["name"], {}).keys() & {*_MADE_BY_KUBELET, *(() if _is_part(use) else _KEPT)}
     )
-    covered = {*_MADE_BY_KUBELET, "hostPath", "image"}
-    # A name that is no volume is a StatefulSet's claim template.
-    names = [
-        f'volume "{name}"' for name in dict.fromkeys(used) if name not in volumes or volumes[name].keys() - covered
-    ]
+    names = [f'volume "{name}"' for name in dict.fromkeys(untried)]
     shared = (each["name"] for each in real.spec.get("resourceClaims", ()) if "resourceClaimTemplateName" not in each)
     return names + [f'ResourceClaim "{name}"' for name in shared]
 
@@ -99,11 +98,15 @@ def _mounts(theirs: Json, volumes: Json, has_token: bool) -> Iterator[Json]:
         path = mount["mountPath"].rstrip("/") or "/"
         if path == _TOKEN_PATH:
             has_token = True
-        # A subPath is often a file, which an empty volume cannot stand in for.
-        elif path in ("/run", "/var/run") or not (mount.get("subPath") or mount.get("subPathExpr")):
+        elif path in ("/run", "/var/run") or not _is_part(mount):
             yield {"name": mount["name"], "mountPath": path, "readOnly": "hostPath" in volumes.get(mount["name"], {})}
     if has_token:
         yield {"name": _TOKEN_VOLUME, "mountPath": _TOKEN_PATH}
+
+
+def _is_part(mount: Json) -> bool:
+    """Part of a volume is often one file, which an empty volume cannot stand in for."""
+    return bool(mount.get("subPath") or mount.get("subPathExpr"))
 
 
 def _stand_in(volume: Json) -> Json:

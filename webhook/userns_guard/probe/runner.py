@@ -83,6 +83,8 @@ class ProbeRunner:
 
     def run(self, pod: Json, step: str, check: Callable[[Json], None] | None = None) -> PodRun:
         """Before the pod is created, `check` gets its spec as admission would change it, and may raise."""
+        if self.stop.is_set():
+            raise StoppedError
         self.say(step)
         with self._refusals_explained():
             admitted = self.client.create(PODS, pod, self.options.namespace, dry_run=True)["spec"]
