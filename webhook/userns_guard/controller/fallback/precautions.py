@@ -28,6 +28,7 @@ from userns_guard.model.workload import Workload
 # The rest of a namespace's room is kept for workloads that are down.
 _ROOM = MAX_HOLDS // 2
 _HOLDS_A_ROUND = 8
+_MAX_PENDING = 10_000
 _RETRY_SECONDS = 30.0
 _ROLLED_BACK = ("rolling-back", "rolled-back")
 
@@ -49,7 +50,7 @@ class Precautions:
             self._pending[target] = 0, partial(self._hold_rolled_back, target)
 
     def notice_pod(self, pod: Workload, item: PodWithStatus) -> None:
-        if self._high_id(pod, item) and not self._was_ever_held(pod):
+        if self._high_id(pod, item) and len(self._pending) < _MAX_PENDING and self._may_hold(pod):
             self._pending[likeness_of(pod)] = 0, partial(self._hold_for_ids, pod.namespace, pod.name)
 
     def reconcile(self) -> None:
@@ -83,7 +84,7 @@ class Precautions:
     def _hold_for_ids(self, namespace: str, name: str) -> None:
         item = self._client.get(PODS, name, namespace, shape=PodWithStatus)
         pod = self._keeper.policy().known_kinds.pod_workload(item, namespace) if item else None
-        if item and pod and not self._was_ever_held(pod) and (message := self._high_id(pod, item)):
+        if item and pod and self._may_hold(pod) and (message := self._high_id(pod, item)):
             self._place(pod, Hold.of([pod], RUNS_WITH_HIGH_ID, message, timestamp()))
 
     def _place(self, workload: Workload, hold: Hold) -> None:
@@ -92,9 +93,10 @@ class Precautions:
             if self._keeper.settings(workload.namespace).mode == "enforce":
                 self._keeper.announce_hold(workload, hold)
 
-    def _was_ever_held(self, pod: Workload) -> bool:
+    def _may_hold(self, pod: Workload) -> bool:
         """An ended hold counts, so that `migrate retry` is not undone at once by the pods that still run."""
-        return any(hold.covers(pod) for hold in self._keeper.holds_of(pod.namespace).holds)
+        record = self._keeper.holds_of(pod.namespace)
+        return len(record.active) < _ROOM and not any(hold.covers(pod) for hold in record.holds)
 
     def _high_id(self, pod: Workload, item: PodWithStatus) -> str:
         """Says which ID from an image is out of range. One in the spec needs no hold, as the webhook sees it."""

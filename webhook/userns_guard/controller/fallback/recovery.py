@@ -77,7 +77,8 @@ class Recovery:
         """Does nothing on an old view, in which a namespace may no longer enforce, or a sibling have become ready."""
         if self._keeper.view.stale or not self._watch.pods.synced.is_set():
             return
-        unready = list(self._watch.unready.items())
+        now = self._clock()
+        unready = [(key, pod) for key, pod in self._watch.unready.copy().items() if pod.trouble or pod.look_at <= now]
         enforcing = {name for name in {pod.namespace for _, pod in unready} if self._enforces(name)}
         unready = [(key, pod) for key, pod in unready if pod.namespace in enforcing]
         errors = []
