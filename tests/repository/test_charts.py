@@ -16,7 +16,6 @@ from tests.support.repositories import (
     helm_release,
     line_at,
     package,
-    tools_path,
     write_files,
 )
 from userns_guard.sources.repository import programs
@@ -111,8 +110,9 @@ def test_an_unreachable_chart_is_one_thing_unjudged(render):
 
 
 @pytest.mark.parametrize(("present", "missing"), [("kubectl", "helm is not on"), ("helm", "nor kubectl is on")])
-def test_a_missing_program(render, monkeypatch, present, missing):
-    monkeypatch.setenv("PATH", tools_path(present))
+def test_a_missing_program(render, monkeypatch, tmp_path, present, missing):
+    (tmp_path / present).symlink_to(program(present))
+    monkeypatch.setenv("PATH", str(tmp_path))
     result = render(chart("web") | {"k/kustomization.yaml": {"resources": ["a.yaml"]}, "k/a.yaml": deployment("a")})
     assert (len(result.names), missing in result.problem.reason) == (1, True)
 
