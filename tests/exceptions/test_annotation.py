@@ -85,3 +85,8 @@ def test_nothing_malformed_is_overwritten_or_made(text, new, cause):
 def test_any_text_reads_back_as_it_was_given(text, words):
     new = entry("1e5", words)
     assert entries_in(with_entry(text, "shop", new, renew=False), "shop")[-1] == new
+
+
+def test_an_entry_that_changes_keeps_its_comments_and_layout():
+    text = "- workloads: [a, b]  # both read NFS\r\n  reason: NFS\r\n  approvedBy: me\r\n  expires: 2027-01-01\r\n"
+    assert remove(text, "a") == text.replace("a, b", "b")

@@ -3,11 +3,14 @@
 import random
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import date
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+import msgspec
 from msgspec.structs import replace
 
+from userns_guard.documents.editor import with_data
 from userns_guard.documents.reader import parse
 from userns_guard.documents.writer import to_yaml
 from userns_guard.engine.rules import RULES_BY_NAME
@@ -118,51 +121,33 @@ def _scope(entry: ExceptionEntry) -> tuple[object, ...]:
 
 
 def _rewritten(text: str, namespace: str, kept: Sequence[ExceptionEntry | None], added: Entries) -> str:
-    """`kept` has one item for each entry of the text. Comments survive where the text is a plain YAML list."""
+    """`kept` has one item for each entry of the text. What stays the same keeps its comments and layout."""
     wanted = (*filter(None, kept), *added)
     if wanted == (entries := entries_in(text, namespace)):
         return text
     if not wanted:
         return ""
-    if entries and _reads_as(spliced := _spliced(text, entries, kept, added), namespace, wanted):
-        return spliced
     try:
         read_annotation(fresh := to_yaml(wanted), namespace, RULES_BY_NAME)
     except InputError as error:
         raise GuardError(f"that exception cannot be added: {error.cause}") from None
+    with suppress(InputError):  # as where an entry that goes holds an anchor: the text is then written anew
+        edited = _edited(text, entries, kept, added) if entries else fresh
+        if read_annotation(edited, namespace, RULES_BY_NAME) == wanted:
+            return edited
     return fresh
 
 
-def _spliced(text: str, entries: Entries, kept: Sequence[ExceptionEntry | None], added: Entries) -> str:
+def _edited(text: str, entries: Entries, kept: Sequence[ExceptionEntry | None], added: Entries) -> str:
+    def written(entry: ExceptionEntry) -> Any:
+        return msgspec.to_builtins(entry, builtin_types=[date])
+
     document = parse(text.lstrip("\ufeff"), keys.EXCEPTIONS)[0]
-    document = document.part("exceptions") if isinstance(document.data, dict) else document
-    lines = [line + "\n" for line in text.removesuffix("\n").split("\n")]
-    starts = [_with_comments(lines, document.line((index,)) - 1) for index in range(len(entries))]
-    first = lines[document.line((0,)) - 1]
-    indent = first[: len(first) - len(first.lstrip(" "))]
-
-    def written(entry: ExceptionEntry) -> list[str]:
-        return [indent + line + "\n" for line in to_yaml([entry]).removesuffix("\n").split("\n")]
-
-    result = lines[: starts[0]]
-    for entry, stays, start, end in zip(entries, kept, starts, [*starts[1:], len(lines)], strict=True):
-        result += lines[start:end] if stays == entry else written(stays) if stays else []
-    return "".join([*result, *(line for entry in added for line in written(entry))])
-
-
-def _with_comments(lines: Sequence[str], start: int) -> int:
-    """The comments just above an entry are its own, unless they open the whole text."""
-    above = start
-    while above and lines[above - 1].lstrip().startswith("#"):
-        above -= 1
-    return above or start
-
-
-def _reads_as(text: str, namespace: str, wanted: Entries) -> bool:
-    try:
-        return read_annotation(text, namespace, RULES_BY_NAME) == wanted
-    except InputError:
-        return False
+    is_wrapped = isinstance(document.data, dict)
+    before = zip(entries, kept, document.data["exceptions"] if is_wrapped else document.data, strict=True)
+    items = [item if stays == entry else written(stays) for entry, stays, item in before if stays]
+    items += map(written, added)
+    return with_data(text, keys.EXCEPTIONS, {"exceptions": items} if is_wrapped else items, document.index)
 
 
 def edit_annotation(client: "Client", namespace: str, edit: Callable[[str], str]) -> bool:
