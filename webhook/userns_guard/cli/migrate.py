@@ -1,4 +1,4 @@
-"""The `migrate` commands: plan, apply, verify, status and rollback."""
+"""The `migrate` commands: plan, edit, apply, verify, status and rollback."""
 
 import signal
 import sys
@@ -13,26 +13,28 @@ import click
 from msgspec.structs import replace
 
 from userns_guard.cli import options
+from userns_guard.cli.migrate_edit import edit
 from userns_guard.cli.output import announce, complain, progress, show
 from userns_guard.cli.source import SourceOptions, source_options
 from userns_guard.documents.output import to_json
 from userns_guard.kube.errors import ClusterError
 from userns_guard.kube.kubeconfig import ClusterAccess
+from userns_guard.migrate import components, plan_file
 from userns_guard.migrate import output as text
-from userns_guard.migrate import plan_file
 from userns_guard.migrate.apply import apply_waves, prepare
 from userns_guard.migrate.checks import CommandCheck, HealthCheck, PrometheusCheck
 from userns_guard.migrate.limits import Limits, parse_duration, parse_until
 from userns_guard.migrate.lock import LockError
-from userns_guard.migrate.plan import FROM_FILES_NOTE, PlanReport, make_plan
+from userns_guard.migrate.plan import FROM_FILES_NOTE, PlanOptions, PlanReport, make_plan
 from userns_guard.migrate.rehearsal import Rehearsals
 from userns_guard.migrate.rollback import roll_back, targets_to_roll_back
 from userns_guard.migrate.run import Migration
 from userns_guard.migrate.status import status_of
 from userns_guard.migrate.verify import verify_wave
-from userns_guard.migrate.workload import find_targets
+from userns_guard.migrate.workload import Target, find_targets
 from userns_guard.model.errors import GuardError
-from userns_guard.model.text import counted, printable
+from userns_guard.model.selectors import LabelSelector
+from userns_guard.model.text import printable
 from userns_guard.probe.pods import DEFAULT_IMAGE, ProbeOptions
 from userns_guard.sources.files import RenderOptions
 from userns_guard.sources.live import LiveSource
@@ -49,12 +51,32 @@ def _duration_option(name: str, default: str, meaning: str) -> Callable[[options
 
 _yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask for confirmation.")
 _timeout_option = _duration_option("--timeout", "10m", "Time allowed for each rollout, including that of a rollback.")
-_include_option = click.option(
-    "--include",
-    multiple=True,
-    metavar="KIND/NAME",
-    help="Move this workload although its verdict is uncertain. May be repeated.",
-)
+
+
+def _plan_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds the options that say what is planned, and in which order. The command receives them as `wanted`."""
+
+    @click.option(
+        "--include",
+        multiple=True,
+        metavar="KIND/NAME",
+        help="Move this workload although its verdict is uncertain. May be repeated.",
+    )
+    @click.option(
+        "-l",
+        "--selector",
+        metavar="SELECTOR",
+        callback=options.parsed_by(LabelSelector.parse),
+        help="Plan only workloads whose labels, or whose pods' labels, match.",
+    )
+    @click.option(
+        "--first", multiple=True, metavar="NAMESPACE-GLOB", help="Move these namespaces first. May be repeated."
+    )
+    @wraps(command)
+    def with_choices(**values: Any) -> Any:
+        return command(wanted=PlanOptions(*map(values.pop, PlanOptions._fields)), **values)
+
+    return with_choices
 
 
 def _watch_options(command: Callable[..., int]) -> Callable[..., int]:
@@ -96,7 +118,7 @@ def command() -> None:
 
 @command.command()
 @options.namespace_option()
-@_include_option
+@_plan_options
 @options.output_option("text", "json")
 @click.option("--save", type=_PATH, metavar="FILE", help="Write the plan to this file, for apply and verify.")
 @click.option("--patches", type=_PATH, metavar="DIR", help="Write a Kustomize component for each wave.")
@@ -104,7 +126,7 @@ def command() -> None:
 @options.render_options
 def plan(
     namespace: str,
-    include: tuple[str, ...],
+    wanted: PlanOptions,
     output: str,
     save: Path | None,
     patches: Path | None,
@@ -117,14 +139,18 @@ def plan(
     if save:
         plan_file.check_replaceable(save)
     if patches:
-        plan_file.check_empty(patches)
+        components.check_empty(patches)
     with where.open(namespace, render=rendering) as source:
-        report = make_plan(source, include)
+        report = make_plan(source, state := source.read(), wanted)
     if save:
         plan_file.save_plan(report.plan, save)
     if patches:
-        plan_file.write_patches(report.plan, patches)
+        known = [Target(each.namespace, each.kind, each.name) for each in state.workloads.deployed]
+        components.Components(known, state.policy.known_kinds).write(report.plan, patches)
     show(to_json(report) if output == "json" else text.plan(report))
+
+
+command.add_command(edit)
 
 
 @command.command()
@@ -138,7 +164,7 @@ def plan(
     callback=options.parsed_by(lambda value: parse_until(value, datetime.now(UTC))),
     help="The end of the maintenance window: 04:30, or a date and time.",
 )
-@_include_option
+@_plan_options
 @click.option("--skip", multiple=True, metavar="KIND/NAME", help="Leave this workload out. May be repeated.")
 @click.option("--retry", is_flag=True, help="Retry workloads that failed, or whose change someone undid.")
 @click.option("--in-place", is_flag=True, help="Also patch workloads that Argo CD, Flux or Helm manages.")
@@ -153,7 +179,7 @@ def apply(
     policy: ChosenPolicy | None,
     yes: bool,
     until: datetime | None,
-    include: tuple[str, ...],
+    wanted: PlanOptions,
     skip: tuple[str, ...],
     retry: bool,
     in_place: bool,
@@ -170,8 +196,8 @@ def apply(
 
     Exit status: 0 the plan was run to its end, 1 the run stopped early, 2 could not run.
     """
-    if path and include:
-        raise click.UsageError("--include belongs to `migrate plan` when there is a PLAN")
+    if path and any(wanted):
+        raise click.UsageError("--include, --selector or --first belongs to `migrate plan` when there is a PLAN")
     if not limits.timeout:
         raise click.UsageError("with --timeout 0 every change would fail, and be rolled back")
     saved = plan_file.load_plan(path) if path else None
@@ -179,7 +205,7 @@ def apply(
     announce(run.client)
     if path and saved:
         _check_cluster(run, saved, path)
-    chosen = saved.within(namespace) if saved else _new_plan(run, namespace, include).plan
+    chosen = saved.within(namespace) if saved else _new_plan(run, namespace, wanted).plan
     skipped = find_targets(skip, namespace, chosen.entries, "the workloads of the plan")
     work = prepare(run, chosen, skipped, retry=retry, in_place=in_place)
     if work.waves:
@@ -190,11 +216,11 @@ def apply(
         probing = None if no_rehearse else ProbeOptions("", probe_image, probe_pull_secret)
         with _locked(run), Rehearsals(run, probing) as rehearsals:
             outcomes = apply_waves(run, work, rehearsals)
-    show(text.outcomes(outcomes))
+    show(text.outcomes(outcomes) + text.after_apply(work, outcomes, str(path or "")))
     if any(outcome.stops_run for outcome in outcomes.values()):
         return 1
     try:
-        show(text.remaining_risk(_new_plan(run, namespace, ())))
+        show(text.remaining_risk(_new_plan(run, namespace, PlanOptions())))
     except GuardError as error:  # the run itself went well
         complain("warning", f"the remaining risk could not be worked out: {error}")
     return 0
@@ -211,11 +237,10 @@ def verify(path: Path, wave: int, access: ClusterAccess, limits: Limits, checks:
     Exit status: 0 nothing failed, 1 something did, 2 could not run.
     """
     saved = plan_file.load_plan(path)
-    if wave > len(saved.waves):
-        raise GuardError(f"there is no wave {wave}: {path} has {counted(len(saved.waves), 'wave')}")
+    chosen = saved.wave(wave, path)
     run = Migration(access.connect(), None, limits, checks, _say)
     _check_cluster(run, saved, path)
-    outcomes = verify_wave(run, saved.waves[wave - 1])
+    outcomes = verify_wave(run, chosen)
     show(text.outcomes(outcomes))
     if failed := any(outcome.stops_run for outcome in outcomes.values()):
         show("Nothing was rolled back. Revert the wave in Git, then delete any StatefulSet's pod that stays unready.\n")
@@ -266,9 +291,10 @@ def rollback(
     return int(any(outcome.result == "failed" for outcome in outcomes.values()))
 
 
-def _new_plan(run: Migration, namespace: str, include: tuple[str, ...]) -> PlanReport:
+def _new_plan(run: Migration, namespace: str, wanted: PlanOptions) -> PlanReport:
     with progress() as step:
-        return make_plan(LiveSource(run.client, namespace, run.policy, step), include)
+        source = LiveSource(run.client, namespace, run.policy, step)
+        return make_plan(source, source.read(), wanted)
 
 
 def _check_cluster(run: Migration, saved: plan_file.Plan, path: Path) -> None:

@@ -21,7 +21,7 @@ from userns_guard import __version__
 from userns_guard.kube.credentials import Credentials, tls_context
 from userns_guard.kube.errors import BY_STATUS, ApiError, ClusterError, NotFoundError
 from userns_guard.kube.kubeconfig import ResolvedContext
-from userns_guard.kube.resources import POD_TEMPLATES, Resource
+from userns_guard.kube.resources import FIELD_MANAGER, POD_TEMPLATES, Resource
 from userns_guard.model import wire
 from userns_guard.model.text import shorten
 
@@ -181,7 +181,7 @@ class Client:
     def _write(
         self, method: str, path: str, body: object, content_type: str, dry_run: bool, timeout: float = TIMEOUT
     ) -> Json:
-        query = {"fieldManager": "userns-guard", "dryRun": "All" if dry_run else None}
+        query = {"fieldManager": FIELD_MANAGER, "dryRun": "All" if dry_run else None}
         return self._decode(self.request(method, path, query, body, content_type, timeout), Json)
 
     def _send(self, method: str, path: str, query: Query, body: object, content_type: str, timeout: float) -> Any:

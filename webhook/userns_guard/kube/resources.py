@@ -6,6 +6,8 @@ from urllib.parse import quote
 from userns_guard.catalog.kinds import kind_catalog
 from userns_guard.model.cluster import Part
 
+FIELD_MANAGER = "userns-guard"
+
 
 class Resource(NamedTuple):
     api_version: str
@@ -34,6 +36,12 @@ LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases")
 PODS = Resource("v1", "Pod", "pods")
 POD_TEMPLATES = Resource("v1", "PodTemplate", "podtemplates")
 SECRETS = Resource("v1", "Secret", "secrets")
+SERVICES = Resource("v1", "Service", "services")
+INGRESS_CLASSES = Resource("networking.k8s.io/v1", "IngressClass", "ingressclasses", namespaced=False)
+WEBHOOK_CONFIGURATIONS = tuple(
+    Resource("admissionregistration.k8s.io/v1", kind, f"{kind.lower()}s", namespaced=False)
+    for kind in ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
+)
 
 CONTROLLER_REVISIONS = Resource("apps/v1", "ControllerRevision", "controllerrevisions")
 # The built-in kinds that hold a pod template

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from userns_guard.migrate.checks import CHECK_SECONDS
 from userns_guard.migrate.limits import format_duration
+from userns_guard.migrate.ownership import without_our_claim
 from userns_guard.migrate.plan_file import Plan, PlanEntry, Wave
 from userns_guard.migrate.pods import jobs_of
 from userns_guard.migrate.preflight import why_needs_retry, why_not_change, why_outdated
@@ -24,7 +25,7 @@ from userns_guard.model.text import listed
 from userns_guard.sources.source import ClusterState
 
 _ASKS_ALREADY = Outcome("left", "it has hostUsers: false already")
-_UNDONE = "someone else took hostUsers: false out again. If a GitOps tool did, use `migrate plan --patches`."
+_UNDONE = "someone else took hostUsers: false out again. If a GitOps tool did, use `migrate edit`."
 
 
 class PendingWork(Struct):
@@ -33,23 +34,19 @@ class PendingWork(Struct):
     waves: list[Wave] = []
     untouched: dict[Target, Outcome] = {}  # the workloads that this run will not change, and why
     states: dict[Target, str] = {}
+    managed: list[Target] = []  # by a GitOps tool or an operator, and yet to be moved
 
 
 def prepare(run: Migration, plan: Plan, skip: Collection[Target], *, retry: bool, in_place: bool) -> PendingWork:
     """Checks every workload, and writes nothing. Raises GuardError if the plan does not fit the cluster."""
     work, outdated, state = PendingWork(), [], run.read(plan.entries)
-
-    def why_untouched(entry: PlanEntry, live: LiveWorkload) -> Outcome | None:
-        if live.asks:
-            return Outcome("migrated", "by an earlier run") if live.state == "migrated" else _ASKS_ALREADY
-        if live.managed_by and not in_place:
-            return Outcome("left", f"{live.managed_by} manages it; use `migrate plan --patches DIR`, or --in-place")
-        refusal = ("" if retry else why_needs_retry(run.client, live)) or why_not_change(run, entry, live, state)
-        return Outcome("refused", refusal) if refusal else None
-
     for target, entry in plan.entries.items():
         if target in skip:
             work.untouched[target] = Outcome("left", "you asked to skip it")
+            continue
+        if entry.group:
+            work.managed.append(target)
+            work.untouched[target] = Outcome("left", "an operator manages it; use `migrate edit`")
             continue
         live = fetch(run.client, target)
         if live is None:
@@ -61,9 +58,11 @@ def prepare(run: Migration, plan: Plan, skip: Collection[Target], *, retry: bool
             raise GuardError(f"{target}: {error}") from None
         if live.state in UNFINISHED:
             continue
+        if live.ownership.managed_by and not live.asks:
+            work.managed.append(target)
         if not live.asks and (why := why_outdated(entry, live)):
             outdated.append(f"{target}: {why}")
-        elif outcome := why_untouched(entry, live):
+        elif outcome := _why_untouched(run, entry, live, state, retry=retry, in_place=in_place):
             work.untouched[target] = outcome
     if outdated:
         raise GuardError(
@@ -72,6 +71,17 @@ def prepare(run: Migration, plan: Plan, skip: Collection[Target], *, retry: bool
         )
     work.waves = _waves_to_run(plan, work)
     return work
+
+
+def _why_untouched(
+    run: Migration, entry: PlanEntry, live: LiveWorkload, state: ClusterState, *, retry: bool, in_place: bool
+) -> Outcome | None:
+    if live.asks:
+        return Outcome("migrated", "by an earlier run") if live.state == "migrated" else _ASKS_ALREADY
+    if (tool := live.ownership.managed_by) and not in_place:
+        return Outcome("left", f"{tool} manages it; use `migrate edit`, or --in-place")
+    refusal = ("" if retry else why_needs_retry(run.client, live)) or why_not_change(run, entry, live, state)
+    return Outcome("refused", refusal) if refusal else None
 
 
 def _waves_to_run(plan: Plan, work: PendingWork) -> list[Wave]:
@@ -200,6 +210,11 @@ class _StartedChange:
         live = fetch(self._run.client, self._target)
         if live is None or live.meta.uid != self._uid:
             return Outcome("failed", "It was deleted while it was being watched.")
+        if live.ownership.managed_by and (managers := without_our_claim(live.raw)):
+            self._run.lock.renew()
+            changes = {"resourceVersion": live.meta.resource_version, "managedFields": managers}
+            self._run.client.patch(live.resource, live.target.name, live.target.namespace, {"metadata": changes})
+            return None
         if self._rollback:
             return self._rollback.poll(live)
         outcome = self._monitor.poll(live) if live.asks else Outcome("failed", _UNDONE)

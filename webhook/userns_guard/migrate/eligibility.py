@@ -5,9 +5,14 @@ from collections.abc import Collection
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
+from msgspec.structs import replace
+
+from userns_guard.engine.decide import decide
 from userns_guard.engine.rules import RULES_BY_NAME, node_incompatible, privileged, volume_unproven
 from userns_guard.migrate.run import settings_of
 from userns_guard.migrate.workload import RESOURCES, Target
+from userns_guard.model import keys
+from userns_guard.model.decision import Occasion
 from userns_guard.model.workload import Owner
 from userns_guard.report.rows import FindingRow
 from userns_guard.report.workloads import judge_workload
@@ -31,12 +36,12 @@ class Eligibility:
     """`plan` works this out for each workload, and `apply` does so again just before the change."""
 
     def __init__(self, deployed: DeployedWorkload, state: ClusterState) -> None:
-        self.deployed = deployed
+        self.deployed, self._state = deployed, state
         self.row = judge_workload(deployed, state.cluster, state.policy, datetime.now(UTC))
         self._ambiguous = state.inventory.ambiguous.get(
             (deployed.namespace, Owner(deployed.kind, deployed.name, deployed.group))
         )
-        self._enforced = settings_of(state, deployed.namespace).mode == "enforce"
+        self.enforced = settings_of(state, deployed.namespace).mode == "enforce"
         # A waived blocker counts too: the waiver lets a person try, and is no reason for us to.
         self._findings = [
             finding
@@ -45,6 +50,8 @@ class Eligibility:
         ]
         self.rules_to_accept = tuple(sorted({finding.rule for finding in self._findings}))
         self.stateful = deployed.kind == "StatefulSet" or self.row.stateful
+        if not deployed.templates:  # an operator that makes pods itself
+            self.stateful = any(v.persistent_volume_claim for pod in deployed.pods for v in pod.workload.spec.volumes)
 
     def why_unsafe(self, accepted: Collection[str]) -> Exclusion | None:
         """Judges by the findings and the policy. `accepted` names the rules whose risks the user has weighed."""
@@ -56,7 +63,7 @@ class Eligibility:
             if lasting := [finding for finding in blockers if finding.rule != node_incompatible.RULE.name]:
                 return _because_of(lasting[0], "needs-exception")
             return _because_of(blockers[0], "nodes")
-        if self.row.needs_steering and not self._enforced:
+        if self.row.needs_steering and not self.enforced:
             why = "it could land on an incompatible node, as only enforce mode steers pods off them."
             return Exclusion("nodes", why, "Fix those nodes, or put its namespace in enforce mode.")
         for finding in self._findings:
@@ -71,13 +78,27 @@ class Eligibility:
             return Exclusion("by-hand", f"{self._ambiguous.why}.", "Choose one with --root PATH.")
         unsafe, by_hand = self.why_unsafe(self.rules_to_accept if included else ()), _why_by_hand(deployed)
         if unsafe is None or unsafe.category != "uncertain":
-            return unsafe or by_hand
+            return unsafe or (None if self._has_operators_setting() else by_hand)
         target = Target(deployed.namespace, deployed.kind, deployed.name)
         way = by_hand.remedy if by_hand else f"--include {target.argument} moves it."
         if privileged.RULE.name in self.rules_to_accept and _looks_like_ci_runner(deployed):
             gain = "Once privileged is confined to a user namespace, a build can no longer take over the node."
             return Exclusion("ci-runner", gain, f"Readiness proves nothing here: run a real build with --check. {way}")
         return unsafe._replace(remedy=f"{unsafe.remedy} {way}")
+
+    def why_not_injected(self) -> str:
+        """Why the inject label would do nothing even in enforce mode, worded to follow "as", or "" if it would work."""
+        state, workload = self._state, self.deployed.templates_and_pods[-1].workload
+        labelled = replace(workload.pod_meta, labels=workload.pod_meta.labels | {keys.INJECT: "true"})
+        workload = replace(workload, pod_meta=labelled)
+        return decide(workload, state.cluster, state.policy, Occasion.CHANGE, datetime.now(UTC)).withheld
+
+    def _has_operators_setting(self) -> bool:
+        """A plan names a workload by its kind, so one that shares a built-in kind's name is left out."""
+        entry = self._state.policy.known_kinds.get(self.deployed.group, self.deployed.kind)
+        if entry is None or "." not in entry.group or entry.short_lived or entry.kind in RESOURCES:
+            return False
+        return bool(entry.host_users_path or (entry.pod_labels_path and self.enforced and not self.why_not_injected()))
 
 
 def can_patch(deployed: DeployedWorkload) -> bool:
@@ -102,7 +123,7 @@ def _why_by_hand(deployed: DeployedWorkload) -> Exclusion | None:
         remedy = "Add hostUsers: false to its template, and make sure that its pods are replaced."
     else:
         why = "an operator creates its pods, and would undo a change to them."
-        remedy = f"Set hostUsers: false through the {deployed.kind}, if it has such a setting; else use injection."
+        remedy = f"Set hostUsers: false through the {deployed.kind}, or give its pods the inject label in enforce mode."
     return Exclusion("by-hand", why, remedy)
 
 

@@ -49,6 +49,8 @@ def plan(report: PlanReport) -> str:
     summary = f"{counted(moving, 'workload')} to move in {counted(len(report.waves), 'wave')}"
     asking = f"; {report.asking_already:,} with hostUsers: false already" if report.asking_already else ""
     basis = [printable(line) for line in (*report.notes, f"Policy: {report.policy}. {summary}{asking}.")]
+    if any(row.managed_by or row.group for wave in report.waves for row in wave.workloads):
+        basis.append("`apply` leaves what a tool or an operator manages. Write that to Git with `migrate edit`.")
     return _paragraphs(
         list(_nodes(report)), waves, *_by_category(report.remaining), basis, list(_risk(report.remaining))
     )
@@ -59,6 +61,24 @@ def remaining_risk(report: PlanReport) -> str:
     waiting = [str(row.target) for wave in report.waves for row in wave.workloads]
     left = [f"Still to move or to verify: {listed(waiting, limit=_NAMES_SHOWN)}"] if waiting else []
     return "\n" + _paragraphs([*map(printable, report.notes), *left, *_risk(report.remaining)])
+
+
+def after_apply(work: PendingWork, results: Mapping[Target, Outcome], plan: str) -> str:
+    """Says what to run for the workloads that a tool manages, whether they were left alone or changed in place."""
+    lines = []
+    changed = {target for target, outcome in results.items() if outcome.result in ("migrated", "unverified")}
+    edit = f"`userns-guard migrate edit {plan or 'PLAN'} REPO`" + ("" if plan else ", after `migrate plan --save PLAN`")
+    if left := [target for target in work.managed if results[target].result == "left"]:
+        start = "" if work.waves else "Nothing was moved. "
+        lines.append(f"{start}Helm, Flux, Argo CD or an operator manages {counted(len(left), 'workload')}.")
+        lines.append(f"Write the change to their repository with {edit}.")
+    if in_place := [str(target) for target in work.managed if target in changed]:
+        lines.append(f"Changed only in the cluster: {listed(in_place, limit=_NAMES_SHOWN)}.")
+        lines.append(f"Keep the change with {edit}.")
+        lines.append(
+            "Until then `helm rollback` leaves hostUsers as it is; `userns-guard migrate rollback` removes it."
+        )
+    return "\n" + _paragraphs([*map(printable, lines)]) if lines else ""
 
 
 def pending_waves(work: PendingWork, run: Migration) -> str:
@@ -121,11 +141,13 @@ def _nodes(report: PlanReport) -> Iterator[str]:
 
 
 def _planned(row: PlannedRow) -> str:
-    notes = list(row.notes)
+    named = {"release": row.release, "chart": row.chart, "overlay": row.overlay}
+    owners = ", ".join(f"{word} {name}" for word, name in named.items() if name)
+    notes = [*filter(None, [owners]), *row.notes]
     if row.accept:
         notes.append(f"included despite {', '.join(row.accept)}")
     if row.managed_by:
-        notes.append(f"managed by {row.managed_by}: use --patches, or apply with --in-place")
+        notes.append(f"managed by {row.managed_by}")
     return printable(f"  {row.target}" + (f" ({'; '.join(notes)})" if notes else ""))
 
 

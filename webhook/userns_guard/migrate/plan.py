@@ -1,6 +1,5 @@
-"""`migrate plan`: orders the workloads into waves so that the first failure costs least, and lists what is left."""
+"""`migrate plan`: decides which workloads may move, puts them in waves, and lists what is left."""
 
-import sys
 from collections.abc import Iterator, Sequence
 from datetime import UTC, date, datetime
 from typing import NamedTuple
@@ -10,29 +9,32 @@ import msgspec
 from userns_guard.catalog.kinds import qualified_kind
 from userns_guard.documents.output import SCHEMA, JsonRecord
 from userns_guard.documents.strict import explain
+from userns_guard.migrate.cluster_services import ClusterServices
 from userns_guard.migrate.eligibility import Category, Eligibility, Exclusion, can_patch
+from userns_guard.migrate.ownership import Ownership
 from userns_guard.migrate.plan_file import FROM_FILES, Plan, Wave, check_names, cluster_identity
 from userns_guard.migrate.run import settings_of
+from userns_guard.migrate.waves import Candidate, in_waves
 from userns_guard.migrate.workload import UNFINISHED, LiveWorkload, Target, fetch_all, find_targets
+from userns_guard.model import keys
 from userns_guard.model.errors import GuardError
+from userns_guard.model.patterns import matches
+from userns_guard.model.selectors import LabelSelector
 from userns_guard.model.stored import UnreadableRecordError
+from userns_guard.model.workload import Workload
 from userns_guard.report.nodes import NodeRow, node_rows
 from userns_guard.sources.live import LiveSource
 from userns_guard.sources.owners import DeployedWorkload
+from userns_guard.sources.repository.reading import RenderedDocument
 from userns_guard.sources.source import ClusterState, Source
 
 FROM_FILES_NOTE = "This plan was made from files, so it names no cluster, and cannot tell what has changed since."
 
-_LARGEST_WAVE = 8
-# The groups in the order in which they move, with the sizes of their first and largest waves
-_WAVE_SIZES = {
-    "resume": (sys.maxsize, sys.maxsize),
-    "stateless": (1, _LARGEST_WAVE),
-    "unverifiable": (_LARGEST_WAVE, _LARGEST_WAVE),
-    "daemon set": (1, 1),
-    "stateful": (1, 1),
-    "uncertain": (1, 1),
-}
+
+class PlanOptions(NamedTuple):
+    include: Sequence[str] = ()  # uncertain workloads that the user wants moved
+    selector: LabelSelector | None = None
+    first: Sequence[str] = ()  # globs of the namespaces that move before the others
 
 
 class TargetRow(JsonRecord, kw_only=True):
@@ -46,7 +48,13 @@ class TargetRow(JsonRecord, kw_only=True):
 
 
 class PlannedRow(TargetRow, kw_only=True):
+    group: str  # only for an operator's kind
     managed_by: str
+    release: str
+    chart: str
+    overlay: str
+    enforced: bool
+    not_injected: str
     accept: tuple[str, ...]
     notes: tuple[str, ...]
     template_hash: str
@@ -97,17 +105,18 @@ class PlanReport(JsonRecord, kw_only=True):
 
 
 class _ToMove(NamedTuple):
-    live: LiveWorkload
+    live: LiveWorkload | None  # None for an operator's workload
     eligibility: Eligibility
+    ownership: Ownership
 
 
-def make_plan(source: Source, include: Sequence[str]) -> PlanReport:
-    state, client = source.read(), source.client if isinstance(source, LiveSource) else None
+def make_plan(source: Source, state: ClusterState, options: PlanOptions) -> PlanReport:
+    client = source.client if isinstance(source, LiveSource) else None
     found = fetch_all(client, state.namespace) if client else _workloads_in_files(state)
     workloads = {live.target: live for live in found}
-    included = find_targets(include, state.namespace, workloads, "the workloads that migrate can change")
-    to_move, remaining, asking = [], [], 0
-    for deployed in state.workloads.deployed:
+    included = find_targets(options.include, state.namespace, workloads, "the workloads that migrate can change")
+    to_move, remaining, asking = {}, [], 0
+    for deployed in _selected(state, options):
         target, eligibility = Target(deployed.namespace, deployed.kind, deployed.name), Eligibility(deployed, state)
         live = workloads.get(target) if can_patch(deployed) else None
         is_included = live is not None and target in included
@@ -116,19 +125,21 @@ def make_plan(source: Source, include: Sequence[str]) -> PlanReport:
             exclusion = None if unfinished else eligibility.why_not_planned(is_included)
         except UnreadableRecordError as error:
             unfinished, exclusion = False, Exclusion("by-hand", f"{error}.")
-        asks = all(item.workload.asks for item in deployed.templates or deployed.pods)
+        asks = all(_asks(item.workload, eligibility) for item in deployed.templates or deployed.pods)
         if not unfinished and (asks or (exclusion and eligibility.row.state == "in-user-namespace")):
             asking += 1
         elif exclusion and is_included:
             raise GuardError(f"{target} cannot be included: {exclusion.why} {exclusion.remedy}".rstrip())
         elif exclusion:
             remaining.append(_remaining_row(deployed, exclusion, state))
-        elif live:
-            to_move.append(_ToMove(live, eligibility))
+        elif live or not can_patch(deployed):
+            to_move[target] = _ToMove(live, eligibility, _ownership(deployed, live))
 
+    services = ClusterServices(source) if to_move else None
+    candidates = [_candidate(target, each, services) for target, each in to_move.items() if services]
     waves = (
-        WaveRow(number=number, name=name, workloads=tuple(_planned_row(*each, client is None) for each in wave))
-        for number, (name, wave) in enumerate(_in_waves(to_move), 1)
+        WaveRow(number=number, name=name, workloads=tuple(_planned_row(*to_move[t], not client) for t in targets))
+        for number, (name, targets) in enumerate(in_waves(candidates, options.first), 1)
     )
     return PlanReport(
         as_of=datetime.now(UTC).date(),
@@ -137,6 +148,7 @@ def make_plan(source: Source, include: Sequence[str]) -> PlanReport:
         policy=state.chosen_policy.origin,
         notes=(
             *state.gaps(),
+            *_scope_notes(state, options),
             *(f"Not judged: {entry}" for entry in state.unjudged),
             *(() if client else (FROM_FILES_NOTE,)),
         ),
@@ -158,42 +170,79 @@ def _workloads_in_files(state: ClusterState) -> Iterator[LiveWorkload]:
             yield live
 
 
-def _in_waves(to_move: Sequence[_ToMove]) -> Iterator[tuple[str, list[_ToMove]]]:
-    ordered = sorted(to_move, key=_cost_of_failure)
-    for group, (size, largest) in _WAVE_SIZES.items():
-        left = [each for each in ordered if _group_of(*each) == group]
-        while left:
-            yield "canary" if (group, size) == ("stateless", 1) else group, left[:size]
-            left, size = left[size:], min(2 * size, largest)
+def _selected(state: ClusterState, options: PlanOptions) -> Iterator[DeployedWorkload]:
+    """A selector sees a workload's own labels and its pods'. Many manifests label only the pods."""
+    for deployed in state.workloads.deployed:
+        workload = deployed.templates_and_pods[0].workload
+        if options.selector is None or options.selector.selects(workload.pod_meta.labels | workload.meta.labels):
+            yield deployed
 
 
-def _group_of(live: LiveWorkload, eligibility: Eligibility) -> str:
-    if live.state in UNFINISHED:
+def _scope_notes(state: ClusterState, options: PlanOptions) -> Iterator[str]:
+    if options.selector:
+        yield f"Only workloads that match {options.selector} are planned or counted."
+    for glob in options.first:
+        if not any(matches(namespace, glob) for namespace in state.namespaces):
+            yield f"--first {glob} matches no namespace."
+
+
+def _asks(workload: Workload, eligibility: Eligibility) -> bool:
+    is_labelled = workload.pod_meta.labels.get(keys.INJECT) == "true"
+    return workload.asks or (is_labelled and eligibility.enforced and eligibility.row.injected)
+
+
+def _ownership(deployed: DeployedWorkload, live: LiveWorkload | None) -> Ownership:
+    """An operator passes its resource's labels on to what it makes, so those often name the release."""
+    first = deployed.templates_and_pods[0]
+    marked = live.ownership if live else Ownership.of_object(first.workload.meta, deployed.namespace)
+    if isinstance(first.document, RenderedDocument):
+        rendered = Ownership.of_origin(first.document.rendered.origin)
+        return rendered if rendered.managed_by else marked._replace(overlay=rendered.overlay)
+    return marked
+
+
+def _candidate(target: Target, each: _ToMove, services: ClusterServices) -> Candidate:
+    live, deployed = each.live, each.eligibility.deployed
+    group = _group_of(live, each.eligibility, services.served_by(deployed.templates_and_pods[0].workload))
+    pods = live.rollout.pod_counts(live.kind).desired if live else deployed.pod_count
+    recreates = live is not None and live.rollout.spec.strategy.type == "Recreate"
+    return Candidate(target, group, each.ownership, pods, recreates)
+
+
+def _group_of(live: LiveWorkload | None, eligibility: Eligibility, serves: str) -> str:
+    if live and live.state in UNFINISHED:
         return "resume"
-    if eligibility.rules_to_accept:
-        return "uncertain"
+    if serves or eligibility.rules_to_accept:
+        return serves or "uncertain"
     if eligibility.stateful:
         return "stateful"
+    if live is None:
+        return "operator"
     if live.why_not_rolling:
         return "unverifiable"
     return "daemon set" if live.workload.entry.every_node else "stateless"
 
 
-def _cost_of_failure(each: _ToMove) -> tuple[object, ...]:
-    """Recreate stops the old pods before the new ones are ready, so it comes last. Otherwise the smallest is first."""
-    live = each.live
-    return live.rollout.spec.strategy.type == "Recreate", live.rollout.pod_counts(live.kind).desired, live.target
-
-
-def _planned_row(live: LiveWorkload, eligibility: Eligibility, from_files: bool) -> PlannedRow:
+def _planned_row(
+    live: LiveWorkload | None, eligibility: Eligibility, ownership: Ownership, from_files: bool
+) -> PlannedRow:
+    deployed = eligibility.deployed
     return PlannedRow(
-        **live.target._asdict(),
-        managed_by=live.managed_by,
-        accept=() if live.asks else eligibility.rules_to_accept,
-        notes=tuple(_notes(live)),
+        namespace=deployed.namespace,
+        kind=deployed.kind,
+        name=deployed.name,
+        group="" if live else deployed.group,
+        managed_by=ownership.managed_by,
+        release=ownership.release,
+        chart=ownership.chart,
+        overlay=ownership.overlay,
+        enforced=eligibility.enforced,
+        not_injected=eligibility.why_not_injected() if eligibility.enforced else "",
+        accept=() if live and live.asks else eligibility.rules_to_accept,
+        notes=tuple(_notes(live)) if live else (),
         # The API server fills in defaults, so a file's template never equals the live one.
-        template_hash="" if from_files else live.template_hash,
-        opted_out=live.host_users is True,
+        template_hash=live.template_hash if live and not from_files else "",
+        opted_out=live is not None and live.host_users is True,
     )
 
 

@@ -1,7 +1,5 @@
-"""The saved plan: a YAML file that the user can edit, or one Kustomize component for each wave."""
+"""The saved plan: a YAML file that the user can edit."""
 
-import os
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -16,11 +14,11 @@ from userns_guard.engine.rules import RULES_BY_NAME
 from userns_guard.kube.client import Client
 from userns_guard.kube.errors import ForbiddenError
 from userns_guard.kube.resources import resource_of
-from userns_guard.migrate.workload import NAME, RESOURCES, Target, pod_spec_patch
+from userns_guard.migrate.workload import NAME, RESOURCES, Target
 from userns_guard.model.cluster import NAMESPACES
 from userns_guard.model.errors import GuardError, InputError
 from userns_guard.model.stored import why_too_new
-from userns_guard.model.text import suggestion
+from userns_guard.model.text import counted, suggestion
 from userns_guard.model.wire import Object
 
 KIND = "MigrationPlan"
@@ -28,18 +26,25 @@ FROM_FILES = "from-files"
 MAX_PLAN_BYTES = 16 * MIB
 
 _HEADER = f"""\
-# For `userns-guard migrate apply`. Waves run in order, and the workloads of a wave together. Reorder or remove freely.
+# For `userns-guard migrate`. Waves run in order, and the workloads of a wave together. Reorder or remove freely.
 #   cluster       identifies the cluster that the plan is for; "{FROM_FILES}" fits any cluster
 #   templateHash  the pod template when the plan was made; without it, any template is accepted
 #   optedOut      the template said hostUsers: true, which the plan overrules
 #   accept        rules whose findings you have weighed; any other stops the run
+#   enforced      its namespace is in enforce mode, so `migrate edit` may use the inject label
 """
 
 
 class PlanEntry(Data):
     namespace: str
-    kind: Literal["Deployment", "StatefulSet", "DaemonSet", "CronJob"]
+    kind: str
     name: str
+    group: str = ""  # only for an operator's kind, which `apply` leaves to `edit`
+    release: str = ""
+    chart: str = ""
+    overlay: str = ""
+    enforced: bool = False
+    not_injected: str = ""  # why the inject label would do nothing, even so
     template_hash: str = ""
     opted_out: bool = False  # the template said hostUsers: true, which the hash leaves out
     accept: tuple[str, ...] = ()
@@ -47,6 +52,10 @@ class PlanEntry(Data):
     @property
     def target(self) -> Target:
         return Target(self.namespace, self.kind, self.name)
+
+    @property
+    def api_group(self) -> str:
+        return self.group or RESOURCES[self.kind].group
 
 
 class Wave(Data, kw_only=True):
@@ -63,6 +72,11 @@ class Plan(Data):
     @property
     def entries(self) -> dict[Target, PlanEntry]:
         return {entry.target: entry for wave in self.waves for entry in wave.workloads}
+
+    def wave(self, number: int, source: Path) -> Wave:
+        if number > len(self.waves):
+            raise GuardError(f"there is no wave {number}: {source} has {counted(len(self.waves), 'wave')}")
+        return self.waves[number - 1]
 
     def within(self, namespace: str) -> "Plan":
         if not namespace:
@@ -118,6 +132,10 @@ def load_plan(path: Path) -> Plan:
         for index, entry in enumerate(wave.workloads):
             at = ("waves", wave_index, "workloads", index)
             check_names(entry.target, document, at)
+            if (entry.kind in RESOURCES) == bool(entry.group) or not entry.kind.isalnum():
+                allowed = f"write one of {', '.join(RESOURCES)} with no group, or an operator's kind with its group"
+                cause = f'waves[{wave_index}].workloads[{index}].kind: "{entry.kind}" is not allowed; {allowed}'
+                raise document.error((*at, "kind"), cause)
             if entry.target in seen:
                 raise document.error(at, f"{entry.target} is in the plan twice")
             seen.add(entry.target)
@@ -155,40 +173,3 @@ def _only_document(path: Path) -> Document:
 
 def _is_plan(document: Document) -> bool:
     return isinstance(document.data, dict) and document.data.get("kind") == KIND
-
-
-def check_empty(folder: Path) -> None:
-    """Refuses a folder that holds an earlier plan's waves: they may be deployed, and would move workloads unwatched."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(str(folder), None, "exists, and is not an empty folder; name a new one for the patches")
-
-
-def write_patches(plan: Plan, folder: Path) -> None:
-    """Writes the Kustomize components of all waves, or of none."""
-    folder, width = Path(os.path.realpath(folder)), len(str(len(plan.waves)))
-    try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=f".{folder.name}.", dir=folder.parent) as scratch:
-            (draft := Path(scratch, "patches")).mkdir()
-            for number, wave in enumerate(plan.waves, 1):
-                _write_component(wave, draft / f"wave-{number:0{width}}")
-            draft.replace(folder)
-    except OSError as error:
-        raise InputError(str(folder), None, f"cannot be written: {error.strerror}") from None
-
-
-def _write_component(wave: Wave, folder: Path) -> None:
-    files: dict[str, object] = {
-        f"{entry.namespace}_{entry.kind.lower()}_{entry.name}.yaml": {
-            "apiVersion": RESOURCES[entry.kind].api_version,
-            "kind": entry.kind,
-            "metadata": {"name": entry.name, "namespace": entry.namespace},
-            **pod_spec_patch(entry.kind, {"hostUsers": False}),
-        }
-        for entry in wave.workloads
-    }
-    component = {"apiVersion": "kustomize.config.k8s.io/v1alpha1", "kind": "Component"}
-    files["kustomization.yaml"] = component | {"patches": [{"path": name} for name in files]}
-    folder.mkdir()
-    for name, content in files.items():
-        (folder / name).write_text(to_yaml(content), encoding="utf-8")

@@ -15,6 +15,7 @@ from userns_guard.diagnose.controllers import ObservedController
 from userns_guard.kube.client import Client, Json
 from userns_guard.kube.errors import ForbiddenError
 from userns_guard.kube.resources import CRON_JOBS, DAEMON_SETS, DEPLOYMENTS, STATEFUL_SETS
+from userns_guard.migrate.ownership import Ownership
 from userns_guard.model import keys, wire
 from userns_guard.model.errors import GuardError
 from userns_guard.model.hold import Fingerprint, fingerprint
@@ -33,13 +34,6 @@ State = RecordedState | Literal["untouched", "undone", "superseded"]
 UNFINISHED = ("changed", "unverified", "rolling-back")
 
 _MAX_DETAIL = 2000
-# The labels, annotations and field managers of each tool. Helm comes last, as the others run it. Argo CD's older
-# label, app.kubernetes.io/instance, is too widely used to go by.
-_GITOPS_MARKS = {
-    "Argo CD": ("argocd.argoproj.io/tracking-id", "argocd.argoproj.io/instance", "argocd-controller"),
-    "Flux": ("kustomize.toolkit.fluxcd.io/name", "helm.toolkit.fluxcd.io/name"),
-    "Helm": ("meta.helm.sh/release-name",),
-}
 
 
 class Target(NamedTuple):
@@ -125,11 +119,8 @@ class LiveWorkload:
         return "superseded" if self.asks else "undone"
 
     @property
-    def managed_by(self) -> str:
-        """The GitOps tool that owns the manifest, and so may undo a change made only in the cluster."""
-        marks = {*self.meta.labels, *self.meta.annotations, *(entry.manager for entry in self._managers)}
-        helm = "Helm" if self.meta.labels.get("app.kubernetes.io/managed-by") == "Helm" else ""
-        return next((tool for tool, known in _GITOPS_MARKS.items() if marks.intersection(known)), helm)
+    def ownership(self) -> Ownership:
+        return Ownership.of_object(self.meta, self.target.namespace, [entry.manager for entry in self._managers])
 
     @property
     def template(self) -> Json:

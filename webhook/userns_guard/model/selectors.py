@@ -1,8 +1,15 @@
 """How Kubernetes objects choose one another: label selectors, node selectors, taints and tolerations."""
 
+import re
 from collections.abc import Mapping
 
 from userns_guard.model.wire import Wire
+
+_TERM = re.compile(
+    r"\s*(?:!\s*(?P<absent>[\w./-]+)|(?P<key>[\w./-]+)"
+    r"(?:\s*(?P<sign>==?|!=)\s*(?P<value>[\w.-]*)|\s+(?P<word>in|notin)\s*\((?P<values>[\w\s.,-]+)\))?)\s*",
+    re.ASCII,
+)
 
 
 class Requirement(Wire):
@@ -22,6 +29,23 @@ class LabelSelector(Wire):
 
     match_labels: dict[str, str] = {}
     match_expressions: tuple[Requirement, ...] = ()
+
+    @classmethod
+    def parse(cls, text: str) -> "LabelSelector":
+        """Reads the form that `kubectl -l` takes. Raises ValueError."""
+        terms = []
+        for part in re.split(r",(?![^(]*\))", text):
+            if not (term := _TERM.fullmatch(part)):
+                raise ValueError(
+                    f'"{part}" is not a selector; write key=value, key!=value, key, !key or "key in (a,b)"'
+                )
+            if term["sign"] or term["word"]:
+                values = [term["value"]] if term["sign"] else [value.strip() for value in term["values"].split(",")]
+                operator = "NotIn" if (term["sign"] or term["word"]) in ("!=", "notin") else "In"
+                terms.append(Requirement(term["key"], operator, tuple(values)))
+            else:
+                terms.append(Requirement(term["key"] or term["absent"], "Exists" if term["key"] else "DoesNotExist"))
+        return cls(match_expressions=tuple(terms))
 
     def selects(self, labels: Mapping[str, str]) -> bool:
         return self.match_labels.items() <= labels.items() and all(

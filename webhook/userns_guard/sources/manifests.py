@@ -59,8 +59,8 @@ class Inventory(Struct):
     snapshots: list[snapshot.SnapshotHeader] = []
     # Every file's own record of each object in `cluster`: a repository often holds several with one name.
     versions: Versions = {}
-    # Objects of other kinds that a caller asked to keep
-    others: list[Document] = []
+    # Objects of other kinds that a caller asked to keep, by group and kind
+    others: dict[tuple[str, str], list[Document]] = {}
     files_read: int = 0
     skipped_files: Counter[str] = field(default_factory=Counter)  # by reason
     skipped_workloads: Counter[str] = field(default_factory=Counter)
@@ -83,7 +83,7 @@ class Inventory(Struct):
 def read_manifests(
     files: Iterable[File],
     namespace: str = "default",
-    keep_kinds: Iterable[str] = (),
+    keep_kinds: Iterable[tuple[str, str]] = (),
     policy: Policy | None = None,
     repositories: Repositories | None = None,
 ) -> Inventory:
@@ -119,7 +119,7 @@ def decode_document(document: Document, shape: type[T]) -> T:
 class _ManifestReader(Struct):
     inventory: Inventory
     namespace: str
-    keep_kinds: frozenset[str]
+    keep_kinds: frozenset[tuple[str, str]]
     # What may be a workload waits until the policy is known. The flag says whether its file mentions hostUsers.
     waiting: list[tuple[File, Document, bool]] = []
     unjudged: UnjudgedFinder = field(default_factory=UnjudgedFinder)
@@ -221,8 +221,8 @@ class _ManifestReader(Struct):
             self.inventory.cluster.unlisted |= {part.plural for part in PARTS if part.plural in header.unlisted}
             self.inventory.cluster.holds.update(header.holds or {})
             self.inventory.cluster.holds_unlisted |= header.holds is None
-        elif kind in self.keep_kinds:
-            self.inventory.others.append(document)
+        elif (group, kind) in self.keep_kinds:
+            self.inventory.others.setdefault((group, kind), []).append(document)
         else:
             return False
         return True

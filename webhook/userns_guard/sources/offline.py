@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import msgspec
 from msgspec.structs import replace
 
-from userns_guard.kube.resources import CONFIG_MAPS, EVENTS, Resource
+from userns_guard.kube.resources import CONFIG_MAPS, EVENTS, INGRESS_CLASSES, SERVICES, WEBHOOK_CONFIGURATIONS, Resource
 from userns_guard.ledger.records import Ledger
 from userns_guard.model.cluster import Cluster
 from userns_guard.model.errors import InputError
@@ -14,6 +14,9 @@ from userns_guard.sources.manifests import decode_document, read_manifests
 from userns_guard.sources.owners import Owners, Workloads
 from userns_guard.sources.policies import ChosenPolicy, defaults
 from userns_guard.sources.source import Progress, Source, T, no_progress
+
+_KEPT = [(kept.group, kept.kind) for kept in (EVENTS, SERVICES, INGRESS_CLASSES, *WEBHOOK_CONFIGURATIONS)]
+_NEWER_EVENTS = "events.k8s.io", EVENTS.kind
 
 
 class FileSource(Source):
@@ -43,7 +46,7 @@ class FileSource(Source):
             repositories = reading.render_paths(rendered, render, self._default_namespace, progress)
         files = _counted(find_files([path for path in paths if path not in rendered]), progress)
         inventory = read_manifests(
-            files, self._default_namespace, [EVENTS.kind], policy.policy if policy else None, repositories
+            files, self._default_namespace, [*_KEPT, _NEWER_EVENTS], policy.policy if policy else None, repositories
         )
         if inventory.unreadable and not partial:
             raise inventory.unreadable[0]
@@ -71,10 +74,12 @@ class FileSource(Source):
     def objects(self, resource: Resource, shape: type[T], field_selector: str = "") -> Iterator[T]:
         wanted = (resource.group, resource.kind)
         documents = [doc for workload, doc in self.inventory.manifests if (workload.group, workload.kind) == wanted]
-        for document in self.inventory.others if resource == EVENTS else documents:
+        for key in (wanted, _NEWER_EVENTS) if resource == EVENTS else (wanted,):
+            documents += self.inventory.others.get(key, ())
+        for document in documents:
             found = decode_document(document, shape)
             namespace = found.metadata.namespace or self._default_namespace
-            if self.namespace in ("", namespace):
+            if self.namespace in ("", namespace) or not resource.namespaced:
                 yield replace(found, metadata=replace(found.metadata, namespace=namespace))
 
     def ledger(self) -> Ledger | None:

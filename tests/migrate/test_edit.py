@@ -1,0 +1,441 @@
+"""`migrate edit`, with real Helm and Kustomize."""
+
+import json
+from difflib import ndiff
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.migrate.harness import migrate
+from tests.support.processes import run
+from tests.support.programs import program
+from tests.support.repositories import (
+    NFS_VOLUME,
+    REMOTE,
+    application,
+    as_text,
+    chart,
+    checkout,
+    deployment,
+    flux_kustomization,
+    helm_release,
+    resource,
+    tools_path,
+    write_files,
+)
+
+LABEL = "userns-guard.io/inject"
+ON_BASE = "namespace: shop\nresources: [../base]\n"
+
+
+def template(name, spec="", labels="dict", selector="dict", annotations="dict"):
+    """A Deployment of a chart. `spec` is a line of its pod spec, and the rest are Go template expressions."""
+    return f"""\
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{{{ .Release.Name }}}}{name}
+spec:
+  selector:
+    matchLabels: {{{{ merge (dict "app" "x{name}") ({selector}) | toJson }}}}
+  template:
+    metadata:
+      labels: {{{{ merge (dict "app" "x{name}") ({labels}) | toJson }}}}
+      annotations: {{{{ {annotations} | toJson }}}}
+    spec:
+      {spec}
+      containers: [{{name: app, image: app}}]
+---
+"""
+
+
+def setting(path):
+    steps = " ".join(f'"{step}"' for step in path.split("."))
+    return f"hostUsers: {{{{ dig {steps} nil .Values.AsMap | toJson }}}}"
+
+
+def web_chart(*templates, values="podLabels: {}\n", **files):
+    return chart("charts/web", template="".join(templates)) | {"charts/web/values.yaml": values} | files
+
+
+class Checkout:
+    def __init__(self, folder):
+        self.folder, self.plan_file = folder / "repo", folder / "plan.yaml"
+
+    def holds(self, files):
+        checkout(self.folder, files)
+        self.before = self.texts()
+
+    def texts(self):
+        files = (path for path in self.folder.rglob("*") if path.is_file())
+        return {str(path.relative_to(self.folder)): path.read_bytes().decode() for path in files}
+
+    def plan(self, *waves, **fields):
+        """A wave is names with spaces between them."""
+        entry = {"namespace": "shop", "kind": "Deployment"} | fields
+        listed = [{"workloads": [entry | {"name": name} for name in wave.split()]} for wave in waves]
+        head = {"apiVersion": "userns-guard.io/v1", "kind": "MigrationPlan", "cluster": "from-files"}
+        self.plan_file.write_text(yaml.safe_dump(head | {"waves": listed}))
+
+    def edit(self, *args, at="."):
+        return migrate("edit", self.plan_file, self.folder / at, *args)
+
+    def moves(self, *args, **options):
+        """The lines that an edit adds and removes, by file. A second run must change nothing."""
+        status, output = self.edit("--wave", "1", *args, **options)
+        assert status == 0, output
+        after = self.texts()
+        status, output = self.edit("--wave", "1", *args, **options)
+        assert (status, self.texts(), "No file was changed" in output) == (0, after, True)
+        return self.diff()
+
+    def refuses(self, *args, **options):
+        status, output = self.edit(*args, **options)
+        assert (status, self.diff()) == (1, {}), output
+        return output
+
+    def diff(self):
+        lines = {n: ndiff(self.before[n].splitlines(), text.splitlines()) for n, text in self.texts().items()}
+        changed = {name: [line[0] + line[2:] for line in each if line[0] in "+-"] for name, each in lines.items()}
+        return {name: each for name, each in changed.items() if each}
+
+    def data(self, name):
+        return yaml.safe_load((self.folder / name).read_text())
+
+    def built(self, overlay):
+        """hostUsers of each Deployment, by plain `kubectl kustomize`."""
+        objects = yaml.safe_load_all(run(program("kubectl"), "kustomize", self.folder / overlay, check=True).stdout)
+        return {o["metadata"]["name"]: o["spec"]["template"]["spec"].get("hostUsers") for o in objects}
+
+
+@pytest.fixture
+def repo(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", tools_path())
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    return Checkout(tmp_path)
+
+
+MANIFESTS = """\
+# The shop
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: web, namespace: shop}
+spec:
+  selector:
+    matchLabels: &labels
+      app: web   # never change this
+  template:
+    metadata:
+      labels: *labels
+    spec:
+      # One is enough.
+      containers:
+      - {name: app, image: 'web:1'}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: api, namespace: shop}
+spec: {template: {spec: {hostUsers: true, containers: [{name: app, image: api}]}}}
+"""
+
+
+@pytest.mark.parametrize(("mark", "newline"), [("", "\n"), ("\ufeff", "\r\n")])
+def test_a_manifest_gets_one_line_and_keeps_every_other_byte(repo, mark, newline):
+    repo.holds({})
+    (file := repo.folder / "shop.yaml").write_bytes((mark + MANIFESTS.replace("\n", newline)).encode())
+    file.chmod(0o640)
+    repo.holds({})
+    repo.plan("web api")
+    repo.moves()
+    expected = MANIFESTS.replace("      # One", "      hostUsers: false\n      # One").replace("true", "false")
+    assert file.read_bytes() == (mark + expected.replace("\n", newline)).encode()
+    assert file.stat().st_mode & 0o777 == 0o640
+
+
+def test_a_json_list_stays_json_and_a_manifest_may_leave_its_namespace_to_kubectl(repo):
+    repo.holds({"all.json": json.dumps({"apiVersion": "v1", "kind": "List", "items": [deployment()]}, indent=2)})
+    repo.plan("web")
+    assert [line.strip("+- ") for line in repo.moves()["all.json"]] == ["]", "],", '"hostUsers": false']
+    assert json.loads(repo.texts()["all.json"])["items"] == [deployment(hostUsers=False)]
+
+
+def test_a_label_never_reaches_the_selector_through_an_anchor(repo):
+    repo.holds({"shop.yaml": MANIFESTS})
+    repo.plan("web", enforced=True)
+    repo.moves("--via", "label")
+    spec = next(yaml.safe_load_all(repo.texts()["shop.yaml"]))["spec"]
+    assert spec["selector"]["matchLabels"] == {"app": "web"}
+    assert spec["template"]["metadata"]["labels"] == {"app": "web", LABEL: "true"}
+
+
+def test_by_default_the_first_wave_that_is_not_there_yet_is_written(repo):
+    repo.holds({"a.yaml": deployment("a", "shop"), "b.yaml": deployment("b", "shop")})
+    repo.plan("a", "elsewhere", "b")
+    assert (repo.edit().status, list(repo.diff())) == (0, ["a.yaml"])
+    assert (repo.edit().status, sorted(repo.diff())) == (0, ["a.yaml", "b.yaml"])
+    status, output = repo.edit()
+    assert (status, "Deployment shop/elsewhere: not found" in output) == (1, True)
+    repo.plan("a", "b")
+    assert repo.edit() == (0, "Every wave is there already. No file was changed.\n")
+
+
+def test_diff_changes_nothing_and_prints_what_would_be_written(repo):
+    repo.holds({"apps/shop.yaml": MANIFESTS})
+    repo.plan("web")
+    status, output = repo.edit("--diff")
+    assert (status, repo.diff()) == (0, {})
+    assert output.startswith("--- a/apps/shop.yaml\n+++ b/apps/shop.yaml\n@@ -10,6 +10,7 @@\n")
+    assert "     spec:\n+      hostUsers: false\n       # One is enough.\n" in output
+
+
+OVERLAYS = {
+    "base/all.yaml": (deployment(), deployment("web-cache")),
+    "base/kustomization.yaml": "resources: [all.yaml]\n",
+    "prod/kustomization.yaml": "namespace: shop\nnamePrefix: prod-  # why\nresources:\n- ../base\n",
+    "dev/kustomization.yaml": "namespace: dev\nresources: [../base]\n",
+}
+
+
+def test_an_overlay_gets_a_patch_and_the_base_stays(repo):
+    repo.holds(OVERLAYS)
+    repo.plan("prod-web")
+    assert repo.moves() == {
+        "prod/kustomization.yaml": [
+            "+patches:",
+            "+- target:",
+            "+    kind: Deployment",
+            "+    name: web",
+            "+  patch: |",
+            "+    - op: add",
+            "+      path: /spec/template/spec/hostUsers",
+            "+      value: false",
+        ]
+    }
+    assert repo.built("prod") == {"prod-web": False, "prod-web-cache": None}
+    assert repo.built("dev") == {"web": None, "web-cache": None}
+
+
+def test_an_overlays_own_patch_is_changed_rather_than_overruled(repo):
+    patch = resource("apps/v1", "Deployment", "web", spec={"template": {"spec": {"hostUsers": True}}})
+    kustomization = {"namespace": "shop", "resources": ["../base"], "patches": [{"path": "web.yaml"}]}
+    repo.holds(OVERLAYS | {"prod/kustomization.yaml": kustomization, "prod/web.yaml": patch})
+    repo.plan("web")
+    assert repo.moves() == {"prod/web.yaml": ["-      hostUsers: true", "+      hostUsers: false"]}
+
+
+def test_a_folder_that_flux_deploys_twice_is_patched_in_the_one_kustomization(repo):
+    both = tuple(flux_kustomization(name, "./app", targetNamespace=name) for name in ("shop", "dev"))
+    repo.holds({"flux.yaml": both, "app/web.yaml": deployment()})
+    repo.plan("web")
+    assert list(repo.moves()) == ["flux.yaml"]
+    assert ["patches" in each["spec"] for each in yaml.safe_load_all(repo.texts()["flux.yaml"])] == [True, False]
+
+
+def test_a_workload_that_two_roots_deploy_is_edited_only_once_one_is_chosen(repo):
+    repo.holds(OVERLAYS | dict.fromkeys(("prod/kustomization.yaml", "dev/kustomization.yaml"), ON_BASE))
+    repo.plan("web")
+    assert "it is ambiguous" in (output := repo.refuses())
+    assert "use --root" in output
+    assert list(repo.moves("--root", repo.folder / "dev")) == ["dev/kustomization.yaml"]
+
+
+SCHEMA = {"properties": {"pod": {"$ref": "#/$defs/pod"}}, "$defs": {"pod": {"properties": {"hostUsers": {}}}}}
+MENTIONS = {
+    "values": {"values": "pod:\n  hostUsers:\n"},
+    "a comment": {"values": "pod:\n  name: x\n  # Whether to use the host's users.\n  # hostUsers: true\n"},
+    "the schema": {"charts/web/values.schema.json": json.dumps(SCHEMA)},
+}
+
+
+@pytest.mark.parametrize("mention", MENTIONS.values(), ids=MENTIONS)
+def test_a_charts_own_setting_is_found_wherever_it_is_mentioned(repo, mention):
+    repo.holds(web_chart(template("", setting("pod.hostUsers")), **mention) | {"web.yaml": helm_release()})
+    repo.plan("web")
+    assert repo.moves() == {"web.yaml": ["+  values:", "+    pod:", "+      hostUsers: false"]}
+
+
+def test_a_subcharts_setting_is_found_under_its_alias(repo):
+    dependencies = [{"name": "db", "version": "1.0.0", "alias": "store"}]
+    files = chart("charts/web", template="", dependencies=dependencies)
+    files |= chart("charts/web/charts/db", "db", template=template("", "hostUsers: {{ toJson .Values.hostUsers }}"))
+    repo.holds(files | {"web.yaml": helm_release()})
+    repo.plan("web")
+    repo.moves()
+    assert repo.data("web.yaml")["spec"]["values"] == {"store": {"hostUsers": False}}
+
+
+SHARED = web_chart(
+    template("", setting("hostUsers"), ".Values.podLabels"),
+    template("-agent", setting("hostUsers"), ".Values.agent.podLabels"),
+    values="hostUsers:\npodLabels: {}\nagent:\n  podLabels: {}\n",
+)
+
+
+def test_one_key_moves_several_workloads_if_all_are_in_the_wave(repo):
+    repo.holds(SHARED | {"web.yaml": helm_release(values={"a": 1})})
+    repo.plan("web web-agent")
+    assert repo.moves() == {"web.yaml": ["+    hostUsers: false"]}
+
+
+def test_otherwise_a_helm_release_gets_a_post_renderer(repo):
+    repo.holds(SHARED | {"web.yaml": helm_release()})
+    repo.plan("web", "web-agent", enforced=True)
+    repo.moves()
+    spec = repo.data("web.yaml")["spec"]
+    ((patch,),) = [renderer["kustomize"]["patches"] for renderer in spec["postRenderers"]]
+    assert (patch["target"], "values" in spec) == ({"kind": "Deployment", "name": "web"}, False)
+
+
+def test_and_an_application_gets_the_label_where_the_namespace_enforces(repo):
+    repo.holds(SHARED | {"web.yaml": application(path="charts/web")})
+    repo.plan("web")
+    output = repo.refuses()
+    assert "the chart's hostUsers would also change spec.template.spec.hostUsers of Deployment shop/web-agent" in output
+    assert "namespace shop did not enforce" in output
+    repo.plan("web", enforced=True, notInjected="that would relax Pod Security's checks on it")
+    assert "as that would relax Pod Security's" in repo.refuses()
+    repo.plan("web", enforced=True)
+    repo.moves()
+    assert repo.data("web.yaml")["spec"]["source"]["helm"] == {"valuesObject": {"podLabels": {LABEL: "true"}}}
+
+
+def test_a_key_that_reaches_a_selector_is_never_used(repo):
+    files = web_chart(template("", "", ".Values.podLabels", selector=".Values.podLabels"))
+    repo.holds(files | {"web.yaml": application(path="charts/web")})
+    repo.plan("web", enforced=True)
+    assert "would also change spec.selector.matchLabels" in repo.refuses()
+
+
+def test_a_key_that_the_schema_forbids_is_never_used(repo):
+    schema = {"charts/web/values.schema.json": '{"properties": {"hostUsers": {"type": "null"}}}'}
+    repo.holds(web_chart(template("", setting("hostUsers")), **schema) | {"web.yaml": application(path="charts/web")})
+    repo.plan("web")
+    assert "would make Application web fail to render" in repo.refuses()
+
+
+def test_what_a_chart_makes_anew_each_time_is_ignored_and_never_printed(repo):
+    secret = "{apiVersion: v1, kind: Secret, metadata: {name: s-{{ randAlpha 5 | lower }}}, stringData: {a: hunter2}}"
+    pod = template("", setting("hostUsers"), annotations='dict "sum" (randAlpha 20) "at" (now | toString)')
+    repo.holds(web_chart(pod, secret, values="hostUsers:\n") | {"web.yaml": application(path="charts/web")})
+    repo.plan("web")
+    status, output = repo.edit()
+    assert (status, "hunter2" in output, list(repo.diff())) == (0, False, ["web.yaml"])
+
+
+def test_a_key_that_changes_a_secret_is_refused_without_showing_it(repo):
+    secret = "{apiVersion: v1, kind: Secret, metadata: {name: s}, stringData: {a: 'hunter2 {{ .Values.hostUsers }}'}}"
+    repo.holds(web_chart(template("", setting("hostUsers")), secret) | {"web.yaml": application(path="charts/web")})
+    repo.plan("web")
+    assert "would also change stringData.a of Secret shop/s" in (output := repo.refuses())
+    assert "hunter2" not in output
+
+
+def test_an_applications_values_are_edited_where_it_keeps_them(repo):
+    def remote(name, file):
+        source = {"repoURL": REMOTE, "path": "charts/web", "helm": {"valueFiles": [f"$git/{file}"]}}
+        return application(name, sources=[source, {"repoURL": REMOTE, "ref": "git"}])
+
+    text = as_text(application("text", path="charts/web")).replace(
+        "    path:", "    helm:\n      values: |\n        # mine\n        image: a\n    path:"
+    )
+    shared = remote("one", "shared.yaml"), remote("two", "shared.yaml")
+    files = {"text.yaml": text, "own.yaml": remote("own", "mine.yaml"), "both.yaml": shared}
+    repo.holds(chart("charts/web") | files | {"mine.yaml": "image: b # mine\n", "shared.yaml": "image: c\n"})
+    repo.plan("text own one")
+    assert repo.moves() == {
+        "text.yaml": ["+        hostUsers: false"],
+        "mine.yaml": ["+hostUsers: false"],
+        "both.yaml": ["+      valuesObject:", "+        hostUsers: false"],
+    }
+
+
+def test_a_release_in_a_base_gets_its_value_in_the_overlay(repo):
+    patch = resource("helm.toolkit.fluxcd.io/v2", "HelmRelease", "web", spec={"values": {"image": "b"}})
+    files = chart("charts/web") | OVERLAYS | {"base/all.yaml": helm_release(namespace=None), "prod/values.yaml": patch}
+    repo.holds(files | {"prod/kustomization.yaml": ON_BASE + "patches: [{path: values.yaml}]\n"})
+    repo.plan("web")
+    assert repo.moves() == {"prod/values.yaml": ["+    hostUsers: false"]}
+    repo.holds({})
+    repo.plan("web", namespace="dev")
+    assert list(repo.moves()) == ["dev/kustomization.yaml"]
+
+
+def test_an_operators_setting_or_else_its_pod_labels(repo):
+    prometheus = resource("monitoring.coreos.com/v1", "Prometheus", "main", "shop", spec={"replicas": 2})
+    database = resource("postgresql.cnpg.io/v1", "Cluster", "main", "shop", spec={"instances": 3})
+    repo.holds({"a.yaml": prometheus, "b.yaml": database})
+    repo.plan("main", kind="Prometheus", group="monitoring.coreos.com")
+    assert repo.moves() == {"a.yaml": ["+  hostUsers: false"]}
+    repo.plan("main", kind="Cluster", group="postgresql.cnpg.io", enforced=True)
+    assert repo.moves()["b.yaml"] == ["+  inheritedMetadata:", "+    labels:", f'+      {LABEL}: "true"']
+
+
+def test_a_workload_that_has_gained_a_blocker_is_not_touched_even_by_anothers_key(repo):
+    files = web_chart(
+        template("", setting("hostUsers")),
+        template("-agent", setting("hostUsers") + "\n      hostNetwork: true"),
+        values="hostUsers:\n",
+    )
+    mounts = [{"name": "app", "image": "app", "volumeMounts": [{"name": "media", "mountPath": "/m"}]}]
+    files["nfs.yaml"] = deployment("nfs", "shop", volumes=[NFS_VOLUME], containers=mounts)
+    repo.holds(files | {"web.yaml": application(path="charts/web")})
+    repo.plan("web web-agent nfs")
+    output = repo.refuses()
+    assert "blocked by host-namespace" in output
+    assert "blocked by volume-no-idmap" in output
+
+
+@pytest.mark.parametrize("named", [{"release": "my-shop"}, {}], ids=["named", "an older plan"])
+def test_a_values_file_with_its_chart(repo, named):
+    repo.holds(chart("chart", template=template("-web", "hostUsers: {{ toJson .Values.hostUsers }}")))
+    repo.holds({"values.yaml": "# production\n"})
+    repo.plan("my-shop-web", **named)
+    assert repo.moves("--chart", repo.folder / "chart", at="values.yaml") == {"values.yaml": ["+hostUsers: false"]}
+
+
+def test_an_encrypted_file_is_left_alone(repo):
+    repo.holds({"web.yaml": deployment("web", "shop") | {"sops": {"mac": "ENC[AES256_GCM,data:x]"}}})
+    repo.plan("web")
+    assert "encrypted with SOPS" in repo.refuses()
+
+
+def test_a_chart_that_fails_is_named_and_the_rest_of_the_wave_is_written(repo):
+    repo.holds(web_chart("{{ fail }}") | {"web.yaml": helm_release(), "api.yaml": deployment("api", "shop")})
+    repo.plan("web api")
+    status, output = repo.edit()
+    assert (status, list(repo.diff())) == (1, ["api.yaml"])
+    assert "HelmRelease web was not rendered" in output
+
+
+def test_an_interrupted_edit_leaves_no_file_half_written_and_the_next_run_completes_it(repo, monkeypatch):
+    repo.holds({"a.yaml": deployment("a", "shop"), "b.yaml": deployment("b", "shop")})
+    repo.plan("a b")
+    rename = Path.replace
+
+    def interrupted(draft, file):
+        if file.name == "b.yaml":
+            raise KeyboardInterrupt
+        rename(draft, file)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(Path, "replace", interrupted)
+        assert repo.edit().status != 0
+    assert repo.diff() == {"a.yaml": ["+      hostUsers: false"]}
+    assert sorted(repo.moves()) == ["a.yaml", "b.yaml"]
+
+
+@pytest.mark.parametrize(
+    ("args", "at", "message"),
+    [
+        (["--wave", "2"], ".", "there is no wave 2"),
+        ([], "values.yaml", "a values file with --chart"),
+        (["--chart", "./nowhere"], "values.yaml", "--chart ./nowhere does not exist"),
+        (["--release", "x"], ".", "go with --chart"),
+    ],
+)
+def test_what_cannot_be_meant_is_refused(repo, args, at, message):
+    write_files(repo.folder, {"values.yaml": "a: 1\n"})
+    repo.plan("web")
+    status, output = repo.edit(*args, at=at)
+    assert (status, message in output) == (2, True), output

@@ -1,0 +1,155 @@
+"""Waves follow ownership and risk, and `--patches` builds in real overlays."""
+
+import json
+
+import pytest
+import yaml
+
+from tests.migrate.harness import migrate
+from tests.support.objects import node, operators_pod, owned, policy, workload, write
+from tests.support.processes import run
+from tests.support.programs import ROOT, program
+from tests.support.repositories import chart, checkout, deployment, helm_release, resource, tools_path, write_files
+from userns_guard.migrate.plan_file import load_plan
+
+
+def placed(name, where="shop", kind="Deployment", release=None, labels=None, **pod_spec):
+    item = workload(kind, name, **pod_spec)
+    item["metadata"] |= {"namespace": where, "labels": labels or {}}
+    if release:
+        item["metadata"]["annotations"] = {"meta.helm.sh/release-name": release}
+        item["metadata"]["labels"] |= {"helm.sh/chart": "big-app-1.2.3-rc.1"}
+    return item
+
+
+@pytest.fixture
+def plan(tmp_path):
+    def made(items, *args):
+        status, output = migrate("plan", "--from", write(tmp_path / "all.json", node("new"), *items), "-ojson", *args)
+        assert status == 0, output
+        return json.loads(output)
+
+    return made
+
+
+def waves(plan):
+    return [(wave["name"], " ".join(row["name"] for row in wave["workloads"])) for wave in plan["waves"]]
+
+
+def test_a_release_moves_together_as_late_as_its_riskiest_workload(plan):
+    release = [placed(kind.lower(), kind=kind, release="big") for kind in ("Deployment", "StatefulSet", "CronJob")]
+    namesake = placed("other", "blog", release="big")
+    made = plan([*release, namesake, placed("web")])
+    assert waves(made) == [("canary", "other"), ("stateless", "web"), ("stateful", "cronjob deployment statefulset")]
+    assert {(row["release"], row["chart"]) for row in made["waves"][2]["workloads"]} == {("big", "big-app")}
+
+
+ENVIRONMENTS = [
+    placed("prod", "a-prod"),
+    placed("plain", "devices"),
+    placed("staging", "c-pre-prod"),
+    placed("dev", "d-dev", "StatefulSet"),
+    placed("test", "test2"),
+]
+
+
+def test_development_moves_before_production_unless_first_says_otherwise(plan):
+    assert [names for _, names in waves(plan(ENVIRONMENTS))] == ["test", "dev", "staging", "plain", "prod"]
+    made = plan(ENVIRONMENTS, "--first", "dev*", "--first", "*-prod", "--first", "typo")
+    assert [names for _, names in waves(made)] == ["plain", "staging", "prod", "test", "dev"]
+    assert "--first typo matches no namespace." in made["notes"]
+
+
+def test_what_serves_admission_or_ingress_moves_singly_and_late(plan):
+    hook = {"name": "a.example.org", "clientConfig": {"service": {"namespace": "shop", "name": "hooks"}}}
+    edge = placed("edge", "z-dev")
+    edge["spec"]["template"]["metadata"]["labels"] = {"app.kubernetes.io/instance": "edge"}
+    ingress_class = resource("networking.k8s.io/v1", "IngressClass", "public")
+    ingress_class["metadata"]["labels"] = {"app.kubernetes.io/instance": "edge"}
+    items = [
+        resource("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "a", webhooks=[hook]),
+        resource("v1", "Service", "hooks", "shop", spec={"selector": {"app": "checker"}}),
+        ingress_class,
+        edge,
+        *map(placed, ("checker", "stripe-webhook", "traefik")),
+        placed("db", "prod", "StatefulSet"),
+    ]
+    assert waves(plan(items)) == [
+        ("canary", "stripe-webhook"),
+        ("stateful", "db"),
+        ("ingress", "edge"),
+        ("admission webhooks", "checker"),
+        ("ingress", "traefik"),
+    ]
+    assert waves(plan([placed("cert-manager"), placed("web")]))[-1] == ("admission webhooks", "cert-manager")
+
+
+@pytest.mark.parametrize(
+    ("selector", "names"),
+    [("team=a", "a"), ("app in (a, c),team!=a", "c"), ("!team", "c"), ("team,app notin (a)", "b")],
+)
+def test_a_selector_chooses_workloads(plan, selector, names):
+    made = plan([placed("a", labels={"team": "a"}), placed("b", labels={"team": "b"}), placed("c")], "-l", selector)
+    assert (waves(made), made["remaining"]) == ([("canary", names)], [])
+
+
+@pytest.mark.parametrize("selector", ["", "a in b", "a=b c"])
+def test_a_selector_that_is_none_is_refused(selector):
+    status, output = migrate("plan", "--from", "x", "-l", selector)
+    assert (status, "is not a selector" in output) == (2, True)
+
+
+@pytest.mark.parametrize("mode", ["enforce", "audit"])
+def test_operators_workloads_are_planned_if_they_have_the_setting_or_the_label_would_work(plan, tmp_path, mode):
+    prometheus = owned(workload("StatefulSet"), "Prometheus", "main", "monitoring.coreos.com/v1")
+    database = owned(operators_pod(), "Cluster", "db", "postgresql.cnpg.io/v1")
+    made = plan([prometheus, database, policy(mode=mode)], "--save", tmp_path / "plan.yaml")
+    entries = {(e.group, e.kind, e.enforced) for e in load_plan(tmp_path / "plan.yaml").entries.values()}
+    if mode == "enforce":
+        assert entries == {("monitoring.coreos.com", "Prometheus", True), ("postgresql.cnpg.io", "Cluster", True)}
+    else:
+        assert entries == {("monitoring.coreos.com", "Prometheus", False)}
+        assert [(row["name"], row["category"]) for row in made["remaining"]] == [("db", "by-hand")]
+
+
+def test_the_example_repositorys_plan_is_current(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", tools_path())
+    monkeypatch.chdir(ROOT)
+    migrate("plan", "--render", "--from", "examples/repository", "--save", tmp_path / "plan.yaml")
+    assert (tmp_path / "plan.yaml").read_text() == (ROOT / "examples/repository/plan.yaml").read_text()
+
+
+def test_a_rendered_plan_names_each_release_chart_and_overlay(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", tools_path())
+    files = {"prod/kustomization.yaml": "resources: [api.yaml]\n", "prod/api.yaml": deployment("api")}
+    monkeypatch.chdir(checkout(tmp_path, chart("charts/web") | files | {"shop.yaml": helm_release("shop")}))
+    output = migrate("plan", "--render", "--from", ".").output
+    assert "Deployment shop/shop (release shop, chart web; managed by Flux)" in output
+    assert "Deployment default/api (overlay prod)" in output
+
+
+def test_a_plan_of_the_first_release_opens(tmp_path):
+    (path := tmp_path / "plan.yaml").write_text(
+        "apiVersion: userns-guard.io/v1\nkind: MigrationPlan\ncluster: 31a65e12\nwaves:\n- name: uncertain\n"
+        "  workloads:\n  - {namespace: ci, kind: CronJob, name: a,"
+        " templateHash: 6492f, optedOut: true, accept: [privileged]}\n"
+    )
+    (entry,) = load_plan(path).entries.values()
+    assert (entry.api_group, entry.template_hash, entry.opted_out, entry.enforced) == ("batch", "6492f", True, False)
+
+
+@pytest.mark.parametrize("base_namespace", [None, "shop"])
+def test_patches_build_in_an_overlay_with_a_namespace_and_a_prefix_and_reach_no_other(plan, tmp_path, base_namespace):
+    def build(**more):
+        overlay = {"namespace": "shop", "namePrefix": "prod-", "nameSuffix": "-v2", "resources": ["base.yaml"]}
+        write_files(tmp_path, {"kustomization.yaml": overlay | more})
+        return list(yaml.safe_load_all(run(program("kubectl"), "kustomize", tmp_path, check=True).stdout))
+
+    base = {"web": {}, "web-cache": {"hostPID": True}, "cache": {}, "old-web": {}}
+    write_files(tmp_path, {"base.yaml": tuple(deployment(n, base_namespace, **spec) for n, spec in base.items())})
+    made = plan([*build(), placed("dev-web-v2", "dev")], "--patches", tmp_path / "userns")
+    assert sum(len(wave["workloads"]) for wave in made["waves"]) == 4
+    for wave in made["waves"][1:]:
+        built = build(components=[f"userns/wave-{wave['number']}"])
+        moved = {item["metadata"]["name"] for item in built if "hostUsers" in item["spec"]["template"]["spec"]}
+        assert moved == {row["name"] for row in wave["workloads"]}
