@@ -140,7 +140,8 @@ def _rewritten(text: str, namespace: str, kept: Sequence[ExceptionEntry | None],
 
 def _edited(text: str, entries: Entries, kept: Sequence[ExceptionEntry | None], added: Entries) -> str:
     def written(entry: ExceptionEntry) -> Any:
-        return msgspec.to_builtins(entry, builtin_types=[date])
+        fields = msgspec.to_builtins(entry, builtin_types=[date])
+        return {key: list(value) if isinstance(value, tuple) else value for key, value in fields.items()}
 
     document = parse(text.lstrip("\ufeff"), keys.EXCEPTIONS)[0]
     is_wrapped = isinstance(document.data, dict)
