@@ -1,15 +1,45 @@
 """Kernels, runtimes and managed platforms, and their version numbers. What is known of them is in platforms.yaml."""
 
 import re
-from collections.abc import Mapping
-from functools import cache
+from collections.abc import Mapping, Sequence
+from functools import cache, lru_cache
 
 from userns_guard.catalog import Data, load
+from userns_guard.model.node import Node
+from userns_guard.model.patterns import matches
 
 Version = tuple[int, int, int]
 
 _NUMBERS = re.compile(r"v?(\d{1,9})\.(\d{1,9})(?:\.(\d{1,9}))?")
 _ROLE_LABEL = "node-role.kubernetes.io/"
+
+
+class Caveat(Data):
+    """A kind of node that passes every version check and may still fail. Every pattern that is given must match."""
+
+    reason: str
+    source: str
+    os_image: str = "*"
+    not_os_image: str = ""
+    provider: str = "*"
+    label: tuple[str, str] | None = None  # its key and value
+    in_container: bool = False
+    sysctl_setting: str = ""  # where the platform keeps a node's sysctls
+
+    def applies_to(self, node: Node) -> bool:
+        os_image, label = node.traits.info.os_image.lower(), self.label
+        return (
+            matches(os_image, self.os_image.lower())
+            and not (self.not_os_image and matches(os_image, self.not_os_image.lower()))
+            and matches(node.traits.provider, self.provider)
+            and (not label or any(matches(k, label[0]) and matches(v, label[1]) for k, v in node.labels.items()))
+        )
+
+
+class NestedRuntime(Data):
+    name: str
+    images: tuple[str, ...]
+    privileged_images: tuple[str, ...] = ()
 
 
 class Platforms(Data):
@@ -19,16 +49,35 @@ class Platforms(Data):
     runtimes: dict[str, str | None]
     kubelet: str
     kubelet_by_default: str
-    off_by_default: tuple[str, ...]
+    caveats: tuple[Caveat, ...]
     transient_taints: tuple[str, ...]
     node_per_pod_schedulers: tuple[str, ...]
     pool_labels: tuple[str, ...]
     not_devices: tuple[str, ...]
+    gpu_runtimes: tuple[str, ...]
+    nested_runtimes: tuple[NestedRuntime, ...]
 
 
 @cache
 def platforms() -> Platforms:
     return load("platforms.yaml", Platforms)
+
+
+def caveats_of(node: Node) -> list[Caveat]:
+    return [caveat for caveat in platforms().caveats if caveat.applies_to(node)]
+
+
+@lru_cache(maxsize=1024)
+def nested_runtime_in(image: str, privileged: bool) -> str:
+    """Returns the name of the container runtime that an image is known to run, or ""."""
+    *folders, last = image.partition("@")[0].split("/")
+    name = f"{folders[-1].partition(':')[0] if folders else ''}/{last if ':' in last else last + ':latest'}"
+    for runtime in platforms().nested_runtimes:
+        if any(
+            matches(name, pattern) for pattern in runtime.images + (runtime.privileged_images if privileged else ())
+        ):
+            return runtime.name
+    return ""
 
 
 def pool_of(node_labels: Mapping[str, str]) -> str:
@@ -53,3 +102,8 @@ def parse_runtime(text: str) -> tuple[str, Version | None]:
 
 def is_before(version: Version, first: str) -> bool:
     return version < tuple(int(number) for number in first.split("."))
+
+
+def first_with_fix(version: Version, releases: Sequence[str]) -> str:
+    """Of the first fixed release of each release line, oldest first, returns the one that counts for this version."""
+    return next((fixed for fixed in releases if fixed.startswith(f"{version[0]}.{version[1]}.")), releases[-1])

@@ -14,8 +14,35 @@ runtimes: {containerd: "2.0", cri-o: "1.25", docker: null}
 kubelet: "1.30"
 kubeletByDefault: "1.33"
 
-# These pass every version check, yet ship user.max_user_namespaces=0. (their source)
-offByDefault: [Talos, Bottlerocket]
+# These pass every version check and still fail some or all such pods, so they are unproven.
+caveats:
+  - osImage: "*Talos*"
+    reason: Talos ships with user.max_user_namespaces=0
+    sysctlSetting: machine.sysctls
+    source: its source
+  - osImage: "*Bottlerocket*"
+    reason: Bottlerocket ships with user.max_user_namespaces=0
+    sysctlSetting: settings.kernel.sysctl
+    source: its source
+  - provider: kind://
+    reason: it is a kind node, which runs in a container
+    inContainer: true
+    source: kubernetes-sigs/kind#4178; opencontainers/runc#5309
+  - osImage: K3s *
+    reason: it runs in a container, as k3d's nodes do
+    inContainer: true
+    source: the os-release of the rancher/k3s image
+  - label: [minikube.k8s.io/*, "*"]
+    notOsImage: Buildroot*  # its virtual machine
+    reason: it is a minikube node, which runs in a container with the docker driver
+    inContainer: true
+    source: public reports
+  - label: [cloud.google.com/gke-image-streaming, "true"]
+    reason: GKE Image Streaming is reported to fail such pods
+    source: open-policy-agent/opa#8445
+  - label: [eks.amazonaws.com/compute-type, fargate]
+    reason: Fargate is reported to have user namespaces switched off
+    source: containers/buildah#6718
 
 # Taints that come and go as nodes start and drain. Counting them would turn a Pending pod into a refused one.
 # (Karpenter's pkg/scheduling/taints.go; general knowledge)
@@ -61,3 +88,22 @@ notDevices:
   - vpc.amazonaws.com/PrivateIPv4Address
   - networking.gke.io.networks/*
   - management.workload.openshift.io/*
+
+# RuntimeClasses and handlers that hand out GPUs with no resource request. (public reports)
+gpuRuntimes: ["*nvidia*"]
+
+# Images that run containers of their own, as FOLDER/NAME:TAG, so that a mirror's copy matches too. Those under
+# privilegedImages often serve as a mere client, and count only in a privileged container. (moby/moby#45378)
+nestedRuntimes:
+  - name: Docker
+    images: ["*:dind*", "*:*-dind*", "*/dind:*", "*/dind-rootless:*", "*-dind:*", "*-dind-rootless:*"]
+    privilegedImages: ["*/docker:*"]
+  - name: BuildKit
+    images: ["*/buildkit:*", "*/buildkitd:*", "*/buildkit-rootless:*"]
+  - name: Podman
+    images: ["*/podman:*", "podman/stable:*", "podman/testing:*", "podman/upstream:*"]
+  - name: Buildah
+    images: ["*/buildah:*", "buildah/stable:*", "buildah/testing:*", "buildah/upstream:*"]
+  - name: a Kubernetes node
+    images: ["kindest/node:*"]
+    privilegedImages: ["*/k3s:*"]

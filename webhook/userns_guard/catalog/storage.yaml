@@ -1,7 +1,7 @@
 # Which filesystem a driver gives a pod, and whether the kernel can idmap it.
 #
 # `source` says how we know. "Red Hat" is the user-namespace column of its table of supported CSI drivers (OpenShift
-# 4.21). "general knowledge" was not checked against the driver's source.
+# 4.21). OWNER/NAME is the GitHub repository whose source was read. "general knowledge" was not checked.
 
 # idmap: supported, never or unproven. kernel: the first Linux that can idmap it at all.
 filesystems:
@@ -55,6 +55,11 @@ filesystems:
     idmap: unproven
     doubt: the API does not show the filesystem under it
     source: public reports; usually ext4 or XFS, but overlayfs on kind-like nodes
+  cgroup-root:
+    title: the root of the node's cgroups
+    idmap: unproven
+    doubt: it can be idmapped only under cgroup v1, where it is tmpfs
+    source: observed under cgroup v1 and v2
   cluster-filesystem:
     title: a cluster filesystem
     aliases: [gpfs, beegfs, weka, wekafs, gfs2, ocfs2, 9p]
@@ -81,41 +86,35 @@ drivers:
       - "*rbd.csi.ceph.com"
     filesystem: block
     source: Red Hat
-  - driver:
-      - ebs.csi.eks.amazonaws.com
-      - csi.hetzner.cloud
-      - dobs.csi.digitalocean.com
-      - linodebs.csi.linode.com
-      - block.csi.vultr.com
-      - csi.scaleway.com
-      - csi.exoscale.com
-      - csi.cloudscale.ch
-      - blockvolume.csi.oraclecloud.com
-      - diskplugin.csi.alibabacloud.com
-      - com.tencent.cloud.csi.cbs
-      - local.csi.openebs.io
-      - io.openebs.csi-mayastor
-      - csi.proxmox.sinextra.dev
-      - csi.ovirt.org
-      - "*nvmeof.csi.ceph.com"
-    filesystem: block
-    source: general knowledge
+  - {driver: block.csi.vultr.com, when: {parameters: {storage_type: [vfs]}}, filesystem: fuse, source: "vultr/vultr-csi, which mounts virtiofs"}
+  - {driver: block.csi.vultr.com, filesystem: block, source: vultr/vultr-csi}
+  - {driver: csi.hetzner.cloud, filesystem: block, source: hetznercloud/csi-driver}
+  - {driver: dobs.csi.digitalocean.com, filesystem: block, source: digitalocean/csi-digitalocean}
+  - {driver: linodebs.csi.linode.com, filesystem: block, source: linode/linode-blockstorage-csi-driver}
+  - {driver: csi.scaleway.com, filesystem: block, source: scaleway/scaleway-csi}
+  - {driver: csi.exoscale.com, filesystem: block, source: exoscale/exoscale-csi-driver}
+  - {driver: csi.cloudscale.ch, filesystem: block, source: cloudscale-ch/csi-cloudscale}
+  - {driver: blockvolume.csi.oraclecloud.com, filesystem: block, source: &oracle oracle/oci-cloud-controller-manager}
+  - {driver: diskplugin.csi.alibabacloud.com, filesystem: block, source: &alibaba kubernetes-sigs/alibaba-cloud-csi-driver}
+  - {driver: com.tencent.cloud.csi.cbs, filesystem: block, source: &tencent TencentCloud/kubernetes-csi-tencentcloud}
+  - {driver: local.csi.openebs.io, filesystem: block, source: openebs/lvm-localpv}
+  - {driver: io.openebs.csi-mayastor, filesystem: block, source: openebs/mayastor-control-plane}
+  - {driver: csi.proxmox.sinextra.dev, filesystem: block, source: sergelogvinov/proxmox-csi-plugin}
+  - {driver: csi.ovirt.org, filesystem: block, source: openshift/ovirt-csi-driver}
+  - {driver: "*nvmeof.csi.ceph.com", filesystem: block, source: general knowledge}
+  - {driver: ebs.csi.eks.amazonaws.com, filesystem: block, source: &known general knowledge}
   - driver: [efs.csi.aws.com, filestore.csi.storage.gke.io, nfs.manila.csi.openstack.org]
     filesystem: nfs
     source: Red Hat
   - driver: [nfs.csi.k8s.io, "*nfs.csi.ceph.com", "*nfs-subdir-external-provisioner", "*nfs-server-provisioner"]
     filesystem: nfs
     source: the driver's source
-  - driver:
-      - fsx.openzfs.csi.aws.com
-      - fss.csi.oraclecloud.com
-      - csi-isilon.dellemc.com
-      - csi.vastdata.com
-      - nasplugin.csi.alibabacloud.com
-      - com.tencent.cloud.csi.cfs
-      - openebs.io/nfsrwx
-    filesystem: nfs
-    source: general knowledge
+  - {driver: fsx.openzfs.csi.aws.com, filesystem: nfs, source: kubernetes-sigs/aws-fsx-openzfs-csi-driver}
+  - {driver: fss.csi.oraclecloud.com, filesystem: nfs, source: *oracle}
+  - {driver: csi-isilon.dellemc.com, filesystem: nfs, source: dell/csi-powerscale}
+  - {driver: csi.vastdata.com, filesystem: nfs, source: vast-data/vast-csi}
+  - {driver: com.tencent.cloud.csi.cfs, filesystem: nfs, source: *tencent}
+  - {driver: openebs.io/nfsrwx, filesystem: nfs, source: openebs-archive/dynamic-nfs-provisioner}
   - {driver: smb.csi.k8s.io, filesystem: smb, source: Red Hat}
   - driver: file.csi.azure.com
     when: {fsType: ["ext*", xfs]}
@@ -123,24 +122,22 @@ drivers:
     source: Red Hat; such an fsType makes a disk image on the share
   - {driver: file.csi.azure.com, when: {parameters: {fsType: ["ext*", xfs]}}, filesystem: unknown, source: Red Hat}
   - {driver: file.csi.azure.com, filesystem: file-share, source: Red Hat}
-  - driver: [fsx.csi.aws.com, filecache.csi.aws.com, azurelustre.csi.azure.com, lustre.csi.storage.gke.io]
-    filesystem: lustre
-    source: general knowledge
+  - {driver: fsx.csi.aws.com, filesystem: lustre, source: kubernetes-sigs/aws-fsx-csi-driver}
+  - {driver: filecache.csi.aws.com, filesystem: lustre, source: kubernetes-sigs/aws-file-cache-csi-driver}
+  - {driver: azurelustre.csi.azure.com, filesystem: lustre, source: kubernetes-sigs/azurelustre-csi-driver}
+  - {driver: lustre.csi.storage.gke.io, filesystem: lustre, source: GoogleCloudPlatform/lustre-csi-driver}
   - {driver: s3.csi.aws.com, filesystem: fuse-no-idmap, source: "the driver's source, August 2026"}
-  - driver:
-      - gcsfuse.csi.storage.gke.io
-      - csi.juicefs.com
-      - seaweedfs-csi-driver
-      - csi.cubefs.com
-      - ossplugin.csi.alibabacloud.com
-      - org.gluster.glusterfs
-    filesystem: fuse
-    source: general knowledge
+  - {driver: gcsfuse.csi.storage.gke.io, filesystem: fuse, source: GoogleCloudPlatform/gcs-fuse-csi-driver}
+  - {driver: csi.juicefs.com, filesystem: fuse, source: juicedata/juicefs-csi-driver}
+  - {driver: seaweedfs-csi-driver, filesystem: fuse, source: seaweedfs/seaweedfs-csi-driver}
+  - {driver: csi.cubefs.com, filesystem: fuse, source: cubefs/cubefs-csi}
+  - {driver: ossplugin.csi.alibabacloud.com, filesystem: fuse, source: *alibaba}
+  - {driver: org.gluster.glusterfs, filesystem: fuse, source: gluster/gluster-csi-driver}
   - driver: [secrets-store.csi.k8s.io, csi.cert-manager.io, spiffe.csi.cert-manager.io, csi.spiffe.io]
     filesystem: tmpfs
     source: the driver's source
+  - {driver: rancher.io/local-path, filesystem: node-directory, source: rancher/local-path-provisioner}
   - driver:
-      - rancher.io/local-path
       - openebs.io/local
       - k8s.io/minikube-hostpath
       - microk8s.io/hostpath
@@ -193,6 +190,24 @@ drivers:
   - {driver: zfs.csi.openebs.io, when: {parameters: {fstype: [zfs]}}, filesystem: zfs, source: *read}
   - {driver: zfs.csi.openebs.io, filesystem: block, source: *read}
 
+  # losetup is a loop device only where the driver has that switched on, and NFS elsewhere. The next two can choose
+  # the EFC or the CPFS client in place of NFS.
+  - {driver: &nas nasplugin.csi.alibabacloud.com, when: {parameters: {mountType: [losetup]}}, filesystem: unknown, source: *alibaba}
+  - {driver: *nas, when: {parameters: {containerNetworkFileSystem: ["?*"]}}, filesystem: unknown, source: *alibaba}
+  - {driver: *nas, when: {parameters: {mountProtocol: [efc, cpfs, cpfs-native]}}, filesystem: unknown, source: *alibaba}
+  - {driver: *nas, filesystem: nfs, source: *alibaba}
+
+  # Drivers of disks that also give NFS, some of them to a ReadWriteOnce PVC
+  - {driver: csi.hpe.com, when: {parameters: {accessProtocol: [nfs]}}, filesystem: nfs, source: hpe-storage/csi-driver}
+  - driver: [pxd.portworx.com, kubernetes.io/portworx-volume]
+    when: {parameters: {proxy_endpoint: ["nfs:*"]}}
+    filesystem: nfs
+    source: libopenstorage/openstorage
+  - {driver: csi-unity.dellemc.com, when: {parameters: {protocol: [nfs]}}, filesystem: nfs, source: dell/csi-unity}
+  - {driver: &powerstore csi-powerstore.dellemc.com, when: {parameters: {protocol: [nfs]}}, filesystem: nfs, source: &dell dell/csi-powerstore}
+  - {driver: *powerstore, when: {fsType: [nfs]}, filesystem: nfs, source: *dell}
+  - {driver: *powerstore, when: {parameters: {protocol: [""]}, accessModes: [ReadWriteMany]}, filesystem: nfs, source: *dell}
+  - {driver: driver.harvesterhci.io, when: {accessModes: [ReadWriteMany]}, filesystem: nfs, source: harvester/harvester-csi-driver}
   - driver: &block-or-nfs
       - pxd.portworx.com
       - kubernetes.io/portworx-volume
@@ -203,14 +218,15 @@ drivers:
       - driver.harvesterhci.io
     when: {accessModes: *shared}
     filesystem: unknown
-    source: &known general knowledge
-  - {driver: *block-or-nfs, when: {mountOptions: ["nfsvers=*"]}, filesystem: unknown, source: *known}
+    source: *known
+  - {driver: *block-or-nfs, when: {mountOptions: ["nfsvers=*", "vers=*"]}, filesystem: unknown, source: *known}
   - {driver: *block-or-nfs, when: {parameters: {shared: ["true"]}}, filesystem: unknown, source: *known}
   - {driver: *block-or-nfs, when: {parameters: {sharedv4: ["true"]}}, filesystem: unknown, source: *known}
   - {driver: *block-or-nfs, when: {parameters: {nfsResources: ["true"]}}, filesystem: unknown, source: *known}
   - {driver: *block-or-nfs, when: {parameters: {storageType: [NutanixFiles]}}, filesystem: unknown, source: *known}
   - {driver: *block-or-nfs, when: {parameters: {backend: [pure_file, pure_fa_file]}}, filesystem: unknown, source: *known}
   - {driver: *block-or-nfs, when: {parameters: {protocol: [nfs]}}, filesystem: unknown, source: *known}
+  - {driver: *block-or-nfs, when: {parameters: {proxy_endpoint: ["?*"]}}, filesystem: unknown, source: *known}
   - {driver: *block-or-nfs, filesystem: block, source: *known}
 
   # Sources that are built into Kubernetes
@@ -219,7 +235,9 @@ drivers:
   - {driver: kubernetes.io/cephfs, filesystem: cephfs, source: *in-tree}
   - {driver: kubernetes.io/glusterfs, filesystem: fuse, source: *in-tree}
   - {driver: kubernetes.io/flex-volume, filesystem: unknown, source: *in-tree}
-  - {driver: kubernetes.io/local, when: {fsType: ["?*"]}, filesystem: block, source: *in-tree}
+  # A local PV's fsType counts only if its path is a device, though provisioners stamp one on directories too.
+  - {driver: kubernetes.io/local, when: {parameters: {path: [/dev/shm*, /dev/hugepages*]}}, filesystem: node-directory, source: *in-tree}
+  - {driver: kubernetes.io/local, when: {parameters: {path: [/dev/*]}}, filesystem: block, source: *in-tree}
   - {driver: [kubernetes.io/local, kubernetes.io/host-path], filesystem: node-directory, source: *in-tree}
   - driver:
       - kubernetes.io/iscsi
@@ -250,7 +268,7 @@ hostPaths:
   /proc: proc
   /sys: sysfs
   /sys/fs/bpf: bpffs
-  /sys/fs/cgroup: node-directory  # tmpfs under cgroup v1, where it starts
+  /sys/fs/cgroup: cgroup-root
   /sys/fs/cgroup/*: cgroup
   /dev: devtmpfs
   /dev/pts: devpts

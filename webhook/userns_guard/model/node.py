@@ -2,7 +2,7 @@
 
 import sys
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from userns_guard.model import keys
 from userns_guard.model.probe import ProbeEvidence, evidence_of, read_record
@@ -36,6 +36,13 @@ class NodeStatus(Wire):
 
 class NodeSpec(Wire):
     taints: tuple[Taint, ...] = ()
+    provider_id: str = field(default="", name="providerID")
+
+    @property
+    def provider(self) -> str:
+        """The start of the provider ID, such as "kind://". The rest names one machine."""
+        scheme, separator, _ = self.provider_id.partition("://")
+        return scheme + separator if separator else ""
 
 
 class NodeObject(Object):
@@ -47,6 +54,7 @@ class NodeTraits(Struct, frozen=True, gc=False, cache_hash=True):
     """What rules read of a node besides its labels and taints. The nodes of a pool usually share one."""
 
     info: NodeInfo
+    provider: str
     windows: bool
     handlers: frozenset[RuntimeHandler]
     supports_host_network: bool
@@ -66,6 +74,7 @@ def node_record(node: NodeObject) -> Node:
     runs_now = (info.kernel_version, info.container_runtime_version, info.os_image)
     traits = NodeTraits(
         info,
+        node.spec.provider,
         "windows" in (info.operating_system, meta.labels.get(keys.OS)),
         frozenset(status.runtime_handlers),
         "UserNamespacesHostNetworkSupport" in status.declared_features,

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterator, MutableMapping
 from typing import TypeVar, cast
 
 from userns_guard.model.node import Node, NodeTraits
+from userns_guard.model.patterns import matches
 from userns_guard.model.selectors import Taint
 
 T = TypeVar("T")
@@ -67,6 +68,13 @@ class NodeIndex(MutableMapping[str, Node]):
 
     def labelled_where(self, key: str, test: Callable[[str], bool]) -> NodeSet:
         return _union(self._by_label.get(key, {}), test)
+
+    def labelled_like(self, key_pattern: str, value_pattern: str) -> NodeSet:
+        found = 0
+        for key in self._by_label:
+            if matches(key, key_pattern):
+                found |= self.labelled_where(key, lambda value: matches(value, value_pattern))
+        return found
 
     def with_traits(self, test: Callable[[NodeTraits], bool]) -> NodeSet:
         return _union(self.by_traits, test)

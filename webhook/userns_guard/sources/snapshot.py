@@ -20,6 +20,7 @@ from userns_guard.model import keys
 from userns_guard.model.cluster import NAMESPACES, PARTS, STORAGE_CLASSES, namespace_record
 from userns_guard.model.errors import GuardError, InputError
 from userns_guard.model.hold import NamespaceHolds
+from userns_guard.model.node import NodeSpec
 from userns_guard.model.patterns import matches
 from userns_guard.model.storage import Csi, PersistentVolumeSpec, StorageClassObject, backend_of
 from userns_guard.model.stored import why_too_new
@@ -116,6 +117,8 @@ class Snapshot:
                 "creation_timestamp": None,
                 "annotations": {key: text for key, text in value.annotations.items() if key in kept},
             }
+        if isinstance(value, NodeSpec):
+            return {"provider_id": value.provider}
         if isinstance(value, Csi):
             return {"volume_attributes": self._parameters(value.driver, value.volume_attributes)}
         if isinstance(value, StorageClassObject):

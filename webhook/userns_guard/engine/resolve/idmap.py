@@ -7,8 +7,9 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from userns_guard.catalog.platforms import is_before, parse_runtime, parse_version, platforms
+from userns_guard.catalog.platforms import first_with_fix, is_before, parse_runtime, parse_version, platforms
 from userns_guard.catalog.storage import Filesystem
+from userns_guard.engine import fixes
 from userns_guard.engine.resolve.mounts import Mount
 from userns_guard.engine.resolve.node_support import has_backports
 from userns_guard.engine.resolve.placement import Placement
@@ -19,6 +20,7 @@ from userns_guard.model.node import NodeTraits
 from userns_guard.model.text import sentence, suggestion
 
 _ANNOTATION_VALUES = ("supported", "unsupported")
+_SHARED = frozenset({"ReadWriteMany", "ReadOnlyMany"})
 
 
 class VolumeProblem(Struct, gc=False):
@@ -61,8 +63,7 @@ def volume_problem(mount: Mount, placement: Placement | None = None) -> VolumePr
         fix = "Create the PVC and its StorageClass first, or give them to the check with --from or --live"
         return VolumeProblem("unproven", mount, "", fix)
     if filesystem.idmap == "never":
-        fix = "Do without this mount" if mount.host_path else "Move the data to a block volume"
-        return VolumeProblem("never", mount, "it cannot be mounted in a user namespace", fix)
+        return VolumeProblem("never", mount, "it cannot be mounted in a user namespace", fixes.replace_mount(mount))
 
     annotation, annotated = _idmap_annotation(mount)
     if annotation == "supported":
@@ -98,9 +99,13 @@ def _idmap_annotation(mount: Mount) -> tuple[str, str]:
 
 def _how_to_settle(mount: Mount) -> str:
     mark = f"{keys.IDMAP}=supported"
-    if mount.storage_class:
-        name = mount.storage_class.name
-        return f"Run `userns-guard probe class {name}`, or try it and annotate the StorageClass {mark}"
+    if mount.storage_class and mount.storage_class.provisions:
+        # Many drivers give another filesystem for a shared volume, and a probe counts only for the one that it got.
+        shared = ("--access-mode", "ReadWriteMany") if _SHARED.intersection(mount.access_modes) else ()
+        probe = fixes.probe_command("class", [mount.storage_class.name], *shared)
+        return f"Run {probe}, or try it and annotate the StorageClass {mark}"
+    if mount.storage_class:  # a probe would have to write to one of its existing PVs
+        return f"Try it, then annotate StorageClass {mount.storage_class.name} {mark}"
     if mount.volume:
         return f"Try it, then annotate PersistentVolume {mount.volume_name} {mark}"
     return "Try it, then name the driver's filesystem under `storage` in the policy"
@@ -148,9 +153,7 @@ def _can_idmap(traits: NodeTraits, filesystem: Filesystem) -> bool | None:
         name, version = parse_runtime(traits.info.container_runtime_version)
         if name != "containerd" or version is None:
             return None
-        line = f"{version[0]}.{version[1]}."
-        first = next((fixed for fixed in filesystem.containerd if fixed.startswith(line)), filesystem.containerd[-1])
-        return not is_before(version, first)
+        return not is_before(version, first_with_fix(version, filesystem.containerd))
     version = parse_version(traits.info.kernel_version)
     if version and not is_before(version, filesystem.kernel):
         return True

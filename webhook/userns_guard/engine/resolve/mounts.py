@@ -4,6 +4,7 @@ import posixpath
 from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from userns_guard.catalog.storage import DriverEntry, Filesystem, filesystem_at, filesystem_of, filesystems
 from userns_guard.model.cluster import CLAIMS, STORAGE_CLASSES, VOLUMES, Cluster, Part
@@ -36,6 +37,7 @@ class Mount(Struct, kw_only=True, gc=False):
     is_claim: bool = False
     claim_name: str = ""  # empty for a claim template
     unbound: bool = False
+    access_modes: tuple[str, ...] = ()
     ordinal: int | None = None  # of the one StatefulSet replica that mounts it
     storage_class: StorageClass | None = None
     probe: ProbeEvidence | None = None  # of that StorageClass, where it applies to this PVC
@@ -109,6 +111,7 @@ def class_mount(storage_class: StorageClass, access_modes: tuple[str, ...], driv
         trail=f"StorageClass {storage_class.name} -> {storage_class.backend.driver}",
         filesystem=filesystem_of(storage_class.backend, access_modes, drivers),
         is_claim=True,
+        access_modes=access_modes,
         storage_class=storage_class,
         probe=_probe_for(storage_class, access_modes, drivers),
     )
@@ -197,18 +200,34 @@ class _Tracer(Struct, gc=False):
     def _bound(self, trail: str, claim: Claim, volume: PersistentVolume) -> Mount:
         backend, access_modes = volume.backend, volume.access_modes or claim.access_modes
         storage_class = self.cluster.storage_classes.get(volume.storage_class or claim.storage_class or "")
-        filesystem = filesystem_of(backend, access_modes, self.drivers)
-        if backend.driver == HOST_PATH_DRIVER and (known := filesystem_at(volume.location)).idmap == "never":
-            filesystem = known
         return Mount(
             trail=f"{trail} -> PV {claim.volume} -> {_origin(backend.driver, volume.location)}",
-            filesystem=filesystem,
+            filesystem=self._filesystem_on(volume, storage_class, access_modes),
             is_claim=True,
+            access_modes=access_modes,
             storage_class=storage_class,
             probe=_probe_for(storage_class, access_modes, self.drivers) if storage_class else None,
             volume_name=claim.volume,
             volume=volume,
         )
+
+    def _filesystem_on(
+        self, volume: PersistentVolume, storage_class: StorageClass | None, access_modes: tuple[str, ...]
+    ) -> Filesystem:
+        backend = volume.backend
+        if backend.driver == HOST_PATH_DRIVER and (known := filesystem_at(volume.location)).idmap == "never":
+            return known
+        if volume.location:
+            backend = replace(backend, parameters=("path", posixpath.normpath(volume.location)))
+        own = filesystem_of(backend, access_modes, self.drivers)
+        if own.idmap != "supported" or not storage_class or storage_class.backend.driver != backend.driver:
+            return own
+        # Not every driver copies its StorageClass's parameters to the PV. Nor need the PV have been made from them.
+        merged = replace(backend, parameters=backend.parameters + storage_class.backend.parameters)
+        if (hinted := filesystem_of(merged, access_modes, self.drivers)).idmap == "supported":
+            return own
+        doubt = f"its StorageClass gives {hinted.title}" if hinted.idmap == "never" else hinted.doubt
+        return replace(filesystems()["unknown"], doubt=doubt)
 
     def _absence(self, part: Part) -> str:
         unsure = part.plural in self.cluster.unlisted or part.plural in self.cluster.stale

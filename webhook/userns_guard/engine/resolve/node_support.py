@@ -1,12 +1,13 @@
 """Whether a node can run a user namespace: by the administrator's label, then a probe, then what the node reports."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import reduce
 from typing import Literal
 
 from msgspec import Struct
 
-from userns_guard.catalog.platforms import is_before, parse_runtime, parse_version, platforms, pool_of
+from userns_guard.catalog.platforms import caveats_of, is_before, parse_runtime, parse_version, platforms, pool_of
 from userns_guard.model import keys
 from userns_guard.model.decision import Cause, NodeVerdict
 from userns_guard.model.node import Node, NodeTraits
@@ -31,12 +32,10 @@ class Support(Struct, frozen=True):
 
 def support_of(node: Node, settings: NodeSettings) -> Support:
     """Judges the node for its default runtime handler."""
-    return assess(node.traits, node.labels.get(settings.label), DEFAULT_HANDLER, settings)
+    return assess(node, node.labels.get(settings.label), DEFAULT_HANDLER, settings)
 
 
-def assess(
-    traits: NodeTraits, label: str | None, handler: str | None, settings: NodeSettings, tmpfs: bool = True
-) -> Support:
+def assess(node: Node, label: str | None, handler: str | None, settings: NodeSettings, tmpfs: bool = True) -> Support:
     """`label` is the value of the administrator's label. `handler` is None for a RuntimeClass that is not known.
 
     `tmpfs` is False for a pod that may mount none, and so may start on an older kernel.
@@ -45,7 +44,7 @@ def assess(
         return Support("incompatible", "label", (f"labelled {settings.label}=false",))
     if settings.strict and label != "true":
         return Support("incompatible", "label", (f"not labelled {settings.label}=true, which the policy demands",))
-    findings = list(_judge_versions(traits, tmpfs))
+    traits, findings = node.traits, list(_judge_versions(node, tmpfs))
     against = tuple(reason for status, reason in findings if status == "incompatible")
     if problem := _handler_problem(traits, handler):
         return Support("incompatible", "versions" if against else "handler", (problem, *against))
@@ -81,8 +80,9 @@ def _handler_problem(traits: NodeTraits, handler: str | None) -> str | None:
     return None if found[0].features.user_namespaces else f"its {name} does not support user namespaces"
 
 
-def _judge_versions(traits: NodeTraits, tmpfs: bool) -> Iterator[tuple[NodeVerdict, str]]:
+def _judge_versions(node: Node, tmpfs: bool) -> Iterator[tuple[NodeVerdict, str]]:
     """Yields each reason why the node is incompatible or unproven."""
+    traits = node.traits
     if traits.windows:
         yield "incompatible", "it runs Windows"
         return
@@ -91,9 +91,8 @@ def _judge_versions(traits: NodeTraits, tmpfs: bool) -> Iterator[tuple[NodeVerdi
     yield from _judge_kubelet(traits.info.kubelet_version)
     if not traits.handlers:
         yield "unproven", "it lists no runtime handlers"
-    for name in platforms().off_by_default:
-        if name.lower() in traits.info.os_image.lower():
-            yield "unproven", f"{name} ships with user.max_user_namespaces=0"
+    for caveat in caveats_of(node):
+        yield "unproven", caveat.reason
     if traits.info.running_in_user_namespace:
         yield "unproven", "it is rootless, and may not be able to nest user namespaces"
 
@@ -129,24 +128,34 @@ def _judge_kubelet(text: str) -> Iterator[tuple[NodeVerdict, str]]:
         yield "unproven", f'its kubelet version "{text}" cannot be read'
     elif is_before(version, known.kubelet):
         yield "incompatible", f"kubelet {version[0]}.{version[1]} is older than {known.kubelet}"
-    elif is_before(version, known.kubelet_by_default):
+    elif _gate_is_off_by_default(text):
         yield "unproven", f"kubelet {version[0]}.{version[1]} has the UserNamespacesSupport gate off by default"
+
+
+def _gate_is_off_by_default(kubelet_version: str) -> bool:
+    known, version = platforms(), parse_version(kubelet_version)
+    return bool(version and not is_before(version, known.kubelet) and is_before(version, known.kubelet_by_default))
+
+
+def _split(groups: Iterable[NodeSet], by: NodeSet) -> list[NodeSet]:
+    return [part for group in groups for part in (group & by, group & ~by) if part]
 
 
 class SupportIndex:
     """The support of every node for one runtime handler, as sets of nodes."""
 
     def __init__(self, nodes: NodeIndex, handler: str | None, settings: NodeSettings, tmpfs: bool) -> None:
-        self.nodes = nodes
+        self.nodes, self.handler = nodes, handler
         allowed, refused = nodes.labelled(settings.label, "true"), nodes.labelled(settings.label, "false")
         by_label = {"true": allowed, "false": refused, None: nodes.everything & ~allowed & ~refused}
+        with_caveat = [nodes.labelled_like(*caveat.label) for caveat in platforms().caveats if caveat.label]
 
         self._by_support: dict[Support, NodeSet] = {}
         self._by_probed_range: dict[int, NodeSet] = {}
         for traits, alike in nodes.by_traits.items():
             for label, labelled in by_label.items():
-                if group := alike & labelled:
-                    support = assess(traits, label, handler, settings, tmpfs)
+                for group in reduce(_split, with_caveat, [alike & labelled]):
+                    support = assess(nodes.one_of(group), label, handler, settings, tmpfs)
                     self._by_support[support] = self._by_support.get(support, 0) | group
             size = traits.probe.ids_per_pod if traits.probe else 0
             self._by_probed_range[size] = self._by_probed_range.get(size, 0) | alike
@@ -154,6 +163,8 @@ class SupportIndex:
         # The groups do not overlap, so their sum is their union.
         self.incompatible = sum(group for s, group in self._by_support.items() if s.status == "incompatible")
         self.unproven = sum(group for s, group in self._by_support.items() if s.status == "unproven")
+        gate_off = nodes.with_traits(lambda traits: _gate_is_off_by_default(traits.info.kubelet_version))
+        self.gate_may_be_off = gate_off & (self.unproven | self.incompatible)
         self.windows = nodes.with_traits(lambda traits: traits.windows)
         self.rootless = nodes.with_traits(lambda traits: traits.info.running_in_user_namespace)
         self.with_host_network = nodes.with_traits(lambda traits: traits.supports_host_network)

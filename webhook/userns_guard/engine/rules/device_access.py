@@ -1,24 +1,36 @@
 from collections.abc import Iterator
 
 from userns_guard.catalog.platforms import platforms
+from userns_guard.engine import fixes
 from userns_guard.engine.rules.rule import Problem, Rule, Subject
 from userns_guard.model.patterns import matches
+from userns_guard.model.workload import Workload
 
-_WHY = "A device keeps an owner that is not mapped in a user namespace, and may be out of reach."
-_FIX = "Ask the vendor whether it is supported, and test it"
+_UNMAPPED = "A device keeps an owner that is not mapped in a user namespace, and may be out of reach."
+_HOOK = "NVIDIA's runtime hook is reported to fail in a user namespace."
+
+
+def devices_of(workload: Workload, handler: str | None) -> Iterator[tuple[str, str]]:
+    """Yields each field by which the pod gets a device, with what is wrong with that."""
+    spec, known, has_gpu = workload.spec, platforms(), False
+    for path, container in spec.all_containers():
+        limits = container.resources.limits
+        for name, amount in (container.resources.requests | limits).items():
+            if "/" in name and amount not in (0, "0") and not any(matches(name, p) for p in known.not_devices):
+                has_gpu |= (is_gpu := name.startswith("nvidia.com/"))
+                field = f"{path}.resources.{'limits' if name in limits else 'requests'}[{name}]"
+                yield field, f'container "{container.name}" asks for {name}. {_HOOK if is_gpu else _UNMAPPED}'
+    for index, claim in enumerate(spec.resource_claims):
+        yield f"resourceClaims[{index}]", f'the pod has the ResourceClaim "{claim.name}". {_UNMAPPED}'
+    name = spec.runtime_class_name
+    if name and not has_gpu and any(matches(n, p) for n in (name, handler or "") for p in known.gpu_runtimes):
+        yield "runtimeClassName", f'RuntimeClass "{name}" can give the pod a GPU without a resource request. {_HOOK}'
 
 
 def check(subject: Subject) -> Iterator[Problem]:
-    for path, container in subject.containers:
-        limits = container.resources.limits
-        for name, amount in (container.resources.requests | limits).items():
-            if "/" in name and amount not in (0, "0") and not any(matches(name, p) for p in platforms().not_devices):
-                field = subject.at(f"{path}.resources.{'limits' if name in limits else 'requests'}[{name}]")
-                yield Problem(field, f'container "{container.name}" asks for {name}. {_WHY}', _FIX)
-    for index, claim in enumerate(subject.spec.resource_claims):
-        yield Problem(
-            subject.at(f"resourceClaims[{index}]"), f'the pod has the ResourceClaim "{claim.name}". {_WHY}', _FIX
-        )
+    for field, message in devices_of(subject.workload, subject.placement.support.handler):
+        fix = f"Run {fixes.rehearsal_command(subject.workload)} to see whether it starts, then test the device itself"
+        yield Problem(subject.at(field), message, fix)
 
 
 RULE = Rule(
@@ -26,8 +38,11 @@ RULE = Rule(
     level="risk",
     summary="The pod asks for a GPU or another device.",
     explanation="""
-Device plugins and ResourceClaims hand the pod device nodes whose owner is not mapped. NVIDIA's GPU Operator, as of
-26.3, does not support pods in a user namespace.
+Device plugins and ResourceClaims hand the pod device nodes whose owner and group are not mapped, so the pod can use one
+only if everyone may. `/dev/fuse` and `/dev/net/tun` usually allow that, and a device plugin is the way to get them.
+
+NVIDIA's GPU Operator, as of 26.3, does not support pods in a user namespace: its hook fails, also where the GPU comes
+by the RuntimeClass `nvidia` with no resource request. Some clusters run such pods all the same, so this is a risk.
 """,
     bad="""
 containers:

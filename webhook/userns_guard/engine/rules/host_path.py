@@ -6,10 +6,11 @@ from userns_guard.engine.rules.rule import Problem, Rule, Subject
 def check(subject: Subject) -> Iterator[Problem]:
     for mount in subject.mounts:
         if mount.host_path and mount.filesystem and mount.filesystem.idmap != "never":
+            doubt = mount.filesystem.doubt
             yield Problem(
                 mount.path,
-                f'volume "{mount.name}" mounts {mount.host_path} from the node. Its filesystem is unknown, '
-                "and the container's root is the real root on those files.",
+                f'volume "{mount.name}" mounts {mount.host_path} from the node, which may fail: {doubt}. '
+                "Where it works, the container's root is the real root on those files.",
                 "Use a PersistentVolumeClaim or an emptyDir, or try it on each kind of node",
                 cause=mount.cause,
             )

@@ -2,6 +2,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from userns_guard.engine import fixes
 from userns_guard.engine.resolve.ids import NUMBER, ids_of
 from userns_guard.engine.rules.rule import Problem, Rule, Subject
 from userns_guard.model import keys
@@ -12,7 +13,7 @@ from userns_guard.policy.policy import DEFAULT_IDS_PER_POD
 
 def check(subject: Subject) -> Iterator[Problem]:
     for found in ids_of(subject.workload, subject.containers, subject.mounts, at_least=DEFAULT_IDS_PER_POD):
-        fix = 'Set it to "0 65535"' if found.source == "sysctl" else ""
+        fix = fixes.PING_GROUP_RANGE if found.source == "sysctl" else ""
         problem = Problem(found.path, found.description, fix, uncertain=found.source == "file-owner")
         if found.mount:
             problem.rests_on, problem.cause = found.mount.rests_on, found.mount.cause
@@ -32,7 +33,7 @@ def _if_out_of_range(subject: Subject, value: int, problem: Problem) -> Iterator
     highest = (min(ranges) if fits_somewhere else max(ranges)) - 1
     where = " on some candidate nodes" if fits_somewhere else ""
     problem.message += f", but a user namespace holds only IDs 0-{highest}{where}."
-    problem.fix = problem.fix or f"Use an ID of at most {highest}"
+    problem.fix = problem.fix or fixes.lower_id(highest)
     problem.uncertain |= fits_somewhere
     problem.cause = replace(problem.cause or Cause(), id=value)
     if ranges != [subject.policy.ids_per_pod]:
@@ -61,7 +62,8 @@ RULE = Rule(
 A pod's user namespace holds IDs 0-65535, unless the policy's `idsPerPod` or a node's probe shows a wider range. A
 higher ID stops the pod from starting wherever it stands: `runAsUser` and `runAsGroup` of the pod or of any container,
 `fsGroup`, `supplementalGroups`, the sysctl `net.ipv4.ping_group_range`, or a PersistentVolume's
-`pv.beta.kubernetes.io/gid` annotation.
+`pv.beta.kubernetes.io/gid` annotation. To widen the range, drain the node first and then raise its kubelet's
+`userNamespaces.idsPerPod`: a kubelet that still has such pods does not start with another range.
 
 It is a risk, not a blocker, for the file owners of projected volumes, for an ID that OpenShift will assign later, and
 where only some candidate nodes are too narrow. An image's `USER` is invisible here: `userns-guard probe image` finds

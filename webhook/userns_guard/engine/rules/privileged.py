@@ -6,11 +6,12 @@ from userns_guard.engine.rules.rule import Problem, Rule, Subject
 def check(subject: Subject) -> Iterator[Problem]:
     for path, container in subject.containers:
         if container.security_context.privileged:
-            yield Problem(
-                subject.at(f"{path}.securityContext.privileged"),
-                f'container "{container.name}" is privileged. It will start, with no power over the node.',
-                "Make sure by a functional test that it needs none",
-            )
+            message = f'container "{container.name}" is privileged, but in a user namespace has no power over the node.'
+            fix = "Make sure by a functional test that it needs none"
+            if path.startswith("initContainers"):
+                message += " If it sets a node-wide sysctl, such as vm.max_map_count, the pod is unlikely to start."
+                fix = "Make its change on the node instead and remove it, or test that it needs no such power"
+            yield Problem(subject.at(f"{path}.securityContext.privileged"), message, fix)
 
 
 RULE = Rule(
@@ -21,6 +22,9 @@ RULE = Rule(
 In a user namespace a privileged container is root of its own pod only. For a CI runner that builds images, that is the
 largest gain there is. For an agent that configures the node it is a silent break: with `Bidirectional` propagation, for
 one, its mounts never reach the node. Only a functional test tells which.
+
+An init container that sets a node-wide sysctl, as Elasticsearch's does with `vm.max_map_count`, is expected to fail and
+hold up the pod. Set the sysctl on the node instead.
 """,
     bad="""
 containers:

@@ -22,6 +22,9 @@ start if the filesystem refuses. NFS, SMB and Lustre never allow it, nor do `/pr
 newer kernel or runtime than any candidate node has. A PersistentVolumeClaim (PVC) is followed to its
 PersistentVolume (PV), else to its StorageClass, else to the default StorageClass. A StorageClass or PV that is marked
 `unsupported`, or whose probe failed, counts too.
+
+A `hostPath` to `/dev/net/tun`, `/dev/fuse` or `/dev/kvm` fails for the same reason. Get such a device from a device
+plugin, or from the `base_runtime_spec` of a containerd runtime handler.
 """,
     bad="""
 containers:

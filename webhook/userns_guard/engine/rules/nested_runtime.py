@@ -1,0 +1,59 @@
+from collections.abc import Iterator
+
+from userns_guard.catalog.platforms import nested_runtime_in
+from userns_guard.engine import fixes
+from userns_guard.engine.rules.rule import Problem, Rule, Subject
+from userns_guard.model.pod import Container
+
+# useradd gives an image's first user 65,536 subordinate IDs from here.
+_FIRST_SUBORDINATE_ID = 100_000
+_IDS_NEEDED = _FIRST_SUBORDINATE_ID + 65_536
+
+
+def check(subject: Subject) -> Iterator[Problem]:
+    for path, container in subject.containers:
+        if not (runtime := nested_runtime_in(container.image, container.security_context.privileged)):
+            continue
+        if "rootless" in container.image and not _subordinate_ids_fit(container, subject):
+            message = (
+                f'container "{container.name}" runs rootless {runtime}, whose subordinate IDs start at '
+                f'{_FIRST_SUBORDINATE_ID}, beyond the pod\'s range. Expect "newuidmap: write to uid_map failed".'
+            )
+            fix = f"Mount an /etc/subuid and /etc/subgid that stay below 65536, or {fixes.WIDEN_ID_RANGE}"
+        else:
+            message = (
+                f'container "{container.name}" runs {runtime}, which can start and then fail to run containers: '
+                "in a user namespace it cannot write its cgroup, even when privileged."
+            )
+            fix = "Use a RuntimeClass whose handler sets cgroup_writable = true (containerd 2.1), and test a real job"
+        yield Problem(subject.at(f"{path}.image"), message, fix)
+
+
+def _subordinate_ids_fit(container: Container, subject: Subject) -> bool:
+    if any(mount.mount_path == "/etc/subuid" for mount in container.volume_mounts):
+        return True
+    placement = subject.placement
+    return min(placement.support.id_ranges(placement.after_steering, subject.policy.ids_per_pod)) >= _IDS_NEEDED
+
+
+RULE = Rule(
+    name="nested-runtime",
+    level="risk",
+    summary="A container runs containers of its own, as Docker-in-Docker, BuildKit, Podman and Buildah do.",
+    explanation="""
+These gain the most from a user namespace, and are the commonest pods to start in one and then break. Under cgroup v2
+even a privileged container cannot write its cgroup, unless its runtime handler sets `cgroup_writable` (containerd 2.1).
+Rootless images name subordinate IDs from 100000: mount a narrower `/etc/subuid` and `/etc/subgid`, or drain the node
+and raise its kubelet's `idsPerPod`.
+
+The runtime is told by the image's name, so a renamed image is missed. The API does not show a handler's settings: once
+a real job has passed, waive the rule with an exception.
+""",
+    bad="""
+containers: [{name: builder, image: "moby/buildkit:v0.24.0-rootless"}]
+""",
+    good="""
+containers: [{name: client, image: "docker:28-cli"}]
+""",
+    check=check,
+)
