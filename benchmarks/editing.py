@@ -14,10 +14,11 @@ from collections import Counter
 from pathlib import Path
 
 import yaml
+from click.testing import CliRunner
 
 from tests.support.objects import namespace, node, storage_class, write
-from tests.support.processes import userns_guard
 from tests.support.repositories import application, checkout, helm_release, tools_path
+from userns_guard.cli.main import cli
 
 DEPLOYERS = {
     "Argo CD Application": lambda name: application(name, "apps", repoURL="oci://charts.invalid", chart=name),
@@ -31,20 +32,25 @@ CLUSTER = (
 RUN_ONCE = "Job", "Pod"  # a chart's hooks, which no plan holds
 
 
+def userns_guard(*args):
+    """In this process, as starting another would take longer than most renders."""
+    return CliRunner().invoke(cli, [str(arg) for arg in args], catch_exceptions=False).stdout
+
+
 def measure(name, deployer, charts, folder):
     """Counts what became of one chart's workloads, and prints each that is ready and did not move."""
     repo, plan = checkout(folder / "repo", {"release.yaml": deployer}), folder / "plan.yaml"
     source = "--render", "--charts", charts, "--from", repo, "--from", write(folder / "cluster.json", *CLUSTER)
 
     def workloads():
-        report = json.loads(userns_guard("report", *source, "-o", "json").stdout)
+        report = json.loads(userns_guard("report", *source, "-o", "json"))
         return {(row["kind"], row["name"]): row for row in report["workloads"] if row["kind"] not in RUN_ONCE}
 
     if not (before := workloads()):
         return Counter(["charts left out, as their default values render no workload"])
-    userns_guard("migrate", "plan", *source, "--save", plan, check=True)
+    userns_guard("migrate", "plan", *source, "--save", plan)
     said = "".join(
-        userns_guard("migrate", "edit", plan, repo, "--charts", charts, "--wave", str(number), timeout=900).stdout
+        userns_guard("migrate", "edit", plan, repo, "--charts", charts, "--wave", number)
         for number in range(1, len(yaml.safe_load(plan.read_text())["waves"]) + 1)
     )
     counts = Counter(["charts"])

@@ -13,6 +13,7 @@ from tests.support.programs import program
 from tests.support.repositories import (
     NFS_VOLUME,
     REMOTE,
+    ChartServer,
     application,
     as_text,
     chart,
@@ -113,6 +114,7 @@ class Checkout:
 def repo(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", tools_path())
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     return Checkout(tmp_path)
 
 
@@ -392,6 +394,42 @@ def test_a_values_file_with_its_chart(repo, named):
     repo.holds({"values.yaml": "# production\n"})
     repo.plan("my-shop-web", **named)
     assert repo.moves("--chart", repo.folder / "chart", at="values.yaml") == {"values.yaml": ["+hostUsers: false"]}
+
+
+@pytest.mark.parametrize("where", ["repository", "registry"])
+def test_a_values_files_chart_is_pulled(repo, where):
+    repo.holds({"values.yaml": "image: mine\n"})
+    repo.plan("web")
+    with ChartServer("1.0.0", "2.0.0") as server:
+        args = "--chart", f"{getattr(server, where)}/web", "--chart-version", "1.0.0"
+        assert repo.moves(*args, at="values.yaml") == {"values.yaml": ["+hostUsers: false"]}
+
+
+def test_a_values_file_is_not_taken_for_that_of_two_releases(repo):
+    repo.holds(chart("chart") | {"values.yaml": "image: mine\n"})
+    repo.plan("blog web")
+    args = "--chart", repo.folder / "chart"
+    status, output = repo.edit(*args, at="values.yaml")
+    assert (status, repo.diff(), "(shop/blog, shop/web); give -n or --release" in output) == (2, {}, True)
+    assert "Deployment shop/web: edited" in repo.edit(*args, "--release", "web", at="values.yaml").output
+
+
+def test_a_proof_that_lacks_values_says_so(repo):
+    repo.holds(chart("charts/web") | {"web.yaml": helm_release(valuesFrom=[{"kind": "Secret", "name": "elsewhere"}])})
+    repo.plan("web")
+    assert "hostUsers (proven without the values that the repository does not hold)" in repo.edit().output
+
+
+def test_the_label_may_land_on_the_workload_too_but_on_no_other_object(repo):
+    labelled = "metadata:\n  labels: {{ toJson .Values.podLabels }}\n  name:"
+    pod = template("", "", ".Values.podLabels").replace("metadata:\n  name:", labelled)
+    repo.holds(
+        web_chart(pod, f"apiVersion: v1\nkind: Service\n{labelled} web") | {"a.yaml": application(path="charts/web")}
+    )
+    repo.plan("web", enforced=True)
+    assert "of Service shop/web" in repo.refuses()
+    repo.holds(web_chart(pod))
+    assert list(repo.moves()) == ["a.yaml"]
 
 
 def test_an_encrypted_file_is_left_alone(repo):

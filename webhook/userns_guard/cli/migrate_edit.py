@@ -12,7 +12,7 @@ from userns_guard.migrate import plan_file
 from userns_guard.migrate.edit import files, output
 from userns_guard.migrate.edit.values_file import ValuesFile
 from userns_guard.migrate.edit.wave import WaveEditor
-from userns_guard.model.text import printable
+from userns_guard.model.text import listed, printable
 from userns_guard.sources.files import RENDER_TIMEOUT
 from userns_guard.sources.policies import ChosenPolicy
 from userns_guard.sources.repository.repository import Repository
@@ -31,6 +31,7 @@ _PATH = click.Path(path_type=Path)
 @click.option("--chart", metavar="CHART", help="The chart that REPO is a values file for, named as for helm.")
 @click.option("--chart-version", default="", metavar="VERSION", help="That chart's version.  [default: the latest]")
 @click.option("--release", default="", metavar="NAME", help="That release's name.  [default: as the plan has it]")
+@options.namespace_option("Edit only the workloads of this namespace.")
 @options.charts_option
 @options.root_option
 @options.render_timeout_option
@@ -44,6 +45,7 @@ def edit(
     chart: str | None,
     chart_version: str,
     release: str,
+    namespace: str,
     charts: Path | None,
     roots: tuple[Path, ...],
     render_timeout: int | None,
@@ -57,7 +59,7 @@ def edit(
         raise click.UsageError("REPO is either a folder, or a values file with --chart")
     if not chart and (chart_version or release):
         raise click.UsageError("--chart-version and --release go with --chart")
-    plan = plan_file.load_plan(path)
+    plan = plan_file.load_plan(path).within(namespace)
     waves = [plan.wave(wave, path)] if wave else plan.waves
     folder = repo.resolve().parent if chart and repo.is_symlink() else repo.parent if chart else repo
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up, as after Ctrl-C
@@ -76,6 +78,8 @@ def edit(
 
     for entry in editor.unrendered:
         complain("warning", f"{entry.file}:{entry.line}: {entry.kind} {entry.name} was not rendered: {entry.reason}")
+    if stand_ins := sorted(repository.charts.stand_ins):
+        complain("warning", f"proven with other versions from {charts}: {listed(stand_ins, limit=10)}")
     say = (lambda text: click.echo(text, err=True, nl=False)) if diff else show  # so that a diff can be piped
     if not number:
         say("Every wave is there already. No file was changed.\n")

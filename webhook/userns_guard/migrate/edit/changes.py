@@ -5,6 +5,7 @@ Each function yields them with the most natural first. None is known to work unt
 
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -88,9 +89,10 @@ def _in_application(tree: Tree, origin: Origin, application: RenderedObject, val
     steps = *origin.source, "helm"
     options, defaults = dig(application.data, *steps), origin.chart and origin.chart.folder
     if isinstance(text := dig(options, "values"), str) and text and not dig(options, "valuesObject"):
-        data = next((document.data for document in parse(text, "helm.values")), None)
-        edited = with_data(text, "helm.values", _with_fields(data, values))
-        yield from in_object(tree, application, {(*steps, "values"): edited})
+        with suppress(InputError):  # the next way is tried
+            data = next((document.data for document in parse(text, "")), None)
+            edited = with_data(text, "", _with_fields(data, values))
+            yield from in_object(tree, application, {(*steps, "values"): edited})
         return
     if dig(options, "valueFiles") and not dig(options, "valuesObject"):
         # A layer that is a whole file starts where that file's document does. The last one wins over the others.

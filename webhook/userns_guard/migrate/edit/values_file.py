@@ -1,11 +1,12 @@
 """A values file and its chart, rendered as `helm upgrade --values` would."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from userns_guard.migrate.plan_file import PlanEntry
 from userns_guard.model.errors import GuardError, InputError
+from userns_guard.model.text import listed
 from userns_guard.sources.repository import helm
 from userns_guard.sources.repository.charts import Chart, ChartReference
 from userns_guard.sources.repository.errors import Place, RenderError
@@ -23,31 +24,30 @@ class ValuesFile:
         self._repository, self.tree = repository, repository.tree
         self.file = Path(os.path.realpath(file))
         self._chart = _find_chart(repository, chart, version)
-        self._releases: list[tuple[str, str]] = []
+        self._release = "", ""  # its namespace and name
 
-    def choose_release(self, entries: Iterable[PlanEntry], name: str = "") -> None:
-        """Finds the release of this chart that makes workloads of the plan. An older plan does not name it."""
-        entries = [entry for entry in entries if entry.chart in ("", self._chart.name) or name] or list(entries)
-        found: dict[tuple[str, str], set[object]] = {}
-        rendering = Rendering()
-        for entry in entries:
-            parts = entry.name.split("-")
-            guesses = ["-".join(parts[:end]) for end in range(1, len(parts) + 1)]
+    def choose_release(self, entries: Sequence[PlanEntry], name: str = "") -> None:
+        """Finds the one release of this chart that makes workloads of the plan. An older plan does not name it."""
+        of_chart = [entry for entry in entries if entry.chart == self._chart.name]
+        found, made, rendering = [], set[object](), Rendering()
+        for entry in of_chart or [entry for entry in entries if entry.release] or entries:
+            words = entry.name.split("-")
+            guesses = ["-".join(words[:end]) for end in range(1, len(words) + 1)]
             for release in [name or entry.release] if name or entry.release else guesses:
-                if any(entry.target in made for made in found.values()):
-                    break
-                self._releases = [(entry.namespace, release)]
-                rendering = self.render()
-                if entry.target in (made := {(o.namespace, o.kind, o.name) for o in rendering.objects}):
-                    found[entry.namespace, release] = set(made)
+                if entry.target not in made:
+                    self._release = entry.namespace, release
+                    rendering = self.render()
+                    if entry.target in (targets := {(o.namespace, o.kind, o.name) for o in rendering.objects}):
+                        found.append(self._release)
+                        made |= targets
         if not found:
             failure = next((entry.reason for entry in rendering.unjudged), "")
             cause = failure or f"with the chart {self._chart.name} it makes no workload of the plan; check --release"
             raise InputError(self.tree.name(self.file), None, cause)
-        if len({release for _, release in found}) > 1:
-            names = ", ".join(sorted(release for _, release in found))
-            raise GuardError(f"the plan has several releases of {self._chart.name} ({names}); choose with --release")
-        self._releases = list(found)
+        if len(found) > 1:
+            names = listed(sorted(f"{namespace}/{release}" for namespace, release in found), limit=5)
+            raise GuardError(f"several releases in the plan fit {self._chart.name} ({names}); give -n or --release")
+        self._release = found[0]
 
     def render(
         self,
@@ -58,18 +58,15 @@ class ValuesFile:
         validate: bool = False,
     ) -> Rendering:
         programs, charts, name = self._repository.programs, self._repository.charts, self.tree.name(self.file)
-        tree, rendering = self.tree.edited(edits or {}), Rendering()
-        context = RenderContext(tree, programs, charts, References(), (), validate, attempt)
-        for namespace, release in self._releases:
-            origin = Origin(name, Place(name, 1), namespace, release=release)
-            job = Job(context, origin, "release", release)
-            try:
-                (values := helm.Values(job)).add_file(self.file)
-                rendering.objects += helm.template(job, origin, self._chart, values)
-            except RenderError as error:
-                job.report(error)
-            rendering.unjudged += job.unjudged
-        return rendering
+        context = RenderContext(self.tree.edited(edits or {}), programs, charts, References(), (), validate, attempt)
+        namespace, release = self._release
+        job = Job(context, Origin(name, Place(name, 1), namespace, release=release), "release", release)
+        try:
+            (values := helm.Values(job)).add_file(self.file)
+            job.objects = helm.template(job, job.origin, self._chart, values)
+        except RenderError as error:
+            job.report(error)
+        return Rendering(job.objects, job.unjudged)
 
 
 def _find_chart(repository: Repository, chart: str, version: str) -> Chart:

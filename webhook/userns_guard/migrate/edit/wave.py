@@ -74,9 +74,12 @@ class WaveEditor:
         # A key that labels all of a release's pods may reach those that have the field, as they are in the wave too.
         for by_label in (True,) if via_label else (False, True):
             goals = {each.entry: goal for each in pending if (goal := each.label if by_label else each.field)}
+            allowed = list(goals.values())
+            if by_label:  # some charts put their pods' labels on the workload too
+                allowed += [goal._replace(steps=("metadata", "labels", keys.INJECT)) for goal in allowed]
             for entry, goal in goals.items():
                 progress("edits", len(results))
-                if entry not in results and (edited := self._move(goal, list(goals.values()), reasons[entry])):
+                if entry not in results and (edited := self._move(goal, allowed, reasons[entry])):
                     results = {e: edited for e, g in goals.items() if g.is_met(self._draft.objects)} | results
         for each in pending:
             results.setdefault(each.entry, Edited("not-edited", self._why_not(each, reasons[each.entry], via_label)))
@@ -94,6 +97,8 @@ class WaveEditor:
             except InputError as error:
                 reasons[str(error)] = None
             else:
+                if any(origin.incomplete for origin in self._draft.objects[goal.key].origin.chain()):
+                    way += " (proven without the values that the repository does not hold)"
                 return Edited("edited", way, tree.name(change.file))
         return None
 
