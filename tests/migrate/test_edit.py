@@ -440,10 +440,12 @@ def test_an_encrypted_file_is_left_alone(repo):
 
 def test_a_chart_that_fails_is_named_and_the_rest_of_the_wave_is_written(repo):
     repo.holds(web_chart("{{ fail }}") | {"web.yaml": helm_release(), "api.yaml": deployment("api", "shop")})
+    repo.holds({"tabs.yaml": "kind: Deployment\nspec:\n\treplicas: 1\n"})
     repo.plan("web api")
     status, output = repo.edit()
     assert (status, list(repo.diff())) == (1, ["api.yaml"])
-    assert "HelmRelease web was not rendered" in output
+    assert "web.yaml:1: HelmRelease web: helm template failed" in output
+    assert "tabs.yaml:3: not valid YAML" in output
 
 
 def test_an_interrupted_edit_leaves_no_file_half_written_and_the_next_run_completes_it(repo, monkeypatch):

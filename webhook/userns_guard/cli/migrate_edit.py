@@ -76,8 +76,8 @@ def edit(
         number = wave or editor.next_wave(plan)
         results = editor.edit(plan.waves[number - 1], via_label=bool(via), progress=step) if number else {}
 
-    for entry in editor.unrendered:
-        complain("warning", f"{entry.file}:{entry.line}: {entry.kind} {entry.name} was not rendered: {entry.reason}")
+    for problem in editor.problems:
+        complain("warning", problem)
     if stand_ins := sorted(repository.charts.stand_ins):
         complain("warning", f"proven with other versions from {charts}: {listed(stand_ins, limit=10)}")
     say = (lambda text: click.echo(text, err=True, nl=False)) if diff else show  # so that a diff can be piped

@@ -39,7 +39,7 @@ def with_data(text: str, source: str, data: Any, index: int = 0) -> str:
         if _reads_as(edited, before | {index: data}):
             return edited
     line = text.count("\n", 0, layout.roots[index].start) + 1 if index < len(layout.roots) else 1
-    raise InputError(source, line, "this document cannot be edited without changing another value; is one an alias?")
+    raise InputError(source, line, "this document cannot be edited without changing another value; edit it by hand")
 
 
 def _reads_as(text: str, documents: dict[int, Any]) -> bool:

@@ -17,6 +17,7 @@ from userns_guard.model import keys, wire
 from userns_guard.model.decision import Occasion
 from userns_guard.model.errors import InputError
 from userns_guard.model.text import listed
+from userns_guard.sources.files import File
 from userns_guard.sources.manifests import Repositories, read_manifests
 from userns_guard.sources.policies import ChosenPolicy, defaults
 from userns_guard.sources.repository.lines import dig
@@ -50,12 +51,15 @@ class WaveEditor:
     ) -> None:
         self._draft = Draft(renderer, rendering)
         self._ways = Ways(self._draft, values_file)
-        made = Repositories(documents=documents_of(rendering.objects))
+        unused = [File(name, named=False, is_unused=True) for name in rendering.other_files]
+        made = Repositories(files=unused, documents=documents_of(rendering.objects))
         inventory = read_manifests([], policy=policy and policy.policy, repositories=made)
         self._policy = (policy or inventory.policy() or defaults()).policy
         self._cluster = inventory.cluster  # as far as the repository holds it, such as PVCs and StorageClasses
         self.changed = self._draft.changed
-        self.unrendered = [entry for entry in rendering.unjudged if entry.failed]
+        # What is wrong in the repository. It may be why a workload is not found.
+        self.problems = [str(entry) for entry in (*rendering.unjudged, *inventory.unjudged) if entry.failed]
+        self.problems += map(str, inventory.unreadable)
 
     def next_wave(self, plan: Plan) -> int | None:
         """The first that is not there yet. One that lacks only other repositories' workloads comes last."""
@@ -63,7 +67,7 @@ class WaveEditor:
         for number, wave in enumerate(plan.waves, 1):
             found = [self._find(entry) for entry in wave.workloads]
             if left := {each.result if isinstance(each, Edited) else "" for each in found} - {"there-already"}:
-                pending[number] = not self.unrendered and left == {"not-found"}
+                pending[number] = not self.problems and left == {"not-found"}
         return min(pending, key=lambda number: (pending[number], number), default=None)
 
     def edit(self, wave: Wave, *, via_label: bool, progress: Progress = no_progress) -> dict[PlanEntry, Edited]:
