@@ -42,7 +42,13 @@ def _values_schema() -> str:
 def _kinds_for_chart() -> dict[str, dict[str, str]]:
     """The catalog's custom kinds that have a pod spec, by the name of their CRD."""
     return {
-        f"{e.resource}.{e.group}": {"group": e.group, "kind": e.kind, "plural": e.resource, "podSpec": e.pod_spec}
+        f"{e.resource}.{e.group}": {
+            "group": e.group,
+            "kind": e.kind,
+            "plural": e.resource,
+            "podSpec": e.pod_spec,
+            "podLabels": e.pod_labels_path,
+        }
         for e in kind_catalog().custom
         if e.pod_spec
     }

@@ -206,7 +206,7 @@ def test_what_cannot_be_judged_is_refused_only_as_a_change_in_enforce_mode(enfor
 
 
 def test_a_fault_of_our_own_quotes_nothing_and_traps_nobody(enforce, monkeypatch):
-    def fail(*_):
+    def fail(*_, **__):
         raise KeyError("hunter2")
 
     monkeypatch.setattr(context, "decide", fail)

@@ -7,11 +7,14 @@ import pytest
 
 from tests.support.api import ApiError
 from tests.support.helm import NAMESPACE, RELEASE
+from tests.support.installation import CONFIGURATION_KINDS
 from tests.support.objects import (
     ASKS,
+    INJECT_LABEL,
     OPERATOR,
     TEMPLATE_KINDS,
     grant,
+    labelled,
     namespace_labels,
     operators_pod,
     pod,
@@ -19,7 +22,7 @@ from tests.support.objects import (
     workload,
 )
 from tests.support.waiting import wait_for
-from userns_guard.engine.occasion import CONTROLLER_USERS, occasion_of_creation, occasion_of_update
+from userns_guard.engine.occasion import CONTROLLER_USERS, OptIn, occasion_of_creation, occasion_of_update
 from userns_guard.model import wire
 from userns_guard.model.decision import Occasion
 from userns_guard.model.wire import Meta
@@ -168,17 +171,67 @@ def test_the_chart_knows_no_other_controllers_than_the_webhook_does(api):
 
 @pytest.mark.parametrize("settings", [ENFORCE, ENFORCE | {"inject": "true"}, REQUIRE, INJECT], ids=str)
 def test_an_update_fails_closed_just_where_the_webhook_calls_it_a_change(api, namespace, settings):
-    values = (None, False, True)
-    name = namespace(settings, *(workload("Deployment", f"was-{old}".lower(), hostUsers=old) for old in values))
+    values = [OptIn(*each) for each in itertools.product((None, False, True), (None, "true", "false"))]
+    name = namespace(
+        settings,
+        *(
+            labelled(workload(name=f"app-{values.index(old)}", hostUsers=old.host_users), old.inject_label)
+            for old in values
+        ),
+    )
     controller = api.as_user(min(CONTROLLER_USERS), ["system:masters"])
-    for client, old, new in itertools.product((api, controller), values, values):
-        change = template_patch("Deployment", spec={"hostUsers": new, "hostname": "new"})
+    for old, new in itertools.product(values, values):
+        # Where the label changes, nothing else need.
+        spec = {"hostUsers": new.host_users} | ({"hostname": "new"} if old == new else {})
+        change = template_patch("Deployment", spec=spec, metadata={"labels": {INJECT_LABEL: new.inject_label}})
         occasion = occasion_of_update(old, new, injects="inject" in settings, allow_rollback=True)
-        try:
-            refused = not client.patch("Deployment", f"was-{old}".lower(), change, name, dry_run=True)
-        except ApiError as error:
-            refused = "failed calling webhook" in error.message
-        assert refused == (occasion is Occasion.CHANGE and (new is False or "require" in settings)), (old, new)
+        expected = occasion is Occasion.CHANGE and (new.host_users is False or "require" in settings)
+        for client in (api, controller):
+            try:
+                refused = not client.patch("Deployment", f"app-{values.index(old)}", change, name, dry_run=True)
+            except ApiError as error:
+                refused = "failed calling webhook" in error.message or error.message
+            assert refused == expected, (old, new)
+
+
+@pytest.mark.parametrize(
+    ("settings", "value", "for_pod", "for_template"),
+    [
+        ({}, "true", {"labelled-pod"}, {"labelled-template"}),
+        (ENFORCE, "true", {"inject-labelled.enforce", "labelled-pod"}, {"labelled-template"}),
+        (ENFORCE, "True", {"labelled-pod"}, {"labelled-template"}),
+        (ENFORCE, "false", set(), set()),
+        (ENFORCE | {"inject": "true"}, "true", {"inject.enforce", "labelled-pod"}, {"labelled-template"}),
+        (ENFORCE | {"inject": "true"}, "false", set(), set()),
+        (REQUIRE, "true", {"inject-labelled.enforce", "required.enforce", REFUSED}, {"required.enforce", REFUSED}),
+    ],
+    ids=lambda value: str(sorted(value) if isinstance(value, set) else value),
+)
+def test_the_inject_label_is_sent_to_entries_that_fail_open(
+    api, sent, namespace, settings, value, for_pod, for_template
+):
+    name = namespace(settings)
+    assert sent(api.create, labelled(pod(), value), name) == for_pod
+    for kind in ("Deployment", "CronJob"):
+        assert sent(api.create, labelled(workload(kind), value), name) == for_template
+
+
+def test_a_labelled_pod_that_asks_is_sent_to_be_steered_once(api, sent, namespace):
+    outcome = sent(api.create, labelled(pod(**ASKS)), namespace(ENFORCE))
+    assert outcome == {"inject-labelled.enforce", "asking.enforce", REFUSED}
+
+
+def test_removing_the_label_is_sent_where_the_namespace_injects_anyway(api, sent, namespace):
+    name = namespace(ENFORCE | {"inject": "true"}, labelled(workload(name="app")))
+    removal = template_patch("Deployment", metadata={"labels": {INJECT_LABEL: None}})
+    assert sent(api.patch, "Deployment", "app", {"spec": {"replicas": 0}}, name) == set()
+    assert sent(api.patch, "Deployment", "app", removal, name) == {"backing-out.enforce"}
+
+
+def test_only_entries_of_the_first_release_fail_closed_as_a_new_one_starts_without_a_ca_bundle(api):
+    entries = [entry for kind in CONFIGURATION_KINDS for entry in api.get(kind, RELEASE)["webhooks"]]
+    closed = {entry["name"].removesuffix(".userns-guard.io") for entry in entries if entry["failurePolicy"] == "Fail"}
+    assert closed == {"asking.enforce", "required.enforce", "required-injecting.enforce"}
 
 
 def test_an_owner_reference_does_not_make_a_replacement(api, sent, namespace):

@@ -5,6 +5,7 @@ import json
 
 TEMPLATE_KINDS = ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "ReplicationController", "Job", "CronJob")
 ASKS = {"hostUsers": False}
+INJECT_LABEL = "userns-guard.io/inject"
 HIGH_UID = {"securityContext": {"runAsUser": 65536}}
 NFS = {"nfs": {"server": "nas", "path": "/data"}}
 OLD_KERNEL = {"kernelVersion": "5.15.0"}
@@ -60,6 +61,15 @@ def workload(kind="Deployment", name=None, **pod_spec):
             "template": template,
         }
     return {"kind": kind, "metadata": {"name": name}, "spec": spec}
+
+
+def labelled(item, value="true"):
+    """Gives a pod, or a workload's pods, the inject label."""
+    spec = item["spec"].get("jobTemplate", item)["spec"]
+    metadata = spec.get("template", item)["metadata"]
+    if value is not None:
+        metadata["labels"] = metadata["labels"] | {INJECT_LABEL: value}
+    return item
 
 
 def template_patch(kind, **template):

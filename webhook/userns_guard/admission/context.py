@@ -3,6 +3,7 @@
 from contextlib import AbstractContextManager
 from datetime import datetime
 
+import msgspec
 from msgspec import Raw, Struct
 
 from userns_guard.admission.recorder import ReviewRecorder
@@ -10,6 +11,8 @@ from userns_guard.admission.review import Request, object_in, value_at
 from userns_guard.admission.view import ClusterView, Deadline
 from userns_guard.catalog.kinds import layout_of
 from userns_guard.engine.decide import decide, namespace_settings
+from userns_guard.engine.occasion import OptIn
+from userns_guard.model import keys
 from userns_guard.model.cluster import Cluster
 from userns_guard.model.decision import Decision, Occasion
 from userns_guard.model.workload import KindEntry, Workload
@@ -38,18 +41,28 @@ class ReviewContext(Struct, frozen=True, gc=False):
             return self.policy.known_kinds.workload(kind, item, self.request.namespace)
         return None
 
-    def before_and_after(self, field: str = "") -> tuple[Raw, Raw]:
-        """An update's old and new pod spec, or one field of each, undecoded."""
+    def pod_spec(self, raw: Raw) -> Raw:
+        """The pod spec of `object` or `old_object`, undecoded."""
         assert self.kind
-        path = f"{self.kind.pod_spec}.{field}".removesuffix(".")
-        return value_at(self.request.old_object, path), value_at(self.request.object, path)
+        return value_at(raw, self.kind.pod_spec)
+
+    def opt_in(self, raw: Raw) -> OptIn:
+        """Reads nothing else of the object, so it serves even where the rest cannot be read."""
+        assert self.kind
+        host_users = msgspec.json.decode(value_at(self.pod_spec(raw), "hostUsers"))
+        return OptIn(host_users, inject_label_at(raw, self.kind.pod_labels_path))
 
     def around(self, workload: Workload) -> AbstractContextManager[tuple[Workload, Cluster]]:
         return self.view.around(workload, self.policy, self.now, self.deadline)
 
-    def decide(self, workload: Workload, cluster: Cluster, occasion: Occasion) -> Decision:
-        return decide(workload, cluster, self.policy, occasion, self.now)
+    def decide(self, workload: Workload, cluster: Cluster, occasion: Occasion, *, mutated: bool = False) -> Decision:
+        return decide(workload, cluster, self.policy, occasion, self.now, mutated=mutated)
 
     def settings(self, cluster: Cluster) -> Settings:
         """The settings of the request's namespace."""
         return namespace_settings(self.request.namespace, cluster, self.policy, self.now.date())
+
+
+def inject_label_at(raw: Raw, labels_path: str) -> str | None:
+    labels = object_in(value_at(raw, labels_path), dict[str, str]) if labels_path else None
+    return labels.get(keys.INJECT) if labels else None

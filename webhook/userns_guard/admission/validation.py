@@ -5,9 +5,8 @@ from typing import Any
 
 import msgspec
 from msgspec import Raw
-from msgspec.structs import replace
 
-from userns_guard.admission.context import ReviewContext
+from userns_guard.admission.context import ReviewContext, inject_label_at
 from userns_guard.admission.review import Answer, object_in, value_at
 from userns_guard.engine.decide import decide_addition, without_refusals_shared_with
 from userns_guard.engine.occasion import occasion_of_creation, occasion_of_update
@@ -20,7 +19,7 @@ from userns_guard.kube.resources import (
     STATEFUL_SETS,
     Resource,
 )
-from userns_guard.model import wire
+from userns_guard.model import keys, wire
 from userns_guard.model.cluster import Cluster
 from userns_guard.model.decision import Decision, Finding, Occasion
 from userns_guard.model.errors import GuardError
@@ -30,8 +29,8 @@ from userns_guard.model.workload import Workload
 
 _UNREADABLE = (msgspec.DecodeError, GuardError, RecursionError)
 
-# Where a ReplicaSet, and the data of a ControllerRevision, keep the pod spec
-_REVISION_POD_SPEC = "spec.template.spec"
+# Where a ReplicaSet, and the data of a ControllerRevision, keep the pod template
+_REVISION_TEMPLATE = "spec.template"
 _REVISIONS_OF_BUILT_IN = {
     DEPLOYMENTS.kind: (REPLICA_SETS,),
     STATEFUL_SETS.kind: (CONTROLLER_REVISIONS,),
@@ -49,13 +48,20 @@ def validate_workload(context: ReviewContext) -> Answer:
         if debugged:
             decision = decide_addition(debugged, workload, cluster, context.policy, context.now)
         else:
-            decision = _decide_after_mutation(context, workload, cluster, occasion)
+            decision = context.decide(workload, cluster, occasion, mutated=workload.is_pod)
     notes: list[str] = []
     if request.operation == "UPDATE" and not debugged:
+        if decision.denied and (as_fix := _decide_as_fix(context, workload)):
+            occasion, decision = Occasion.BACKING_OUT, as_fix
         if decision.denied and (as_rollback := _decide_as_rollback(context, workload, decision, notes)):
             occasion, decision = Occasion.EARLIER_REVISION, as_rollback
-        if decision.inject and decision.mode == "enforce" and _host_users(context)[0] is False:
-            notes.append(_injected_again(context, workload, cluster))
+        if decision.inject and decision.mode == "enforce":
+            notes += _still_injected(context, workload, cluster)
+    if decision.mode == "audit" and _only_label_opts_in(workload) and occasion is not Occasion.REPLACEMENT:
+        notes.append(
+            f"label {keys.INJECT}=true changes nothing while namespace {workload.namespace} is in audit mode. "
+            f"Pods are injected once the namespace has the label {keys.MODE}=enforce."
+        )
     if decision.exempt or not (decision.concerns or notes):
         return Answer(mode=decision.mode)
     answer = _answer(decision, occasion, notes)
@@ -76,15 +82,20 @@ def may_be_a_change(context: ReviewContext) -> bool:
         return True
 
 
-def _decide_after_mutation(
-    context: ReviewContext, workload: Workload, cluster: Cluster, occasion: Occasion
-) -> Decision:
-    """Injection fails open. A pod that it has missed will never be given a user namespace, and is judged so."""
-    decision = context.decide(workload, cluster, occasion)
-    if decision.inject and workload.is_pod and decision.mode == "enforce":
-        on_host_users = replace(workload, spec=replace(workload.spec, host_users=True))
-        return context.decide(on_host_users, cluster, occasion)
-    return decision
+def _only_label_opts_in(workload: Workload) -> bool:
+    return workload.inject_label == "true" and workload.spec.host_users is None
+
+
+def _decide_as_fix(context: ReviewContext, workload: Workload) -> Decision | None:
+    """An update of a held workload is backing out, even if it changes what the hold is tied to. None for any other."""
+    if not context.policy.allow_rollback or workload.asks or workload.namespace not in context.view.cluster.holds:
+        return None
+    present = context.workload(context.request.old_object)
+    with context.around(workload) as (workload, cluster):
+        holds = cluster.holds.get(workload.namespace)
+        if present and present.spec.host_users is None and holds and holds.on(present):
+            return context.decide(workload, cluster, Occasion.BACKING_OUT)
+    return None
 
 
 def _decide_as_rollback(
@@ -114,9 +125,9 @@ def _decide_as_rollback(
 
 
 def _returns_to_earlier_revision(context: ReviewContext, workload: Workload) -> bool:
-    """Whether the workload owns a revision with the new pod spec. Raises ClusterError if they cannot be listed."""
+    """Whether the workload owns a revision with the new template. Raises ClusterError if they cannot be listed."""
     request, kind = context.request, workload.entry
-    if not context.view.watched or kind.pod_spec != _REVISION_POD_SPEC:
+    if not context.view.watched or kind.pod_spec != f"{_REVISION_TEMPLATE}.spec":
         return False
     # Argo Rollouts keeps the one, OpenKruise the other. A custom resource's selector may mean anything.
     resources: tuple[Resource, ...] = (REPLICA_SETS, CONTROLLER_REVISIONS)
@@ -125,47 +136,57 @@ def _returns_to_earlier_revision(context: ReviewContext, workload: Workload) -> 
         resources = _REVISIONS_OF_BUILT_IN.get(kind.kind, ())
         if resources and (selector := object_in(value_at(request.old_object, "spec.selector"), LabelSelector)):
             query = {"labelSelector": str(selector)}  # revisions carry the pods' labels
-    uid, wanted = wire.decode(request.old_object, Object).metadata.uid, _whole_pod_spec(request.object)
+    uid, wanted = wire.decode(request.old_object, Object).metadata.uid, _template_at(request.object, _REVISION_TEMPLATE)
     for resource in resources:
-        path = f"data.{_REVISION_POD_SPEC}" if resource is CONTROLLER_REVISIONS else _REVISION_POD_SPEC
+        path = f"data.{_REVISION_TEMPLATE}" if resource is CONTROLLER_REVISIONS else _REVISION_TEMPLATE
         for revision in context.view.list_now(resource, request.namespace, Raw, query, context.deadline):
             owner = wire.decode(revision, Object).metadata.controller
             with suppress(*_UNREADABLE):  # an operator may keep anything in a ControllerRevision
-                if owner and owner.uid == uid and _whole_pod_spec(revision, path) == wanted:
+                if owner and owner.uid == uid and _template_at(revision, path) == wanted:
                     return True
     return False
 
 
-def _whole_pod_spec(item: Raw, path: str = _REVISION_POD_SPEC) -> Any:
-    """Includes the fields that no rule reads. Some versions of Kubernetes store null for what is not set."""
-    return wire.without_nulls(msgspec.json.decode(value_at(item, path)))
+def _template_at(item: Raw, path: str) -> tuple[Any, str | None]:
+    """The whole pod spec and the inject label. Some versions of Kubernetes store null for what is not set."""
+    template = value_at(item, path)
+    spec = wire.without_nulls(msgspec.json.decode(value_at(template, "spec")))
+    return spec, inject_label_at(template, "metadata.labels")
 
 
-def _injected_again(context: ReviewContext, workload: Workload, cluster: Cluster) -> str:
+def _still_injected(context: ReviewContext, workload: Workload, cluster: Cluster) -> list[str]:
+    """A warning for an update that takes out one way into a user namespace, and leaves another."""
+    old, labelled = context.opt_in(context.request.old_object), workload.inject_label == "true"
+    if old.host_users is False:
+        removed = "hostUsers: false"
+    elif old.inject_label == "true" and not labelled:
+        removed = f"label {keys.INJECT}=true"
+    else:
+        return []
+    cause = f"the label {keys.INJECT}=true" if labelled else f"namespace {workload.namespace}"
     way_out = f'get an exception for "{workload.goes_by}" (userns-guard exceptions add)'
     if context.policy.allow_rollback or not context.settings(cluster).require:
         way_out = f"set hostUsers: true in the pod template, or {way_out}"
-    return (
-        f"hostUsers: false is removed, but namespace {workload.namespace} injects it, so new pods of this "
-        f"{workload.kind} will still run in a user namespace. To run them with host users, {way_out}."
-    )
+    return [
+        f"{removed} is removed, but {cause} injects the field, so new pods of this {workload.kind} will still run "
+        f"in a user namespace. To run them with host users, {way_out}."
+    ]
 
 
 def _occasion(context: ReviewContext, meta: Meta, cluster: Cluster) -> Occasion:
     request, policy = context.request, context.policy
     if request.operation == "CREATE":
         return occasion_of_creation(request.user_info.username, meta if request.is_pod else None, policy)
-    injects = context.settings(cluster).inject
-    return occasion_of_update(*_host_users(context), injects=injects, allow_rollback=policy.allow_rollback)
-
-
-def _host_users(context: ReviewContext) -> tuple[bool | None, bool | None]:
-    old, new = context.before_and_after("hostUsers")
-    return msgspec.json.decode(old), msgspec.json.decode(new)
+    old, new, injects = (
+        context.opt_in(request.old_object),
+        context.opt_in(request.object),
+        context.settings(cluster).inject,
+    )
+    return occasion_of_update(old, new, injects=injects, allow_rollback=policy.allow_rollback)
 
 
 def _is_judged(context: ReviewContext) -> bool:
-    """Scaling, restarting, relabelling, changing finalizers and deleting are never judged."""
+    """Scaling, restarting, other labels than ours, changing finalizers and deleting are never judged."""
     request = context.request
     if request.operation == "CREATE":
         return not request.sub_resource
@@ -175,8 +196,11 @@ def _is_judged(context: ReviewContext) -> bool:
         return request.sub_resource == "ephemeralcontainers"
     if request.sub_resource:
         return False
-    old, new = context.before_and_after()  # whole, with the fields that no rule reads: a new image is a change too
-    return old != new and msgspec.json.decode(old) != msgspec.json.decode(new)
+    # Whole, with the fields that no rule reads: a new image is a change too.
+    old, new = context.pod_spec(request.old_object), context.pod_spec(request.object)
+    if old != new and msgspec.json.decode(old) != msgspec.json.decode(new):
+        return True
+    return context.opt_in(request.old_object) != context.opt_in(request.object)
 
 
 def _answer(decision: Decision, occasion: Occasion, notes: list[str]) -> Answer:

@@ -5,7 +5,7 @@ from datetime import date, datetime
 from msgspec import Struct
 from msgspec.structs import replace
 
-from userns_guard.engine.injection import EXCEPTIONS_DEPEND_ON, is_excused, why_not_inject, withheld_only_for_nodes
+from userns_guard.engine.injection import EXCEPTIONS_DEPEND_ON, settle_injection
 from userns_guard.engine.resolve.idmap import volume_problems
 from userns_guard.engine.resolve.mounts import mounts_of
 from userns_guard.engine.resolve.placement import place
@@ -29,8 +29,10 @@ def namespace_settings(name: str, cluster: Cluster, policy: Policy, today: date)
     return replace(settings, require=False, inject=False) if cluster.gate_off else settings
 
 
-def decide(workload: Workload, cluster: Cluster, policy: Policy, occasion: Occasion, now: datetime) -> Decision:
-    """Judges a workload on one occasion. `now` is in UTC."""
+def decide(
+    workload: Workload, cluster: Cluster, policy: Policy, occasion: Occasion, now: datetime, *, mutated: bool = False
+) -> Decision:
+    """Judges a workload on one occasion. `now` is in UTC. `mutated` says that it is too late to inject this pod."""
     subject, waived = _subject_of(workload, cluster, policy, occasion, now.date())
     settings, placement = subject.settings, subject.placement
     exempt = settings.exempt or workload.is_mirror
@@ -38,12 +40,9 @@ def decide(workload: Workload, cluster: Cluster, policy: Policy, occasion: Occas
 
     fitness = runner.run(_FITNESS)
     verdict = _verdict(fitness)
-    if settings.inject and workload.spec.host_users is None and not exempt:
-        subject.withheld = why_not_inject(subject, fitness, runner.fatal, cluster.stale)
-        subject.injected = not subject.withheld
-        subject.excused = is_excused(subject)
-        if cluster.stale and withheld_only_for_nodes(subject, fitness, runner.fatal):
-            subject.withheld_rests_on = subject.placement_rests_on
+    if workload.spec.host_users is None and not exempt:
+        missed = mutated and settings.mode == "enforce"
+        settle_injection(subject, fitness, runner.fatal, cluster, occasion, missed=missed)
     as_written = runner.run(_AS_WRITTEN)
 
     findings = (*fitness, *as_written)

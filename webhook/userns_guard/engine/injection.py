@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Sequence
 
-from userns_guard.engine.rules import NODE_RULES
+from userns_guard.engine.rules import NODE_RULES, VOLUME_RULES
 from userns_guard.engine.rules.rule import Subject
 from userns_guard.model import keys
-from userns_guard.model.cluster import NAMESPACES, NODES
-from userns_guard.model.decision import Finding
+from userns_guard.model.cluster import NAMESPACES, NODES, Cluster
+from userns_guard.model.decision import Finding, Occasion
 from userns_guard.model.hold import HOLDS
 
 # Every refusal and injection depends on these: the namespace holds the mode and the exceptions, and a pod's Job says
@@ -14,9 +14,33 @@ from userns_guard.model.hold import HOLDS
 EXCEPTIONS_DEPEND_ON = (NAMESPACES.plural, "jobs")
 
 _HOLDS_UNKNOWN = "the holds of its namespace cannot be read, and it may be held"
+_MISSED = "injection missed it: the webhook did not answer in time, or a later webhook changed the pod"
 
 
-def why_not_inject(
+def settle_injection(
+    subject: Subject,
+    fitness: Sequence[Finding],
+    fatal: Collection[Finding],
+    cluster: Cluster,
+    occasion: Occasion,
+    *,
+    missed: bool,
+) -> None:
+    """Records in `subject` whether it is injected, why not, and whether `require` then yields."""
+    label = subject.workload.inject_label
+    if label == "true" and cluster.gate_off:
+        subject.withheld = "the cluster's UserNamespacesSupport gate is off"
+    elif label == "true" or (subject.settings.inject and label != "false"):
+        subject.withheld = _why_not_inject(subject, fitness, fatal, cluster.stale) or (_MISSED if missed else "")
+        subject.injected = not subject.withheld
+        if cluster.stale:
+            subject.withheld_rests_on = _withheld_rests_on(subject, fitness, fatal)
+    # A hold is backing out, and an operator has no other way to get its pod made.
+    opted_in = occasion is Occasion.OPERATOR_POD and label == "true"
+    subject.excused = subject.policy.allow_rollback if subject.hold or opted_in else subject.withheld == _HOLDS_UNKNOWN
+
+
+def _why_not_inject(
     subject: Subject, fitness: Sequence[Finding], fatal: Collection[Finding], stale: Collection[str]
 ) -> str:
     """Why the pod is not injected, worded to follow "because", or "" if it may be."""
@@ -28,23 +52,25 @@ def why_not_inject(
     against = {f.rule for f in fitness if not f.waived and f.level != "note"} | {f.rule for f in fatal}
     if against:
         return f"it is not ready for one ({', '.join(sorted(against))})"
-    if any(mount.is_claim for mount in subject.mounts):
-        return "it mounts a PersistentVolumeClaim, and stateful workloads move by a change to their template"
+    if subject.workload.inject_label != "true" and any(mount.is_claim for mount in subject.mounts):
+        return f"it mounts a PersistentVolumeClaim, which takes the pod label {keys.INJECT}=true"
     if _would_relax_pod_security(subject):
         return "that would relax Pod Security's checks on it"
-    if any(part in stale for part in (NODES.plural, *EXCEPTIONS_DEPEND_ON)):
+    if any(part in stale for part in (NODES.plural, *EXCEPTIONS_DEPEND_ON, *_storage_rests_on(subject))):
         return "the webhook's view of the cluster is out of date"
     return _HOLDS_UNKNOWN if HOLDS in stale or subject.holds.unreadable else ""
 
 
-def is_excused(subject: Subject) -> bool:
-    """Whether `require` yields, given why injection is withheld. A hold is backing out."""
-    return subject.policy.allow_rollback if subject.hold else subject.withheld == _HOLDS_UNKNOWN
+def _withheld_rests_on(subject: Subject, fitness: Sequence[Finding], fatal: Collection[Finding]) -> tuple[str, ...]:
+    """The parts of the cluster that, were they otherwise, could let it be injected. None if the pod itself is why."""
+    storage = _storage_rests_on(subject)
+    of_cluster = (*NODE_RULES, *(VOLUME_RULES if storage else ()))
+    own, own_fatal = ([f for f in findings if f.rule not in of_cluster] for findings in (fitness, fatal))
+    return () if _why_not_inject(subject, own, own_fatal, ()) else (*subject.placement_rests_on, *storage)
 
 
-def withheld_only_for_nodes(subject: Subject, fitness: Sequence[Finding], fatal: Collection[Finding]) -> bool:
-    own, own_fatal = ([f for f in findings if f.rule not in NODE_RULES] for findings in (fitness, fatal))
-    return not why_not_inject(subject, own, own_fatal, ())
+def _storage_rests_on(subject: Subject) -> set[str]:
+    return {part for mount in subject.mounts if mount.is_claim for part in mount.rests_on}
 
 
 def _would_relax_pod_security(subject: Subject) -> bool:

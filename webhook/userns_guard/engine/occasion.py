@@ -1,5 +1,7 @@
 """Tells what kind of write a review is about. The chart's CEL tells the same kinds apart, in _conditions.tpl."""
 
+from typing import NamedTuple
+
 from userns_guard.model.decision import Occasion
 from userns_guard.model.wire import Meta
 from userns_guard.model.workload import Workload
@@ -16,6 +18,13 @@ CONTROLLER_USERS = frozenset(
 )
 
 
+class OptIn(NamedTuple):
+    """What a pod template says about a user namespace."""
+
+    host_users: bool | None
+    inject_label: str | None = None
+
+
 def occasion_of_creation(user: str, pod: Meta | None, policy: Policy) -> Occasion:
     """`pod` is the new object's metadata if it is a pod, and None for any other kind."""
     if user in CONTROLLER_USERS or user in policy.controller_users:
@@ -25,11 +34,14 @@ def occasion_of_creation(user: str, pod: Meta | None, policy: Policy) -> Occasio
     return Occasion.CHANGE
 
 
-def occasion_of_update(old: bool | None, new: bool | None, *, injects: bool, allow_rollback: bool) -> Occasion:
-    """For an update that changes a template's pod spec, by its hostUsers before and after."""
-    stops_asking = old is False and new is not False
-    ends_injection = injects and old is None and new is True
-    return Occasion.BACKING_OUT if allow_rollback and (stops_asking or ends_injection) else Occasion.CHANGE
+def occasion_of_update(old: OptIn, new: OptIn, *, injects: bool, allow_rollback: bool) -> Occasion:
+    """For an update that changes a template's pod spec or inject label. `injects` is the namespace's setting."""
+    if not allow_rollback or new.host_users is False:
+        return Occasion.CHANGE
+    labelled = old.inject_label == "true"
+    stops_opting_in = old.host_users is False or (labelled and new.inject_label != "true")
+    ends_injection = (injects or labelled) and old.host_users is None and new.host_users is True
+    return Occasion.BACKING_OUT if stops_opting_in or ends_injection else Occasion.CHANGE
 
 
 def occasion_of_next_pod(workload: Workload, policy: Policy) -> Occasion:

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 
 from userns_guard.engine.decide import decide
-from userns_guard.engine.occasion import occasion_of_update
+from userns_guard.engine.occasion import OptIn, occasion_of_update
 from userns_guard.kube.client import Client, Json
 from userns_guard.kube.errors import ApiError, ForbiddenError
 from userns_guard.kube.resources import EVENTS, JOBS, PODS, REPLICA_SETS, Resource
@@ -140,7 +140,7 @@ def _why_rollback_fails(client: Client, live: LiveWorkload, state: ClusterState)
 def _refusals(live: LiveWorkload, old: bool | None, new: bool | None, state: ClusterState) -> tuple[Finding, ...]:
     """Returns the findings for which the webhook would refuse to change hostUsers from `old` to `new`."""
     spec, injected = replace(live.workload.spec, host_users=new), injects(state, live.target.namespace)
-    occasion = occasion_of_update(old, new, injects=injected, allow_rollback=state.policy.allow_rollback)
+    occasion = occasion_of_update(OptIn(old), OptIn(new), injects=injected, allow_rollback=state.policy.allow_rollback)
     decision = decide(replace(live.workload, spec=spec), state.cluster, state.policy, occasion, datetime.now(UTC))
     return decision.refusals if decision.mode == "enforce" else ()
 

@@ -65,7 +65,7 @@ class Decision(Struct, frozen=True, gc=False):
     exempt: bool
     excepted: bool
     inject: bool
-    # Why a pod that leaves hostUsers unset, in a namespace that injects, is not given a user namespace.
+    # Why a pod is not given a user namespace, although its label or its namespace says to inject it.
     withheld: str
     # The hold on a workload that leaves hostUsers unset, whether or not its namespace injects.
     hold: Hold | None

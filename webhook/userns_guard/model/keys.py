@@ -8,7 +8,7 @@ API_VERSION = PREFIX + "v1"
 # On namespaces
 MODE = PREFIX + "mode"
 REQUIRE = PREFIX + "require"
-INJECT = PREFIX + "inject"
+INJECT = PREFIX + "inject"  # on pods too
 EXCEPTIONS = PREFIX + "exceptions"
 
 # On nodes

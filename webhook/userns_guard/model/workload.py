@@ -147,6 +147,11 @@ class Workload(Struct, frozen=True, gc=False):
         return self.spec.host_users is False
 
     @property
+    def inject_label(self) -> str | None:
+        """Its pods' label userns-guard.io/inject, as it is written. Only "true" and "false" have an effect."""
+        return self.pod_meta.labels.get(keys.INJECT)
+
+    @property
     def is_pod(self) -> bool:
         return self.entry.kind == "Pod" and not self.entry.group
 

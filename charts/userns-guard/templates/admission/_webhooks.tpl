@@ -42,11 +42,14 @@ namespaceSelector:
     {{- end }}
 {{- end -}}
 
-{{/* Takes (list NAME EXPRESSION). */}}
+{{/*
+Takes (list NAME TEST...), and joins the tests into one condition. The API server evaluates every condition of an
+entry, but stops within one at the first test that fails. So put first the test that an ordinary pod fails.
+*/}}
 {{- define "userns-guard.condition" -}}
 - name: {{ first . }}
   expression: |-
-    {{- last . | nindent 4 }}
+    {{- rest . | compact | join " &&\n" | nindent 4 }}
 {{- end -}}
 
 {{/* The custom kinds that the API server sends us, as JSON by GROUP/KIND: webhook.kinds, and then the policy's own. */}}
@@ -63,18 +66,15 @@ namespaceSelector:
 {{- end -}}
 
 {{/*
-Takes (list $ OPERATIONS). A wrong guess at a plural would send nothing, in silence. So a kind that gives none is
-matched by its whole API group, and knownKindCondition leaves out the group's other kinds.
+The rules for every kind that has a pod template. Takes (list $ OPERATIONS).
+A wrong guess at a plural would send nothing, in silence. So a kind that gives none is matched by its whole API group.
 */}}
-{{- define "userns-guard.customRules" -}}
+{{- define "userns-guard.templateRules" -}}
+{{- $operations := last . -}}
+- {apiGroups: [""], apiVersions: [v1], operations: [{{ $operations }}], resources: [replicationcontrollers], scope: Namespaced}
+- {apiGroups: [apps], apiVersions: [v1], operations: [{{ $operations }}], resources: [daemonsets, deployments, replicasets, statefulsets], scope: Namespaced}
+- {apiGroups: [batch], apiVersions: [v1], operations: [{{ $operations }}], resources: [cronjobs, jobs], scope: Namespaced}
 {{- range include "userns-guard.customKinds" (first .) | fromJson }}
-      - {apiGroups: [{{ quote .group }}], apiVersions: ["*"], operations: [{{ last $ }}], resources: [{{ .plural | default "*" | quote }}], scope: Namespaced}
+- {apiGroups: [{{ quote .group }}], apiVersions: ["*"], operations: [{{ $operations }}], resources: [{{ .plural | default "*" | quote }}], scope: Namespaced}
 {{- end }}
-{{- end -}}
-
-{{- define "userns-guard.knownKindCondition" -}}
-{{- with include "userns-guard.customKinds" . | fromJson -}}
-{{- $known := printf "request.kind.group in ['', 'apps', 'batch'] ||\nrequest.kind.group + '/' + request.kind.kind in %s" (keys . | sortAlpha | toJson) -}}
-{{- include "userns-guard.condition" (list "known-kind" $known) | nindent 6 -}}
-{{- end -}}
 {{- end -}}

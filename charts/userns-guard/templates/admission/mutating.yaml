@@ -1,9 +1,14 @@
 {{- /*
-`inject` also takes pods that ask: it steers them, and on reinvocation a pod that it injected is one of them.
+A new pod matches at most one entry. Those that inject also take pods that ask: they steer them, and on reinvocation a
+pod that was injected is one of them. `labelled` says whether an entry takes only, or none of, the pods whose label
+userns-guard.io/inject is "true".
 */ -}}
+{{- $asks := "has(object.spec.hostUsers) && !object.spec.hostUsers" -}}
+{{- $mayBeInjected := "!object.spec.?hostUsers.orValue(object.metadata.?labels[?'userns-guard.io/inject'].orValue('') == 'false')" -}}
 {{- $entries := list
-  (dict "name" "steer" "inject" "false" "condition" (list "asks" (include "userns-guard.cel.asks" (list $ "object"))))
-  (dict "name" "inject" "inject" "true" "condition" (list "does-not-keep-host-users" "object.spec.?hostUsers.orValue(false) == false"))
+  (dict "name" "steer" "inject" "false" "labelled" "NotIn" "condition" (list "asks" $asks))
+  (dict "name" "inject" "inject" "true" "condition" (list "does-not-keep-host-users" $mayBeInjected))
+  (dict "name" "inject-labelled" "inject" "false" "labelled" "In" "condition" (list "does-not-keep-host-users" $mayBeInjected))
 -}}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
@@ -16,11 +21,14 @@ webhooks:
     reinvocationPolicy: IfNeeded
     timeoutSeconds: {{ $.Values.webhook.timeoutSeconds }}
     {{- include "userns-guard.webhook" (list $ "/mutate" (dict "mode" "enforce" "inject" .inject)) | nindent 4 }}
+    {{- with .labelled }}
+    objectSelector:
+      matchExpressions: [{key: userns-guard.io/inject, operator: {{ . }}, values: ["true"]}]
+    {{- end }}
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
     matchConditions:
-      {{- include "userns-guard.condition" .condition | nindent 6 }}
-      {{- include "userns-guard.condition" (list "not-probe-or-mirror" (include "userns-guard.cel.notProbeOrMirror" $)) | nindent 6 }}
+      {{- include "userns-guard.condition" (append .condition (include "userns-guard.cel.notProbeOrMirror" $)) | nindent 6 }}
   {{- end }}
   # Applying a steered pod's manifest again would change its node affinity, which is immutable. This puts the stored
   # value back, in either mode, as a namespace may have left enforce mode since.

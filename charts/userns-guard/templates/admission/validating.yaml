@@ -17,6 +17,12 @@ For the same reason, an entry that a new release adds must fail open.
   (dict "name" "required-injecting.enforce" "asks" false "settings" $injecting "changes" true)
   (dict "name" "required-injecting-open.enforce" "asks" false "settings" $injecting "changes" false)
 -}}
+{{- $new := list . "object" -}}
+{{- $knownKind := include "userns-guard.cel.knownKind" . -}}
+{{- $asks := include "userns-guard.cel.asks" $new -}}
+{{- $doesNotAsk := print "!" $asks -}}
+{{- $judged := include "userns-guard.cel.judged" . -}}
+{{- $notProbeOrMirror := include "userns-guard.cel.notProbeOrMirror" . -}}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
@@ -32,35 +38,49 @@ webhooks:
       {{- if and .asks (not .changes) }}
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/ephemeralcontainers], scope: Namespaced}
       {{- end }}
-      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [replicationcontrollers], scope: Namespaced}
-      - {apiGroups: [apps], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [daemonsets, deployments, replicasets, statefulsets], scope: Namespaced}
-      - {apiGroups: [batch], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [cronjobs, jobs], scope: Namespaced}
-      {{- include "userns-guard.customRules" (list $ "CREATE, UPDATE") }}
+      {{- include "userns-guard.templateRules" (list $ "CREATE, UPDATE") | nindent 6 }}
     matchConditions:
-      {{- include "userns-guard.knownKindCondition" $ }}
-      {{- $asks := include "userns-guard.cel.asks" (list $ "object") }}
-      {{- include "userns-guard.condition" (ternary (list "asks" $asks) (list "does-not-ask" (print "!" $asks)) .asks) | nindent 6 }}
-      {{- include "userns-guard.condition" (list "pod-spec-changed" (include "userns-guard.cel.podSpecChanged" $)) | nindent 6 }}
-      {{- include "userns-guard.condition" (list "not-probe-or-mirror" (include "userns-guard.cel.notProbeOrMirror" $)) | nindent 6 }}
+      {{- $occasion := $judged }}
       {{- if hasKey . "changes" }}
-      {{- $open := include "userns-guard.cel.failsOpen" (list $ (eq (get .settings "inject") "true")) }}
-      {{- include "userns-guard.condition" (ternary (list "is-a-change" (printf "!(%s)" $open)) (list "is-no-change" $open) .changes) | nindent 6 }}
+      {{- $occasion = include "userns-guard.cel.judgedAs" (list $ (eq (get .settings "inject") "true") .changes) }}
       {{- end }}
+      {{- $first := ternary (list "asks" $asks) (list "does-not-ask" $doesNotAsk) .asks }}
+      {{- include "userns-guard.condition" (concat $first (list $knownKind $occasion $notProbeOrMirror)) | nindent 6 }}
   {{- end }}
-  # Only warns that injection puts back what the update takes out. Under `require` the entries above get these.
+  # The next three only warn. Under `require`, the entries above get what they would.
+  # The inject label is misspelt, changes nothing in audit mode, or injection is withheld.
+  - name: labelled-pod.userns-guard.io
+    failurePolicy: Ignore
+    timeoutSeconds: {{ .Values.webhook.timeoutSeconds }}
+    {{- include "userns-guard.webhook" (list . "/validate" (dict "require" "false")) | nindent 4 }}
+    objectSelector:
+      matchExpressions:
+        - {key: userns-guard.io/inject, operator: Exists}
+        - {key: userns-guard.io/inject, operator: NotIn, values: ["false"]}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
+    matchConditions:
+      {{- include "userns-guard.condition" (list "does-not-ask" $doesNotAsk $notProbeOrMirror) | nindent 6 }}
+  # The same for templates, whose pods' labels a selector does not see.
+  - name: labelled-template.userns-guard.io
+    failurePolicy: Ignore
+    timeoutSeconds: {{ .Values.webhook.timeoutSeconds }}
+    {{- include "userns-guard.webhook" (list . "/validate" (dict "require" "false")) | nindent 4 }}
+    rules:
+      {{- include "userns-guard.templateRules" (list . "CREATE, UPDATE") | nindent 6 }}
+    matchConditions:
+      {{- $labelled := printf "!(%s in ['(none)', 'false'])" (include "userns-guard.cel.injectLabel" $new) }}
+      {{- include "userns-guard.condition" (list "labelled" $labelled $knownKind $doesNotAsk $judged) | nindent 6 }}
+  # The namespace's injection puts back what the update takes out.
   - name: backing-out.enforce.userns-guard.io
     failurePolicy: Ignore
     timeoutSeconds: {{ .Values.webhook.timeoutSeconds }}
     {{- include "userns-guard.webhook" (list . "/validate" (dict "mode" "enforce" "require" "false" "inject" "true")) | nindent 4 }}
     rules:
-      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [replicationcontrollers], scope: Namespaced}
-      - {apiGroups: [apps], apiVersions: [v1], operations: [UPDATE], resources: [daemonsets, deployments, replicasets, statefulsets], scope: Namespaced}
-      - {apiGroups: [batch], apiVersions: [v1], operations: [UPDATE], resources: [cronjobs], scope: Namespaced}
-      {{- include "userns-guard.customRules" (list . "UPDATE") }}
+      {{- include "userns-guard.templateRules" (list . "UPDATE") | nindent 6 }}
     matchConditions:
-      {{- include "userns-guard.knownKindCondition" . }}
-      {{- $removed := printf "%s &&\n!has(%s.hostUsers)" (include "userns-guard.cel.asks" (list $ "oldObject")) (include "userns-guard.cel.podSpec" (list $ "object")) }}
-      {{- include "userns-guard.condition" (list "host-users-false-removed" $removed) | nindent 6 }}
+      {{- $stopsOptingIn := include "userns-guard.cel.update" (list . (include "userns-guard.cel.stopsOptingIn" .)) }}
+      {{- include "userns-guard.condition" (list "stops-opting-in" $knownKind $stopsOptingIn) | nindent 6 }}
   # Labelling a namespace `audit` is the way out of an outage, so this entry fails open, and quickly.
   - name: namespaces.userns-guard.io
     failurePolicy: Ignore

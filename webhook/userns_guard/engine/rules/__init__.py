@@ -8,6 +8,7 @@ from userns_guard.engine.rules import (
     host_namespace,
     host_path,
     id_out_of_range,
+    inject_label_ignored,
     kubelet_gate_off,
     mesh_unsupported,
     namespace_misconfigured,
@@ -48,7 +49,9 @@ RULES = (
     kubelet_gate_off.RULE,
     rootless_node.RULE,
     namespace_misconfigured.RULE,
+    inject_label_ignored.RULE,
 )
 
 RULES_BY_NAME = {rule.name: rule for rule in RULES}
 NODE_RULES = (node_incompatible.RULE.name, node_mixed.RULE.name, node_unproven.RULE.name)
+VOLUME_RULES = (volume_no_idmap.RULE.name, volume_unproven.RULE.name)

@@ -37,7 +37,7 @@ class Subject(Struct, gc=False):
     injected: bool = False
     withheld: str = ""
     withheld_rests_on: tuple[str, ...] = ()
-    # It lacks a user namespace because of a hold, or because holds cannot be read. That is never refused.
+    # It is warned of, and never refused, for lacking a user namespace.
     excused: bool = False
 
     def at(self, field: str) -> str:

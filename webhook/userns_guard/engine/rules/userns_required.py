@@ -2,6 +2,7 @@ from collections.abc import Iterator
 
 from userns_guard.engine.rules import windows
 from userns_guard.engine.rules.rule import Problem, Rule, Subject
+from userns_guard.model import keys
 
 
 def check(subject: Subject) -> Iterator[Problem]:
@@ -11,6 +12,8 @@ def check(subject: Subject) -> Iterator[Problem]:
     if workload.is_mirror or any(windows.check(subject)):
         return
     withheld = f" It is not given one because {subject.withheld}." if subject.withheld else ""
+    if workload.inject_label == "false":
+        withheld = f" Its label {keys.INJECT}=false keeps it from being given one, and is no exception."
     yield Problem(
         subject.at("hostUsers"),
         f"namespace {workload.namespace} requires a user namespace, and the pod does not ask for one.{withheld}",
@@ -28,7 +31,8 @@ RULE = Rule(
     explanation="""
 Where the policy or the label `userns-guard.io/require` says so, a pod must ask for a user namespace, be given one by
 injection, or have an exception that lets it keep host users. Windows pods are spared. A controller's replacement of a
-running pod, a rollback, and a workload that is held on host users only get a warning.
+running pod, a rollback, a workload that is held on host users, and an operator's pod with the label
+`userns-guard.io/inject=true` only get a warning.
 """,
     check=check,
 )
