@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from tests.support import objects
-from tests.support.judging import NOW, chosen_policy, inventory
+from tests.support.judging import NOW, Admission, chosen_policy, inventory
 from userns_guard.engine.decide import decide
 from userns_guard.model.decision import Occasion
 from userns_guard.model.hold import Hold, NamespaceHolds
@@ -122,6 +122,15 @@ def test_a_held_workload_is_not_injected_and_only_warned_of(item):
 def test_a_hold_excuses_nothing_without_allow_rollback_or_with_host_users_written():
     assert judge(deployment(), hold_of(pod()), allowRollback=False).denied
     assert judge(deployment(SPEC | {"hostUsers": True}), hold_of(pod())).denied
+
+
+def test_injection_is_withdrawn_once_a_later_webhook_has_added_the_sidecar_of_the_held_pod():
+    admission = Admission(objects.node("a"), objects.namespace(mode="enforce", inject="true"))
+    admission.cluster.holds["default"] = NamespaceHolds(1, (hold_of(pod()),))
+    first = admission.mutate(pod(sidecar=""))
+    assert first["spec"]["hostUsers"] is False
+    first["spec"] |= pod()["spec"]
+    assert "hostUsers" not in admission.mutate(first)["spec"]
 
 
 def test_an_ended_hold_has_no_effect():

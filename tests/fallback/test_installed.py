@@ -30,11 +30,11 @@ RECOVERING = ("web", "db", "pg")
 
 
 class Shop:
-    """A namespace that enforces and requires, in which each workload's pods meet their fate while `broken`."""
+    """A namespace in which each workload's pods meet their fate while `broken`."""
 
-    def __init__(self, release):
+    def __init__(self, release, **settings):
         self.release, self.api, self.broken = release, release.api, False
-        self.name = release.plane.namespace(labels=objects.namespace_labels(mode="enforce", require="true"))
+        self.name = release.plane.namespace(labels=objects.namespace_labels(**settings))
         self.closed = threading.Event()
 
     def fate(self, pod):
@@ -96,7 +96,7 @@ def shop(tmp_path_factory):
     controllers = "deployment,replicaset,statefulset,job"
     with Installation(tmp_path_factory.mktemp("fallback"), controller_manager=controllers, scheduler=True) as release:
         release.install()
-        shop, api = Shop(release), release.api
+        shop, api = Shop(release, mode="enforce", require="true"), release.api
         with kubelet.Kubelet(api, shop.fate) as node:
             node.register("a")
             api.create(objects.storage_class("disk", "ebs.csi.aws.com"))
@@ -183,3 +183,21 @@ def test_a_new_image_ends_the_hold(shop):
         "Deployment", "web", objects.template_patch("Deployment", spec=objects.container(image="app:2")), shop.name
     )
     shop.wait_until_running(["web"], in_user_namespace=True)
+
+
+def test_what_migrate_rolled_back_is_not_injected_afterwards(shop, tmp_path):
+    shop.broken, plane = True, shop.release.plane
+    blog = Shop(shop.release, mode="enforce")
+    blog.api.create(objects.workload("Deployment", "web"), blog.name)
+    blog.wait_until_running(["web"], in_user_namespace=False)
+    plane.userns_guard("migrate", "plan", "-n", blog.name, "--save", tmp_path / "plan.yaml")
+    applied = plane.userns_guard("migrate", "apply", tmp_path / "plan.yaml", "--yes")
+    assert "rolled back" in applied.stdout, applied.stderr
+    wait_for(lambda: blog.api.list("Event", blog.name, fieldSelector="reason=FallbackToHostUsers"))
+
+    blog.api.patch("Namespace", blog.name, {"metadata": {"labels": objects.namespace_labels(inject="true")}})
+    wait_for(lambda: kubelet.asks(blog.api.create(objects.pod(), blog.name, dry_run=True)))
+    before = shop.deletions()
+    blog.restart(["web"])
+    blog.wait_until_running(["web"], in_user_namespace=False)
+    assert shop.deletions() == before
