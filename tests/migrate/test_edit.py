@@ -242,6 +242,13 @@ def test_a_workload_that_two_roots_deploy_is_edited_only_once_one_is_chosen(repo
     assert list(repo.moves("--root", repo.folder / "dev")) == ["dev/kustomization.yaml"]
 
 
+def test_choosing_one_cluster_never_changes_a_file_that_another_deploys_too(repo):
+    clusters = {f"clusters/{name}/apps.yaml": flux_kustomization("apps", "./apps") for name in ("staging", "prod")}
+    repo.holds(clusters | chart("charts/web") | {"apps/web.yaml": helm_release()})
+    repo.plan("web")
+    assert list(repo.moves("--root", repo.folder / "clusters/staging")) == ["clusters/staging/apps.yaml"]
+
+
 SCHEMA = {"properties": {"pod": {"$ref": "#/$defs/pod"}}, "$defs": {"pod": {"properties": {"hostUsers": {}}}}}
 MENTIONS = {
     "values": {"values": "pod:\n  hostUsers:\n"},

@@ -64,15 +64,15 @@ def edit(
     folder = repo.resolve().parent if chart and repo.is_symlink() else repo.parent if chart else repo
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up, as after Ctrl-C
     with (
-        Repository(folder, charts, timeout=render_timeout or RENDER_TIMEOUT, roots=roots) as repository,
+        Repository(folder, charts, timeout=render_timeout or RENDER_TIMEOUT) as repository,
         progress() as step,
     ):
         if chart:
             values = ValuesFile(repository, repo, chart, chart_version)
             values.choose_release([entry for each in waves for entry in each.workloads], release)
-            editor = WaveEditor(values, values.render(), policy, values.file)
+            editor = WaveEditor(values, values.render(), policy, values_file=values.file)
         else:
-            editor = WaveEditor(repository, repository.render(progress=step), policy)
+            editor = WaveEditor(repository, repository.render(progress=step), policy, roots=roots)
         number = wave or editor.next_wave(plan)
         results = editor.edit(plan.waves[number - 1], via_label=bool(via), progress=step) if number else {}
 

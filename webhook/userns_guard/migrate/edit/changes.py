@@ -109,14 +109,17 @@ def _in_file(tree: Tree, file: Path, fields: Fields) -> Change:
 
 
 def _in_own_patch(tree: Tree, item: RenderedObject, fields: Fields) -> Iterator[Change]:
-    """A patch file of the overlay that sets the field already, or that holds the release's values."""
+    """A patch file of the overlay that sets the field already, or that adjusts the release."""
     names = item.name, name_of(item.written.data) if item.written else item.name
     for patch in reversed(item.origin.patches):
-        aim = patch.target or {"kind": dig(patch.data, "kind"), "name": name_of(patch.data)}
-        if dig(aim, "kind") != item.kind or dig(aim, "name") not in names:
+        kind = dig(patch.target, "kind") or dig(patch.data, "kind")
+        if not isinstance(patch.data, dict) or kind != item.kind:
             continue
-        depth = 2 if item.group_kind in DEPLOYERS else None
-        if all(dig(patch.data, *steps[:depth]) is not None for steps in fields):
+        # A patch replaces a whole list, so it takes a release's postRenderers only if it has them, or nothing does.
+        paths = [steps[:2] if item.group_kind in DEPLOYERS else steps for steps in fields]
+        is_new = item.group_kind in DEPLOYERS and all(dig(item.data, *steps) is None for steps in paths)
+        is_named = (dig(patch.target, "name") or name_of(patch.data)) in names
+        if is_named and (is_new or all(dig(patch.data, *steps) is not None for steps in paths)):
             file = _real(patch.place(()).file)
             index = _index_of(tree, file, patch.data)
             if index is not None and file.is_relative_to(item.origin.overlay or tree.top):

@@ -1,6 +1,6 @@
 """Finds a wave's workloads in a repository, and takes for each the first way that is proven to move it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -47,8 +47,16 @@ class WaveEditor:
     """It changes no file: `changed` holds each file's text before and after the edits that were proven."""
 
     def __init__(
-        self, renderer: Renderer, rendering: Rendering, policy: ChosenPolicy | None, values_file: Path | None = None
+        self,
+        renderer: Renderer,
+        rendering: Rendering,
+        policy: ChosenPolicy | None,
+        *,
+        roots: Sequence[Path] = (),
+        values_file: Path | None = None,
     ) -> None:
+        # `roots` only choose the workload that is meant. The others are rendered too, as they may share its files.
+        self._roots = [root.resolve() for root in roots]
         self._draft = Draft(renderer, rendering)
         self._ways = Ways(self._draft, values_file)
         unused = [File(name, named=False, is_unused=True) for name in rendering.other_files]
@@ -146,8 +154,12 @@ class WaveEditor:
         """Where the repository leaves the namespace to `kubectl -n`, any may be meant."""
         wanted = entry.api_group, entry.kind, entry.name
         named = {key: item for key, item in self._draft.objects.items() if (*item.group_kind, item.name) == wanted}
+        named = {key: item for key, item in named.items() if self._is_chosen(Path(item.origin.root).resolve())}
         exact = [(key, item) for key, item in named.items() if item.namespace == entry.namespace]
         yield from exact or ((key, item) for key, item in named.items() if _names_no_namespace(item))
+
+    def _is_chosen(self, root: Path) -> bool:
+        return not self._roots or any(map(root.is_relative_to, self._roots))
 
     def _blocker(self, entry: PlanEntry, item: RenderedObject) -> str:
         """The plan may be older than the repository, or edited by hand."""
