@@ -4,7 +4,7 @@ import re
 
 from msgspec import Struct
 
-from userns_guard.catalog.node_errors import NodeError
+from userns_guard.model.decision import Finding
 from userns_guard.model.text import shorten
 
 MAX_EVIDENCE = 1000
@@ -16,20 +16,18 @@ _INVALID = re.compile(r"is invalid: .*hostUsers", re.DOTALL | re.IGNORECASE)
 
 class Diagnosis(Struct, rename="camel", frozen=True, kw_only=True):
     cause: str  # one of a small fixed set, so it can label a metric
-    user_namespace: bool  # False: it is failing, for some other reason
+    user_namespace: bool  # True: a user namespace is known to be why
+    recognised: bool = True  # False: the pod is in one, and whether that is why is not known
     message: str
     fix: str = ""
     path: str = ""  # of the field at fault, within the pod
     volume: str = ""
     volume_type: str = ""  # its CSI driver or built-in source, such as nfs; for a PVC, that of its PV
     evidence: str = ""  # what Kubernetes said
+    findings: tuple[Finding, ...] = ()  # what `check` says of a pod whose failure is not recognised
 
     def __str__(self) -> str:
         return f"{self.cause}: {self.message} {self.fix}".rstrip()
-
-
-def diagnosis_of(error: NodeError) -> Diagnosis:
-    return Diagnosis(cause=error.cause, user_namespace=True, message=error.message, fix=error.fix + ".")
 
 
 def explain_refusal(text: str) -> Diagnosis:

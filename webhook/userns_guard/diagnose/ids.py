@@ -3,8 +3,10 @@
 from msgspec.structs import replace
 
 from userns_guard.catalog.node_errors import NodeError, node_errors
-from userns_guard.diagnose.diagnosis import Diagnosis, diagnosis_of
-from userns_guard.engine.resolve.ids import PodId, ids_of
+from userns_guard.diagnose.diagnosis import Diagnosis
+from userns_guard.diagnose.nodes import diagnosis_of
+from userns_guard.engine import fixes
+from userns_guard.engine.resolve.ids import PING_GROUP_RANGE, PodId, ids_of
 from userns_guard.engine.resolve.mounts import mounts_of
 from userns_guard.model.cluster import Cluster
 from userns_guard.model.workload import Workload
@@ -17,30 +19,37 @@ def explain_id(
     """`caught` holds what the error's pattern captured. `container` is empty if the sandbox failed."""
     if "sysctl" in caught:
         names = [sysctl.name.replace("/", ".") for sysctl in workload.spec.security_context.sysctls]
-        index = f"[{names.index(caught['sysctl'])}].value" if caught["sysctl"] in names else ""
-        message = f"sysctl {caught['sysctl']} reaches a group outside the pod's range."
+        index = f"[{names.index(PING_GROUP_RANGE)}].value" if PING_GROUP_RANGE in names else ""
+        message = f"sysctl {PING_GROUP_RANGE} reaches a group outside the pod's range."
         path = f"spec.securityContext.sysctls{index}"
-        return replace(diagnosis_of(error), message=message, fix='Set it to "0 65535".', path=path)
+        return replace(diagnosis_of(error), message=message, fix=fixes.PING_GROUP_RANGE, path=path)
 
     named = int(caught["id"]) if "id" in caught else None
     node = cluster.nodes.get(workload.spec.node_name)
     size = (node.traits.probe.ids_per_pod if node and node.traits.probe else 0) or policy.ids_per_pod
     for found in _candidates(workload, container, cluster):
         if found.value == named if named else found.value >= size:
-            fix = f"Use an ID of at most {size - 1}."
+            fix = fixes.lower_id(size - 1)
             if found.value < size:
+                probe = fixes.probe_command("node", [name]) if (name := workload.spec.node_name) else "A probe"
                 fix = (
-                    f"This node gives a pod fewer than the expected {size} IDs. Check its kubelet's "
-                    "userNamespaces.idsPerPod (`userns-guard probe node`), or use an ID of at most 65535."
+                    f"This node gives a pod fewer than the expected {size} IDs. {probe} shows how many. "
+                    f"{fixes.either(fixes.lower_id(DEFAULT_IDS_PER_POD - 1), fixes.WIDEN_ID_RANGE)}"
                 )
             message = f"{found.description}, which lies outside the pod's range of IDs."
             volume = found.mount.name if found.mount else ""
             return replace(diagnosis_of(error), message=message, fix=fix, path=found.path, volume=volume)
     # The snapshotter trips over the first ID of the pod's range on the host. An image's USER 65536 is likelier than
     # the very first range.
-    if named and named > DEFAULT_IDS_PER_POD and named != size and named % DEFAULT_IDS_PER_POD == 0:
+    if (
+        "on_disk" in caught
+        and named
+        and named > DEFAULT_IDS_PER_POD
+        and named != size
+        and named % DEFAULT_IDS_PER_POD == 0
+    ):
         return diagnosis_of(node_errors()["snapshotter-unsupported"])
-    return _explain_image(named, workload, container)
+    return _explain_image(named, workload, container, "on_disk" in caught)
 
 
 def _candidates(workload: Workload, container: str, cluster: Cluster) -> list[PodId]:
@@ -54,12 +63,14 @@ def _candidates(workload: Workload, container: str, cluster: Cluster) -> list[Po
     )
 
 
-def _explain_image(named: int | None, workload: Workload, container: str) -> Diagnosis:
+def _explain_image(named: int | None, workload: Workload, container: str, on_disk: bool) -> Diagnosis:
+    """`on_disk` is True for an error from preparing the image's files, whose owners can be at fault too."""
     found = diagnosis_of(node_errors()["image-id-out-of-range"])
     suspects = [(path, known) for path, known in workload.spec.all_containers() if container in ("", known.name)]
     if len(suspects) != 1:
         return found
     path, image = suspects[0][0], suspects[0][1].image
     what = f"ID {named}" if named else "a group"
-    message = f"image {image} runs with {what}, from its USER or /etc/group, which lies outside the pod's range of IDs."
+    where = "its USER, its /etc/group or a file's owner" if on_disk else "its USER or /etc/group"
+    message = f"image {image} has {what}, from {where}, which lies outside the pod's range of IDs."
     return replace(found, message=message, path=f"spec.{path}.image")

@@ -1,18 +1,24 @@
 """Explains one pod from its status and Events, without I/O or a clock."""
 
 from collections.abc import Iterable, Iterator
+from datetime import datetime
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from userns_guard.catalog.node_errors import recognise
-from userns_guard.diagnose.diagnosis import MAX_EVIDENCE, Diagnosis, diagnosis_of
+from userns_guard.catalog.node_errors import is_unrelated, recognise
+from userns_guard.diagnose.diagnosis import MAX_EVIDENCE, Diagnosis
 from userns_guard.diagnose.events import warnings_about
 from userns_guard.diagnose.ids import explain_id
+from userns_guard.diagnose.nodes import explain_node
 from userns_guard.diagnose.volumes import explain_volume
+from userns_guard.engine import fixes
+from userns_guard.engine.decide import decide, namespace_settings
 from userns_guard.engine.mutation import without_steering
 from userns_guard.engine.resolve.candidates import allowed_by_spec, selected_by
+from userns_guard.model import keys
 from userns_guard.model.cluster import Cluster, Scheduling
+from userns_guard.model.decision import Occasion
 from userns_guard.model.status import ContainerStatus, Event, PodWithStatus
 from userns_guard.model.text import listed, shorten
 from userns_guard.model.workload import Workload
@@ -37,10 +43,8 @@ OTHER_CAUSES = {
     "crashed": "a container started, and then failed.",
     "stopped": "the node refused the pod, or ended it.",
 }
-_CRASH_HINT = (
-    "Read its logs. If it runs with host users, look for a capability that has no effect here (`userns-guard check`) "
-    "or for files with high owners (`userns-guard probe claim`)."
-)
+# Of those, the ones that a user namespace can be behind
+_MAY_BE_OURS = ("sandbox-failed", "start-failed", "crashed")
 
 
 class Symptom(NamedTuple):
@@ -50,11 +54,16 @@ class Symptom(NamedTuple):
 
 
 def explain_pod(
-    pod: PodWithStatus, events: Iterable[Event] = (), cluster: Cluster | None = None, policy: Policy | None = None
+    pod: PodWithStatus,
+    events: Iterable[Event] = (),
+    cluster: Cluster | None = None,
+    policy: Policy | None = None,
+    now: datetime | None = None,
 ) -> Diagnosis | None:
     """None for a pod that runs, has finished, is being deleted, or is starting with no complaint so far.
 
-    Events about other objects are ignored. With a cluster, a fault is followed through PVCs to a volume's driver.
+    Events about other objects are ignored. With a cluster, a fault is followed through PVCs to a volume's driver, and
+    the fix fits the node. With `now`, the namespace's settings count, and what is not recognised gets its findings.
     """
     cluster, policy = cluster or Cluster(), policy or default_policy()
     workload = policy.known_kinds.pod_workload(pod, pod.metadata.namespace)
@@ -63,13 +72,31 @@ def explain_pod(
     symptoms = list(_in_status(pod)) or list(_in_events(pod, events))
     for symptom in symptoms:
         if found := _user_namespace_cause(symptom, workload, cluster, policy):
-            return replace(found, evidence=shorten(symptom.text, MAX_EVIDENCE))
+            required = bool(now and namespace_settings(workload.namespace, cluster, policy, now.date()).require)
+            # A probe's pod is nobody's to change, and one bad ID range is no reason to give up.
+            stays = keys.PROBE in pod.metadata.labels or found.cause == "last-id-range" or not workload.asks
+            fix = fixes.either(found.fix, "" if stays else fixes.way_to_host_users(workload, required))
+            return replace(found, fix=f"{fix}.", evidence=shorten(symptom.text, MAX_EVIDENCE))
     if not symptoms:
         return None
     cause, text, _ = symptoms[0]
-    fix = _CRASH_HINT if cause == "crashed" and workload.asks else ""
     evidence = shorten(text, MAX_EVIDENCE)
-    return Diagnosis(cause=cause, user_namespace=False, message=OTHER_CAUSES[cause], fix=fix, evidence=evidence)
+    found = Diagnosis(cause=cause, user_namespace=False, message=OTHER_CAUSES[cause], evidence=evidence)
+    if not workload.asks or cause not in _MAY_BE_OURS or is_unrelated(text):
+        return found
+    findings = decide(workload, cluster, policy, Occasion.REPLACEMENT, now).findings if now else ()
+    return replace(found, recognised=False, fix=_how_to_find_out(cause, workload), findings=findings)
+
+
+def _how_to_find_out(cause: str, workload: Workload) -> str:
+    if cause != "crashed":
+        return f"Run {fixes.rehearsal_command(workload)}, which starts the pod with host users too and compares."
+    fix = "Read its logs, and see whether it also fails with host users."
+    for volume in workload.spec.volumes:
+        if claim := volume.persistent_volume_claim:
+            probe = fixes.probe_command("claim", [claim.claim_name], "-n", workload.namespace)
+            fix += f" {probe} lists the files whose owner it cannot map."
+    return fix
 
 
 def _user_namespace_cause(symptom: Symptom, workload: Workload, cluster: Cluster, policy: Policy) -> Diagnosis | None:
@@ -81,10 +108,10 @@ def _user_namespace_cause(symptom: Symptom, workload: Workload, cluster: Cluster
     if not workload.asks and error.cause != "kubelet-gate-off":
         return None
     if error.blames == "volume":
-        return explain_volume(error, caught, workload, symptom.container, cluster)
+        return explain_volume(error, caught, workload, symptom.container, cluster, policy)
     if error.blames == "id":
         return explain_id(error, caught, workload, symptom.container, cluster, policy)
-    return diagnosis_of(error)
+    return explain_node(error, caught, workload, cluster)
 
 
 def _explain_steering(workload: Workload, scheduler_message: str, cluster: Cluster, label: str) -> Diagnosis | None:
@@ -107,7 +134,7 @@ def _explain_steering(workload: Workload, scheduler_message: str, cluster: Clust
         cause="held-by-steering",
         user_namespace=True,
         message=f"steering keeps the pod off {which}, and no other node can take it.",
-        fix="Add or upgrade nodes (`userns-guard report` gives each one's reasons), or remove hostUsers: false.",
+        fix="Add or upgrade nodes (`userns-guard report` gives each one's reasons)",
         path="spec.affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution",
     )
 

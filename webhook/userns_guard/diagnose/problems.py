@@ -1,6 +1,7 @@
 """The `diagnose` command's result: every stuck pod and controller, grouped by the workload that a person deployed."""
 
 from collections.abc import Iterator
+from datetime import UTC, datetime
 
 from click import style
 from msgspec import Struct
@@ -66,15 +67,15 @@ def find_problems(source: Source, reference: str | None = None) -> DiagnoseResul
         key = (namespace, top, diagnosis.cause, diagnosis.path)
         return problems.setdefault(key, StuckWorkload(namespace, *top, diagnosis))
 
+    now = datetime.now(UTC)
     pods_examined = controllers_examined = 0
     for pod in _pods(source):
         meta = pod.metadata
         owners = owners_of(Owner(PODS.kind, meta.name, PODS.group), meta)
         if pod.spec and (target is None or target in owners):
             pods_examined += 1
-            found = explain_pod(
-                pod, events.get((PODS.kind, meta.namespace, meta.name), ()), state.cluster, state.policy
-            )
+            own_events = events.get((PODS.kind, meta.namespace, meta.name), ())
+            found = explain_pod(pod, own_events, state.cluster, state.policy, now)
             if found and (found.user_namespace or pod.spec.host_users is False or target):
                 problem(meta.namespace, owners[-1], found).pods.append(StuckPod(meta.name, pod.spec.node_name))
 
@@ -90,8 +91,13 @@ def find_problems(source: Source, reference: str | None = None) -> DiagnoseResul
 
     if target and not (pods_examined or controllers_examined):
         raise GuardError(f'there is no {target.kind} "{target.name}" here; is its namespace given with -n?')
-    ordered = sorted(problems.values(), key=lambda p: (not p.diagnosis.user_namespace, p.namespace, p.name, p.kind))
+    ordered = sorted(problems.values(), key=lambda p: (_section(p), p.namespace, p.name, p.kind))
     return DiagnoseResult(pods_examined=pods_examined, problems=ordered, notes=list(_notes(source, bool(events))))
+
+
+def _section(problem: StuckWorkload) -> int:
+    """Returns 0 if a user namespace is why, 1 if it may be, and 2 for any other failure."""
+    return 0 if problem.diagnosis.user_namespace else 2 if problem.diagnosis.recognised else 1
 
 
 def _pods(source: Source) -> Iterator[PodWithStatus]:
@@ -116,15 +122,19 @@ def _notes(source: Source, has_events: bool) -> Iterator[str]:
 
 
 def problems_text(result: DiagnoseResult) -> str:
-    ours = [problem for problem in result.problems if problem.diagnosis.user_namespace]
-    others = [problem for problem in result.problems if not problem.diagnosis.user_namespace]
+    ours, unknown, others = ([p for p in result.problems if _section(p) == section] for section in range(3))
     lines = [line for problem in ours for line in _lines(problem)]
-    if others:
-        lines += [style("Failing, with no sign that a user namespace is why:", bold=True), ""]
-        lines += [line for problem in others for line in _lines(problem)]
-    found = f"{counted(len(ours), 'problem')} with a user namespace, and {counted(len(others), 'other')}."
+    for heading, problems in (
+        ("Failing in a user namespace with an error that is not recognised, so that may be why:", unknown),
+        ("Failing, with no sign that a user namespace is why:", others),
+    ):
+        if problems:
+            lines += [style(heading, bold=True), "", *(line for problem in problems for line in _lines(problem))]
+    found = f"{counted(len(ours), 'problem')} with a user namespace, "
+    found += f"{len(unknown):,} not recognised, " if unknown else ""
+    found += f"and {counted(len(others), 'other')}."
     summary = f"Looked at {counted(result.pods_examined, 'pod')}. {found if result.problems else 'Nothing is stuck.'}"
-    colour = "red" if ours else "yellow" if others else "green"
+    colour = "red" if ours else "yellow" if result.problems else "green"
     return "\n".join([*lines, *map(printable, result.notes), style(summary, colour, bold=True), ""])
 
 
@@ -138,4 +148,6 @@ def _lines(problem: StuckWorkload) -> Iterator[str]:
     for label, value in (("pods", pods), ("field", found.path), ("seen", found.evidence), ("fix", found.fix)):
         if value:
             yield f"  {label + ':':6} {printable(value)}"
+    for finding in found.findings:
+        yield f"  check: {printable(str(finding))}"
     yield ""

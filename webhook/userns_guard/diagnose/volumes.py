@@ -6,12 +6,17 @@ import re
 from msgspec.structs import replace
 
 from userns_guard.catalog.node_errors import NodeError, node_errors
-from userns_guard.diagnose.diagnosis import Diagnosis, diagnosis_of
+from userns_guard.diagnose.diagnosis import Diagnosis
+from userns_guard.diagnose.nodes import diagnosis_of
+from userns_guard.engine import fixes
+from userns_guard.engine.resolve.idmap import volume_problem
 from userns_guard.engine.resolve.mounts import Mount, mounts_of
+from userns_guard.engine.resolve.placement import place
 from userns_guard.model.cluster import Cluster
 from userns_guard.model.pod import ClaimReference, Container, Volume
 from userns_guard.model.text import listed
 from userns_guard.model.workload import Workload
+from userns_guard.policy.policy import Policy
 
 _IN_POD_DIRECTORY = re.compile(r"/pods/[^/]+/volumes/(?P<plugin>[^/]+)/(?P<name>[^/]+)")
 _SUB_PATH = re.compile(r"/pods/[^/]+/volume-subpaths/[^/]+/(?P<container>[^/]+)/(?P<index>\d{1,6})")
@@ -25,7 +30,7 @@ _SOURCES = [
 
 
 def explain_volume(
-    error: NodeError, caught: dict[str, str], workload: Workload, container: str, cluster: Cluster
+    error: NodeError, caught: dict[str, str], workload: Workload, container: str, cluster: Cluster, policy: Policy
 ) -> Diagnosis:
     every = [found for _, found in workload.spec.all_containers()]
     containers = [found for found in every if found.name == container] or every
@@ -33,19 +38,29 @@ def explain_volume(
     volumes = [volume for volume in workload.spec.volumes if volume.name in mounted]
     source, target = caught.get("source", ""), caught.get("target", "")
 
-    mounts = _mounts_by_name(workload, cluster)
+    mounts = _mounts_by_name(workload, cluster, policy)
+    of_node = diagnosis_of(node_errors()["node-filesystem-no-idmap"], cluster.nodes.get(workload.spec.node_name))
     name = _mounted_at(target, containers) if target else _named_by(source, volumes, every, mounts)
     if name is None and (target in _RUNTIME_TARGETS or _RUNTIME_SOURCE.search(source)):
-        return diagnosis_of(node_errors()["node-filesystem-no-idmap"])
+        return of_node
     suspects = [v for v in volumes if v.name == name] or [v for v in volumes if not _is_made_by_kubelet(v)]
     if len(suspects) != 1:
         among = f" It belongs to one of these volumes: {listed([v.name for v in suspects])}." if suspects else ""
         return replace(diagnosis_of(error), message=f"the filesystem at {source or target} cannot be idmapped.{among}")
     volume, path = suspects[0], f"spec.volumes[{workload.spec.volumes.index(suspects[0])}]"
-    return replace(_explain_one(volume, mounts.get(volume.name, _UNTRACED), error, source), path=path)
+    mount = mounts.get(volume.name, _UNTRACED)
+    kind = _type_of(volume, mount, source)
+    if _is_made_by_kubelet(volume):
+        found = of_node
+        message = f'the node cannot idmap volume "{volume.name}" ({kind}), which the kubelet itself makes.'
+    else:
+        found = replace(diagnosis_of(error), fix=_fix(mount, workload, cluster, policy))
+        trail = f"PVC {mount.claim_name}" if mount.is_claim and not mount.volume else mount.trail or kind
+        message = f'volume "{volume.name}" ({trail}) is on a filesystem that this node cannot idmap.'
+    return replace(found, message=message, path=path, volume=volume.name, volume_type=kind)
 
 
-def _mounts_by_name(workload: Workload, cluster: Cluster) -> dict[str, Mount]:
+def _mounts_by_name(workload: Workload, cluster: Cluster, policy: Policy) -> dict[str, Mount]:
     """The pod exists, so each of its ephemeral volumes has become a PVC."""
     volumes = tuple(
         Volume(name=v.name, persistent_volume_claim=ClaimReference(f"{workload.meta.name}-{v.name}"))
@@ -54,25 +69,13 @@ def _mounts_by_name(workload: Workload, cluster: Cluster) -> dict[str, Mount]:
         for v in workload.spec.volumes
     )
     pod = replace(workload, spec=replace(workload.spec, volumes=volumes))
-    return {mount.name: mount for mount in mounts_of(pod, pod.spec.all_containers(), cluster, ())}
+    return {mount.name: mount for mount in mounts_of(pod, pod.spec.all_containers(), cluster, policy.storage)}
 
 
-def _explain_one(volume: Volume, mount: Mount, error: NodeError, source: str) -> Diagnosis:
-    kind = _type_of(volume, mount, source)
-    if _is_made_by_kubelet(volume):
-        found = diagnosis_of(node_errors()["node-filesystem-no-idmap"])
-        message = f'the node cannot idmap volume "{volume.name}" ({kind}), which the kubelet itself makes.'
-    else:
-        found = diagnosis_of(error)
-        trail = f"PVC {mount.claim_name}" if mount.is_claim and not mount.volume else mount.trail or kind
-        message = f'volume "{volume.name}" ({trail}) is on a filesystem that this node cannot idmap.'
-        if volume.host_path:
-            found = replace(found, fix="Remove this mount, or remove hostUsers: false.")
-        elif volume.image or volume.empty_dir:
-            found = replace(
-                found, fix="Upgrade the node (`userns-guard check` says to what), or remove hostUsers: false."
-            )
-    return replace(found, message=message, volume=volume.name, volume_type=kind)
+def _fix(mount: Mount, workload: Workload, cluster: Cluster, policy: Policy) -> str:
+    """Gives what `check` advises, except to try the volume: the node has just done that."""
+    problem = volume_problem(mount, place(workload, [mount], cluster, policy.nodes, steer=False))
+    return problem.fix if problem and (problem.certainty == "never" or problem.nodes) else fixes.replace_mount(mount)
 
 
 def _mounted_at(target: str, containers: list[Container]) -> str | None:

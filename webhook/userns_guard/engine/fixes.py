@@ -10,9 +10,16 @@ from userns_guard.model import keys
 from userns_guard.model.workload import Workload
 
 PING_GROUP_RANGE = 'Set it to "0 65535"'
+REMOVE_HOST_USERS_TRUE = "Remove hostUsers: true, which is the default anyway"
 WIDEN_ID_RANGE = "raise the kubelet's userNamespaces.idsPerPod (drain the node first, or the kubelet will not start)"
 
 _BUILT_IN_GROUPS = ("", "apps", "batch")
+
+
+def either(*choices: str) -> str:
+    """Joins instructions into one, and leaves out those that are empty."""
+    first, *others = [choice for choice in choices if choice] or [""]
+    return ", or ".join([first, *(other[0].lower() + other[1:] for other in others)])
 
 
 def probe_command(subject: str, names: Sequence[str] = (), *options: str) -> str:

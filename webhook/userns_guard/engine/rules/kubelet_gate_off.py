@@ -1,5 +1,6 @@
 from collections.abc import Iterator
 
+from userns_guard.engine import fixes
 from userns_guard.engine.rules.rule import Problem, Rule, Subject
 
 
@@ -10,7 +11,7 @@ def check(subject: Subject) -> Iterator[Problem]:
             subject.at("hostUsers"),
             "the pod sets hostUsers: true and may land on nodes whose kubelet has the UserNamespacesSupport gate off "
             f"by default ({placement.support.sample(nodes)}). Such a kubelet fails any pod that sets the field.",
-            "Remove hostUsers: true, which is the default anyway",
+            fixes.REMOVE_HOST_USERS_TRUE,
             cause=placement.support.cause(nodes),
         )
 

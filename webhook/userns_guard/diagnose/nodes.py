@@ -1,0 +1,62 @@
+"""Fits a known error's advice to the node that the pod is on, so that it never names an upgrade that the node has."""
+
+from msgspec.structs import replace
+
+from userns_guard.catalog.node_errors import NodeError, node_errors
+from userns_guard.catalog.platforms import caveats_of, first_with_fix, is_before, parse_runtime, parse_version
+from userns_guard.diagnose.diagnosis import Diagnosis
+from userns_guard.engine import fixes
+from userns_guard.engine.resolve.node_support import has_backports
+from userns_guard.engine.rules.device_access import devices_of
+from userns_guard.model.cluster import Cluster
+from userns_guard.model.node import Node, NodeInfo
+from userns_guard.model.workload import Workload
+
+
+def explain_node(error: NodeError, caught: dict[str, str], workload: Workload, cluster: Cluster) -> Diagnosis:
+    node = cluster.nodes.get(workload.spec.node_name)
+    caveats = caveats_of(node) if node else []
+    # The same words come from a node in a container and from the hook of a GPU.
+    if error.blames == "device" or ("hook" in caught and not any(caveat.in_container for caveat in caveats)):
+        runtime_class = cluster.runtime_classes.get(workload.spec.runtime_class_name)
+        for field, _ in devices_of(workload, runtime_class.handler if runtime_class else None):
+            return replace(diagnosis_of(node_errors()["device-hook-failed"]), path=f"spec.{field}")
+    found = diagnosis_of(error, node)
+    if error.cause == "userns-disabled" and (setting := next(filter(None, (c.sysctl_setting for c in caveats)), "")):
+        return replace(found, fix=f"{found.fix}, under {setting} in its configuration")
+    if error.cause == "kubelet-gate-off" and not workload.asks:
+        return replace(found, fix=fixes.either(fixes.REMOVE_HOST_USERS_TRUE, found.fix), path="spec.hostUsers")
+    return found
+
+
+def diagnosis_of(error: NodeError, node: Node | None = None) -> Diagnosis:
+    """Its fix has no full stop yet."""
+    versions = " or ".join(f"{name} {_any_of(releases)}" for name, releases in error.upgrade.items())
+    if not versions:
+        fix = error.fix
+    elif node and (upgrade := _upgrade(error, node.traits.info)) is not None:
+        fix = fixes.either(upgrade or error.otherwise, error.fix)
+    else:
+        fix = fixes.either(f"Make sure that the node has at least {versions}", error.otherwise, error.fix)
+    return Diagnosis(cause=error.cause, user_namespace=True, message=error.message, fix=fix)
+
+
+def _upgrade(error: NodeError, info: NodeInfo) -> str | None:
+    """Returns the upgrade that the node needs, "" if it needs none, and None if its versions do not tell."""
+    runtime, runtime_version = parse_runtime(info.container_runtime_version)
+    installed = {
+        runtime: runtime_version,
+        "Linux": parse_version(info.kernel_version),
+        "kubelet": parse_version(info.kubelet_version),
+    }
+    for name, releases in error.upgrade.items():
+        if version := installed.get(name):
+            first = first_with_fix(version, releases)
+            if not is_before(version, first) or (name == "Linux" and has_backports(info.kernel_version)):
+                return ""
+            return f"Upgrade the node from {name} {'.'.join(map(str, version))} to {name} {first} or later"
+    return None
+
+
+def _any_of(releases: tuple[str, ...]) -> str:
+    return " or ".join(filter(None, (", ".join(releases[:-1]), releases[-1])))
