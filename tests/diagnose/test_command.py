@@ -196,3 +196,14 @@ def test_it_uses_the_installed_policy_and_goes_on_without_a_broken_one(plane):
         assert f"ConfigMap {namespace}/policy" in json.loads(result.stdout)["notes"][0]
     finally:
         plane.kubectl("delete", "configmap/policy", "pod/web", "-n", namespace, "--force")
+
+
+def test_an_unknown_error_is_shown_with_the_pods_findings_and_a_way_to_compare():
+    fate = container_failure("nobody has seen this")
+    status = {"containerStatuses": [{"name": "app", "state": fate.state, "lastState": fate.last_state}]}
+    pod = objects.typed(objects.asking(runtimeClassName="nvidia")) | {"status": status}
+    output = userns_guard("diagnose", "--from", "-", stdin=json.dumps(pod)).stdout
+    assert "no sign" not in output
+    assert "  fix:   Run `userns-guard probe workload pod/app -n default`" in output
+    assert "  check: device-access: " in output
+    assert output.endswith("0 problems with a user namespace, 1 not recognised, and 0 others.\n")

@@ -4,7 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support import kubelet, objects
-from userns_guard.catalog.node_errors import node_errors
+from tests.support.judging import NOW, judge
+from userns_guard.catalog.node_errors import node_error_catalog, node_errors, recognise
 from userns_guard.diagnose import explain_pod, explain_refusal
 from userns_guard.model.cluster import PARTS, Cluster
 from userns_guard.model.status import Event, PodWithStatus
@@ -35,15 +36,16 @@ MOUNTS = [{"name": volume["name"], "mountPath": f"/mnt/{volume['name']}"} for vo
 MOUNTING = {"volumes": VOLUMES, "containers": [{"name": "app", "image": "app", "volumeMounts": MOUNTS}]}
 
 
-def explain(status, events=(), known=(), policy=None, **spec):
+def explain(status, events=(), known=(), policy=None, metadata=None, **spec):
     cluster = Cluster()
     for item in known:
         part = next(part for part in PARTS if part.kind == item["kind"])
         decoded = convert(item, part.shape)
         cluster.store(part)[decoded.metadata.key] = part.record(decoded)
     pod = objects.pod("web", **objects.ASKS | spec) | {"status": status}
-    pod["metadata"] |= {"namespace": "shop", "uid": "now"}
-    return explain_pod(convert(pod, PodWithStatus), [convert(event, Event) for event in events], cluster, policy)
+    pod["metadata"] |= {"namespace": "shop", "uid": "now"} | (metadata or {})
+    events = [convert(event, Event) for event in events]
+    return explain_pod(convert(pod, PodWithStatus), events, cluster, policy, NOW)
 
 
 def container(state, last=None, phase="Running"):
@@ -70,7 +72,21 @@ def runc(path):
     return f"failed to set MOUNT_ATTR_IDMAP on {path}: invalid argument"
 
 
+HOOK = "error running createContainer hook #0: fork/exec /opt/hook.sh: permission denied"
+AT_RUN = "mkdirat /run/containerd/x/rootfs/run/secrets: permission denied"
+GATE = 'the feature gate "UserNamespacesSupport" is disabled'
 TEXTS = {
+    "error running prestart hook #0: exit status 1\nnvidia-container-cli: permission denied": "device-hook-failed",
+    HOOK: "userns-not-permitted",
+    r"error mounting \"sysfs\" to rootfs at \"/sys\": operation not permitted": "userns-not-permitted",
+    "failed to set MOUNT_ATTR_IDMAP on /data: operation not permitted": "userns-not-permitted",
+    "mount_setattr `/etc/hosts`: Operation not permitted": "userns-not-permitted",
+    "doesn't support idmap mounts on this host, configure `slow_chown`": "snapshotter-unsupported",
+    'creating overlay mount: create mapped mount for "/var/lib/containers/l/A"': "snapshotter-unsupported",
+    "cannot create gofer process: error setting namespace of type user": "runtime-unsupported",
+    'RuntimeClass handler "" does not support user namespaces': "runtime-unsupported",
+    "cannot setresgid to `131072`: Invalid argument": "image-id-out-of-range",
+    "write to `/proc/sys/net/ipv4/ping_group_range`: Invalid argument": "id-out-of-range",
     kubelet.NO_RUNTIME_SUPPORT: "runtime-unsupported",
     r"RuntimeClass handler \"runsc\" does not support user namespaces": "runtime-unsupported",
     'the feature gate "UserNamespacesSupport" is disabled: can\'t set spec.HostUsers': "kubelet-gate-off",
@@ -102,6 +118,9 @@ def test_a_failed_pull_is_known_from_its_event_before_the_status_has_it(text):
 
 def test_every_entry_of_the_table_is_tested():
     assert set(TEXTS.values()) == set(node_errors())
+    assert {recognise(text)[0].message for text in TEXTS} == {
+        e.message for e in node_error_catalog().errors if e.patterns
+    }
 
 
 @pytest.mark.parametrize(
@@ -143,6 +162,7 @@ def test_with_no_view_of_claims_it_names_the_only_suspect_and_never_guesses_amon
     [
         (kubelet.unmapped_id_error(131072), {"runAsUser": 131072}, "runAsUser"),
         ("cannot setgid to unmapped gid 70001", {"runAsUser": 70000, "runAsGroup": 70001}, "runAsGroup"),
+        ("cannot setresuid to `100000`: Invalid argument", {"runAsUser": 100000}, "runAsUser"),
         ("setgroups: invalid argument", {"fsGroup": 65536}, "fsGroup"),
         ("setgroups: Invalid argument", {"supplementalGroups": [65535, 65536]}, "supplementalGroups[1]"),
         (
@@ -164,6 +184,7 @@ def test_an_id_that_fails_within_the_policys_range_points_at_the_node():
     )
     assert found.path == "spec.securityContext.runAsUser"
     assert found.fix.startswith("This node gives a pod fewer than the expected 131072 IDs.")
+    assert "drain the node first" in found.fix
 
 
 def test_a_high_group_is_traced_to_a_persistent_volume_or_else_the_image():
@@ -250,3 +271,105 @@ def test_an_ephemeral_volume_is_followed_through_the_pvc_that_was_made_for_it():
 def test_a_pvc_is_found_by_the_name_of_a_pv_that_cannot_be_read():
     found = explain(cannot_start(kubelet.idmap_error("pvc-81c")), known=[CLAIM], **MOUNTING)
     assert 'volume "posters" (PVC posters)' in found.message
+
+
+ETC_HOSTS = runc(f"{POD_DIRECTORY}/etc-hosts")
+
+
+@pytest.mark.parametrize(
+    ("text", "info", "says", "never"),
+    [
+        (kubelet.NO_RUNTIME_SUPPORT, {"containerRuntimeVersion": "containerd://1.7.24"}, "to containerd 2.0", "runc"),
+        (kubelet.NO_RUNTIME_SUPPORT, {"containerRuntimeVersion": "containerd://2.1.5-k3s1"}, "runc 1.2", "2.0"),
+        (kubelet.NO_RUNTIME_SUPPORT, {"containerRuntimeVersion": "cri-o://1.33.8"}, "crun 1.9", "containerd"),
+        (kubelet.NO_RUNTIME_SUPPORT, {"containerRuntimeVersion": "docker://28.5.2"}, "containerd 2.0", "Upgrade"),
+        (AT_RUN, {"containerRuntimeVersion": "containerd://2.1.4"}, "to containerd 2.1.5", "2.0.7"),
+        (AT_RUN, {"containerRuntimeVersion": "containerd://2.1.5"}, "emptyDir", "containerd"),
+        (ETC_HOSTS, {"kernelVersion": "6.1.0"}, "to Linux 6.3", "ext4"),
+        (ETC_HOSTS, {"kernelVersion": "6.8.0"}, "ext4", "Linux"),
+        (ETC_HOSTS, {"kernelVersion": "5.14.0-570.el9_6.x86_64"}, "ext4", "Linux"),
+        (GATE, {"kubeletVersion": "v1.32.1"}, "to kubelet 1.33", "true"),
+        (GATE, {"kubeletVersion": "v1.34.3"}, "Turn the gate on", "1.33"),
+        (UNSHARE + "no space left on device", {"osImage": "Talos (v1.14.2)"}, "machine.sysctls", "settings"),
+    ],
+)
+def test_a_fix_fits_the_node(text, info, says, never):
+    fix = explain(CREATING, [warning(text)], [objects.node("n", **info)], nodeName="n").fix
+    assert says in fix
+    assert never not in fix
+
+
+def test_host_users_true_is_simply_removed_where_the_gate_is_off():
+    fix = explain(CREATING, [warning(GATE)], hostUsers=True).fix
+    assert fix.startswith("Remove hostUsers: true")
+    assert "false" not in fix
+
+
+@pytest.mark.parametrize(("provider", "cause"), [("aws://", "device-hook-failed"), ("kind://", "userns-not-permitted")])
+def test_a_hook_is_the_gpus_unless_the_node_runs_in_a_container(provider, cause):
+    known = [objects.node("n") | {"spec": {"providerID": f"{provider}n"}}]
+    assert explain(cannot_start(HOOK), known=known, nodeName="n", runtimeClassName="nvidia").cause == cause
+
+
+@pytest.mark.parametrize("require", ["true", "false"])
+@pytest.mark.parametrize(
+    ("text", "spec"),
+    [
+        (runc("/dev/net/tun"), objects.mounting({"hostPath": {"path": "/dev/net/tun"}})),
+        (runc("/somewhere"), objects.mounting(objects.NFS)),
+        (runc("/somewhere"), objects.mounting({"image": {"reference": "models"}})),
+        (runc("/somewhere"), objects.mounting({"cephfs": {}})),
+        ("cannot setresuid to `65536`", objects.HIGH_UID),
+        (
+            "cannot setresuid to `65536`",
+            objects.HIGH_UID | objects.container(securityContext={"procMount": "Unmasked"}),
+        ),
+    ],
+)
+def test_the_fix_is_the_one_that_check_gives(text, spec, require):
+    node, spec = objects.node("n", kernelVersion="6.5.0"), spec | {"nodeName": "n"}
+    (finding,) = judge(objects.asking(**spec), node, objects.namespace(require=require)).refusals
+    assert (
+        explain(cannot_start(text), known=[node, objects.namespace("shop", require=require)], **spec).fix == finding.fix
+    )
+
+
+def test_an_injected_pod_is_not_told_to_remove_a_field_that_its_template_lacks():
+    injected = {"annotations": {"userns-guard.io/injected": "true"}}
+    fix = explain(cannot_start(AT_RUN), metadata=injected).fix
+    assert fix.endswith('or label its pod template userns-guard.io/inject: "false".')
+
+
+@pytest.mark.parametrize(
+    ("status", "events", "cause"),
+    [
+        (CREATING, ["nobody has seen this"], "sandbox-failed"),
+        (cannot_start("nobody has seen this"), [], "start-failed"),
+        (container({"terminated": {"exitCode": 1}}), [], "crashed"),
+    ],
+)
+def test_an_unknown_error_does_not_clear_the_user_namespace(status, events, cause):
+    spec = objects.container(image="docker:dind")
+    found = explain(status, map(warning, events), **spec)
+    assert (found.cause, found.user_namespace, found.recognised) == (cause, False, False)
+    assert [finding.rule for finding in found.findings] == ["nested-runtime"]
+    assert "with host users" in found.fix
+    assert explain(status, map(warning, events), hostUsers=True, **spec).recognised
+
+
+@pytest.mark.parametrize(
+    "waiting",
+    [
+        {"reason": "ErrImagePull", "message": "nobody has seen this"},
+        {"reason": "CreateContainerConfigError", "message": 'secret "db" not found'},
+        {"reason": "RunContainerError", "message": 'exec: "app": executable file not found in $PATH'},
+    ],
+)
+def test_what_host_users_would_meet_too_is_cleared(waiting):
+    found = explain(container({"waiting": waiting}, phase="Pending"))
+    assert (found.user_namespace, found.recognised, found.fix) == (False, True, "")
+
+
+def test_a_crash_names_the_probe_for_each_pvc():
+    found = explain(container({"terminated": {"exitCode": 1}}), **MOUNTING)
+    assert "`userns-guard probe claim posters -n shop`" in found.fix

@@ -220,8 +220,7 @@ def test_a_probe_in_a_fix_is_a_whole_command(items, arguments):
     (printed,) = re.findall(r"`userns-guard probe (.*?)`", judge(*items).findings[0].fix)
     assert printed == arguments
     name, *rest = shlex.split(printed)
-    if name != "workload":
-        probe.commands[name].make_context(name, rest)
+    probe.commands[name].make_context(name, rest)
 
 
 def test_a_storage_class_without_a_provisioner_is_not_sent_to_a_probe_that_would_refuse():

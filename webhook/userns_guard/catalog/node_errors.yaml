@@ -105,7 +105,7 @@ errors:
     patterns: ['(?:runtime|RuntimeClass handler "") does not support user namespaces']
     message: the node's container runtime does not support user namespaces.
     upgrade: {containerd: ["2.0"], cri-o: ["1.25"]}
-    otherwise: Give the default runtime handler runc 1.2, crun 1.9 or later
+    otherwise: Give the pod's runtime handler runc 1.2, crun 1.9 or later
     fix: &keep-off Keep the pod off this node
     source: the kubelet's source
 

@@ -5,6 +5,7 @@ from datetime import date, datetime
 from msgspec import Struct
 from msgspec.structs import replace
 
+from userns_guard.engine import fixes
 from userns_guard.engine.injection import EXCEPTIONS_DEPEND_ON, settle_injection
 from userns_guard.engine.resolve.idmap import volume_problems
 from userns_guard.engine.resolve.mounts import mounts_of
@@ -174,13 +175,8 @@ class _RuleRunner(Struct, gc=False):
 
 
 def _way_to_host_users(subject: Subject) -> str:
-    asks = subject.workload.asks
-    way = "remove hostUsers: false" if asks else "leave it on host users"
-    if any(container.security_context.proc_mount == "Unmasked" for _, container in subject.containers):
-        way = "remove both procMount: Unmasked and hostUsers: false" if asks else "remove procMount: Unmasked"
-    if subject.settings.require and not subject.host_users_exception and not any(windows.check(subject)):
-        way += " and get an exception (userns-guard exceptions suggest)"
-    return way
+    needs_exception = subject.settings.require and not subject.host_users_exception and not any(windows.check(subject))
+    return fixes.way_to_host_users(subject.workload, needs_exception)
 
 
 def _verdict(fitness: list[Finding]) -> Verdict:

@@ -29,7 +29,7 @@ def devices_of(workload: Workload, handler: str | None) -> Iterator[tuple[str, s
 
 def check(subject: Subject) -> Iterator[Problem]:
     for field, message in devices_of(subject.workload, subject.placement.support.handler):
-        fix = f"Run {fixes.rehearsal_command(subject.workload)} to see whether it starts, then test the device itself"
+        fix = f"Once it is in the cluster, run {fixes.rehearsal_command(subject.workload)}, and test the device too"
         yield Problem(subject.at(field), message, fix)
 
 
