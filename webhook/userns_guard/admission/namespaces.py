@@ -82,7 +82,7 @@ def _preview(context: ReviewContext, namespace: str, cluster: Cluster) -> list[s
     view, policy, now = context.view, context.policy, context.now
     command = f"`userns-guard report -n {namespace}`"
     try:
-        workloads = _workloads_of(namespace, view, policy)
+        workloads = _workloads_of(namespace, view, policy, cluster)
     except ClusterError as error:
         return [f"could not see what enforce mode would refuse here ({error}); run {command}."]
     rows = [judge_workload(each, cluster, policy, now) for each in workloads.deployed]
@@ -95,9 +95,10 @@ def _preview(context: ReviewContext, namespace: str, cluster: Cluster) -> list[s
     return lines + refused
 
 
-def _workloads_of(namespace: str, view: ClusterView, policy: Policy) -> Workloads:
+def _workloads_of(namespace: str, view: ClusterView, policy: Policy, cluster: Cluster) -> Workloads:
     if view.watched:
-        return LiveSource(view.watched.client, namespace, ChosenPolicy(policy, ""), timeout=_LIST_SECONDS).workloads()
+        source = LiveSource(view.watched.client, namespace, ChosenPolicy(policy, ""), timeout=_LIST_SECONDS)
+        return source.workloads(cluster)
     return Workloads([each for each in view.workloads.deployed if each.namespace == namespace], view.workloads.unlisted)
 
 

@@ -71,6 +71,7 @@ def serve(options: ServeOptions) -> None:
         view = ClusterView(source.cluster(), source.workloads())
         ledger_namespace, gate_checked = options.ledger_namespace, None
     process.default_to_policy_of(source)
+    view.workloads.ready_pods.settle(view.cluster, process.policy.current.nodes)
 
     certificate = _certificate(options, client, process)
     process.every(_RELOAD_CERTIFICATE_EVERY_SECONDS, "reloading the certificate", certificate.reload)

@@ -8,6 +8,7 @@ from msgspec import Raw
 
 from userns_guard.admission.context import ReviewContext, inject_label_at
 from userns_guard.admission.review import Answer, object_in, value_at
+from userns_guard.admission.running_pods import with_running_ids
 from userns_guard.engine.decide import decide_addition, without_refusals_shared_with
 from userns_guard.engine.occasion import occasion_of_creation, occasion_of_update
 from userns_guard.kube.errors import ClusterError
@@ -43,13 +44,15 @@ def validate_workload(context: ReviewContext) -> Answer:
     if not _is_judged(context) or (workload := context.workload(request.object)) is None:
         return Answer()
     debugged = context.workload(request.old_object) if request.sub_resource else None
+    notes: list[str] = []
+    if workload.asks and request.operation == "UPDATE" and not debugged and _host_users(context)[0] is not False:
+        workload = with_running_ids(context, workload, notes)
     with context.around(workload) as (workload, cluster):
         occasion = _occasion(context, workload.meta, cluster)
         if debugged:
             decision = decide_addition(debugged, workload, cluster, context.policy, context.now)
         else:
             decision = context.decide(workload, cluster, occasion, mutated=workload.is_pod)
-    notes: list[str] = []
     if request.operation == "UPDATE" and not debugged:
         if decision.denied and (as_fix := _decide_as_fix(context, workload)):
             occasion, decision = Occasion.BACKING_OUT, as_fix

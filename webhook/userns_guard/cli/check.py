@@ -21,7 +21,7 @@ from userns_guard.sources.policies import ChosenPolicy
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 @options.policy_option
 @options.from_option
-@click.option("--live", is_flag=True, help="Read storage, nodes, namespaces and the policy from the live cluster.")
+@click.option("--live", is_flag=True, help="Read storage, nodes, running pods and the policy from the live cluster.")
 @click.option(
     "--fail-on",
     type=click.Choice(["denied", "uncertain"]),
@@ -67,18 +67,23 @@ def command(
         if client:
             from userns_guard.sources.live import LiveSource  # an offline check starts sooner without it
 
-            state = LiveSource(client, "", policy, step).read(workloads=False)
+            state = (cluster := LiveSource(client, "", policy, step)).read(workloads=False)
             # A gate that passed for lack of a permission would pass everything, and nobody reads a passing job's log.
             state.require_complete("use --from with a snapshot")
         elif from_paths:
-            state = FileSource(from_paths, "", policy, step, default_namespace=namespace).read(workloads=False)
+            state = FileSource(from_paths, "", policy, step, default_namespace=namespace).read()
         # The first of these counts: --policy, the cluster's policy, one among the manifests.
         if state and (client or state.inventory.policies):
             policy = state.chosen_policy
         manifests = FileSource(paths, "", policy, step, default_namespace=namespace, partial=True, render=rendering)
         if state and manifests.inventory.policies:
             state = replace(state, chosen_policy=manifests.policy())
-        result = check_manifests(manifests.inventory, state or manifests.read(workloads=False), now, fail_on)
+        workloads = [each.workload for each in manifests.inventory.manifests]
+        if state and client:
+            state = state.with_workloads(cluster.evidence_for({each.namespace for each in workloads}, state.cluster))
+        # Saved pods among the manifests are evidence too.
+        state = state or manifests.read(workloads=any(each.is_pod for each in workloads))
+        result = check_manifests(manifests.inventory, state, now, fail_on)
 
     render(output, "check", result)
     if not result.workloads:

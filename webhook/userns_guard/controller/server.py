@@ -18,6 +18,7 @@ from userns_guard.controller.fallback.recovery import Recovery
 from userns_guard.controller.issuer import Issuer
 from userns_guard.controller.nodes import NodeLabeller
 from userns_guard.controller.probes import NodeProber
+from userns_guard.controller.ready_pods import ReadyPodRecorder
 from userns_guard.controller.reports import write_reports
 from userns_guard.holds.store import HoldStore
 from userns_guard.kube.kubeconfig import own_namespace
@@ -127,6 +128,8 @@ class Controller:
         if self._options.label_nodes:
             labeller = NodeLabeller(self._view, taint_rootless=self._options.taint_rootless)
             self._task("node-labels", lambda: labeller.reconcile(self._policy.current.nodes))
+            recorder = ReadyPodRecorder(self._view, self._process.stop)
+            self._task("ready-pods", lambda: recorder.reconcile(self._policy.current.nodes))
 
     def _add_node_probes(self) -> None:
         if self._options.probe_nodes:

@@ -87,8 +87,8 @@ def _with_pods(client: Client, live: LiveWorkload, policy: Policy) -> DeployedWo
     owners.add_controller(live.workload)
     for pod in pods_of(client, live):
         if workload := policy.known_kinds.pod_workload(pod, live.target.namespace):
-            owners.add_pod(workload, pod.status.phase)
-    return owners.grouped()[0]
+            owners.add_pod(workload, pod.status)
+    return owners.workloads().deployed[0]
 
 
 def _missing_permission(client: Client, live: LiveWorkload) -> str:

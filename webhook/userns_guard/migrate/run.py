@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from userns_guard.engine.decide import namespace_settings
+from userns_guard.engine.resolve.ready_pods import ReadyPods
 from userns_guard.kube.client import Client, Json
 from userns_guard.kube.errors import ApiError, ClusterError, ConflictError
 from userns_guard.kube.resources import Resource
@@ -60,6 +61,7 @@ class Migration:
     ) -> None:
         self.client, self.policy, self.limits, self.checks, self.say = client, policy, limits, checks, say
         self.lock = Lock(client, say)
+        self._ready_pods: ReadyPods | None = None  # listed once, for the targets of the first read
 
     def _source(self, targets: Collection[Target]) -> LiveSource:
         namespaces = {target.namespace for target in targets}
@@ -68,7 +70,11 @@ class Migration:
     def read(self, targets: Collection[Target], *, policy_required: bool = True) -> ClusterState:
         """Unlike Source.read, it does not raise if the namespace is gone, as other workloads may need watching."""
         source = self._source(targets)
-        return ClusterState(source.cluster(), source.policy(required=policy_required), Workloads([]))
+        cluster, policy = source.cluster(), source.policy(required=policy_required)
+        if self._ready_pods is None:
+            self._ready_pods = source.evidence_for({target.namespace for target in targets}, cluster).ready_pods
+        self._ready_pods.settle(cluster, policy.policy.nodes)
+        return ClusterState(cluster, policy, Workloads([]))
 
     def injects(self, target: Target) -> bool:
         """A rollback waits for this, so it reads as little as it can, and does without what it cannot read."""

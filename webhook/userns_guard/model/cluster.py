@@ -100,6 +100,8 @@ class Cluster(Struct):
     holds: MutableMapping[str, NamespaceHolds] = {}  # by namespace
     # A command was not allowed to read them. The webhook is, so they are taken to be none.
     holds_unlisted: bool = False
+    # The PVCs that a ready pod mounts in a user namespace, where pods have been read
+    proven_claims: frozenset[str] = frozenset()
     # Plurals of the parts that may be out of date. No refusal rests on them.
     stale: frozenset[str] = frozenset()
     # Plurals of the parts that we were not allowed to list, in which absence proves nothing.

@@ -15,6 +15,7 @@ EXCEPTIONS = PREFIX + "exceptions"
 COMPATIBLE = PREFIX + "compatible"
 STATUS = PREFIX + "status"
 ROOTLESS = PREFIX + "rootless"
+READY_PODS = PREFIX + "ready-pods"  # an annotation
 
 # An annotation with evidence on nodes and StorageClasses; a label on the pods that gather it.
 PROBE = PREFIX + "probe"

@@ -1,13 +1,20 @@
 """A node as the API sends it, and as a record that holds nothing that a heartbeat changes."""
 
 import sys
+from datetime import datetime, timedelta
+from typing import Literal
 
 from msgspec import Struct, field
 
 from userns_guard.model import keys
-from userns_guard.model.probe import ProbeEvidence, evidence_of, read_record
+from userns_guard.model.probe import ProbeEvidence, ProbeRecord, ReadyPodRecord, evidence_of, read_record
 from userns_guard.model.selectors import Taint
-from userns_guard.model.wire import Object, Wire
+from userns_guard.model.status import Condition
+from userns_guard.model.stored import NewerVersionError, UnreadableRecordError, decode_record
+from userns_guard.model.wire import Object, Wire, timestamp
+
+# After a boot, the first pods start a little before the kubelet reports that it is Ready.
+_BEFORE_READY = timedelta(seconds=30)
 
 
 class NodeInfo(Wire):
@@ -17,6 +24,11 @@ class NodeInfo(Wire):
     container_runtime_version: str = ""
     kubelet_version: str = ""
     running_in_user_namespace: bool = False
+
+    @property
+    def software(self) -> tuple[str, str, str]:
+        """What a record of evidence is tied to."""
+        return self.kernel_version, self.container_runtime_version, self.os_image
 
 
 class HandlerFeatures(Wire):
@@ -32,6 +44,11 @@ class NodeStatus(Wire):
     node_info: NodeInfo = NodeInfo()
     runtime_handlers: tuple[RuntimeHandler, ...] = ()
     declared_features: tuple[str, ...] = ()
+    conditions: tuple[Condition, ...] = ()
+
+    @property
+    def ready(self) -> Condition | None:
+        return next((condition for condition in self.conditions if condition.type == "Ready"), None)
 
 
 class NodeSpec(Wire):
@@ -59,6 +76,17 @@ class NodeTraits(Struct, frozen=True, gc=False, cache_hash=True):
     handlers: frozenset[RuntimeHandler]
     supports_host_network: bool
     probe: ProbeEvidence | None
+    proven_handlers: frozenset[str] = frozenset()  # those with which a pod was ready in a user namespace
+
+
+class NodeHistory(Struct, frozen=True, gc=False):
+    """Tells which of a node's pods say something about what it runs now. A time that is not known is ""."""
+
+    ready: bool = True  # if not, the statuses of its pods may be out of date
+    up_since: str = ""
+    changed_after: str = ""  # it was upgraded then or later
+    rebooted: bool = False  # that was to another kernel, and `changed_after` is when it came back
+    record: Literal["none", "current", "lapsed", "newer"] = "none"  # of ready pods
 
 
 class Node(Struct, frozen=True, gc=False):
@@ -66,19 +94,50 @@ class Node(Struct, frozen=True, gc=False):
     labels: dict[str, str]
     taints: tuple[Taint, ...]
     traits: NodeTraits
+    history: NodeHistory = NodeHistory()
 
 
 def node_record(node: NodeObject) -> Node:
     meta, status, info = node.metadata, node.status, node.status.node_info
     probe = read_record(meta.annotations.get(keys.PROBE))
-    runs_now = (info.kernel_version, info.container_runtime_version, info.os_image)
+    history, proven_handlers = _history_of(node, probe)
     traits = NodeTraits(
         info,
         node.spec.provider,
         "windows" in (info.operating_system, meta.labels.get(keys.OS)),
         frozenset(status.runtime_handlers),
         "UserNamespacesHostNetworkSupport" in status.declared_features,
-        evidence_of(probe) if probe and (probe.kernel, probe.runtime, probe.os_image) == runs_now else None,
+        evidence_of(probe) if probe and _is_current(probe, info) else None,
+        proven_handlers,
     )
     labels = {sys.intern(key): sys.intern(value) for key, value in meta.labels.items()}
-    return Node(meta.name, labels, node.spec.taints, traits)
+    return Node(meta.name, labels, node.spec.taints, traits, history)
+
+
+def _is_current(record: ProbeRecord | ReadyPodRecord, info: NodeInfo) -> bool:
+    return (record.kernel, record.runtime, record.os_image) == info.software
+
+
+def _history_of(node: NodeObject, probe: ProbeRecord | None) -> tuple[NodeHistory, frozenset[str]]:
+    """Also returns the handlers that its record of ready pods proves."""
+    info, condition = node.status.node_info, node.status.ready
+    ready, up_since = condition is None or condition.status == "True", _up_since(condition)
+    record, newer = None, False
+    try:
+        if annotation := node.metadata.annotations.get(keys.READY_PODS):
+            record = decode_record(annotation, ReadyPodRecord)
+    except UnreadableRecordError as error:
+        newer = isinstance(error, NewerVersionError)
+    if record and _is_current(record, info):
+        return NodeHistory(ready, up_since, record.since, record="current"), frozenset(record.handlers)
+    lapsed = record or (probe if probe and not _is_current(probe, info) else None)
+    rebooted = lapsed is not None and lapsed.kernel != info.kernel_version and up_since > lapsed.time
+    changed_after = up_since if rebooted else lapsed.time if lapsed else ""
+    return NodeHistory(ready, up_since, changed_after, rebooted, "lapsed" if record else "newer" if newer else "none"), frozenset()
+
+
+def _up_since(ready: Condition | None) -> str:
+    try:
+        return timestamp(datetime.fromisoformat(ready.last_transition_time or "") - _BEFORE_READY) if ready else ""
+    except (ValueError, OverflowError):
+        return ""

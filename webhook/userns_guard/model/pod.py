@@ -70,11 +70,18 @@ class ContainerPort(Wire):
 class Container(Wire):
     name: str = ""
     image: str = ""
+    image_pull_policy: str = ""
     security_context: SecurityContext = SecurityContext()
     resources: Resources = Resources()
     volume_mounts: tuple[VolumeMount, ...] = ()
     volume_devices: tuple[Named, ...] = ()
     ports: tuple[ContainerPort, ...] = ()
+
+    @property
+    def image_may_change(self) -> bool:
+        """Whether its tag is pulled anew for each pod, as Kubernetes does by default for `latest` or no tag."""
+        is_latest = self.image.rpartition("/")[2].partition(":")[2] in ("", "latest")
+        return "@" not in self.image and (self.image_pull_policy == "Always" or (is_latest and not self.image_pull_policy))
 
 
 class FileItem(Wire):

@@ -1,4 +1,4 @@
-"""The record that a probe leaves on a node or a StorageClass, and what the engine takes from it."""
+"""The records of evidence on a node or a StorageClass, and what the engine takes from them."""
 
 from typing import Literal
 
@@ -23,6 +23,19 @@ class ProbeRecord(Struct, rename="camel", frozen=True, omit_defaults=True):
     kubelet: str = ""  # a new one voids nothing, but is a reason to probe again
     # On a StorageClass: what the probe's PVC asked for. Some drivers give a disk for one mode, a share for another.
     access_mode: str = USUAL_ACCESS
+
+
+class ReadyPodRecord(Struct, rename="camel", frozen=True, omit_defaults=True):
+    """Version 1 of the annotation by which the controller says that pods were ready on a node, in user namespaces."""
+
+    version: Literal[1]
+    time: str
+    # As with a probe, the record is void once any of these changes.
+    kernel: str
+    runtime: str
+    os_image: str
+    handlers: tuple[str, ...] = ()  # "" is the default one
+    since: str = ""  # when the node was last upgraded: a container from before then proves nothing
 
 
 class ProbeEvidence(Struct, frozen=True, gc=False):

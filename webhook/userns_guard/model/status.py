@@ -19,7 +19,7 @@ class TerminatedState(WaitingState):
 
 
 class RunningState(Wire):
-    pass
+    started_at: str | None = None
 
 
 class ContainerState(Wire):

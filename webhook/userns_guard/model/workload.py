@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from typing import Annotated, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -90,12 +90,18 @@ class Template(Object):
     spec: PodSpec | None = None
 
 
-class _Phase(Wire):
-    phase: str = ""
+IdRole = Literal["user", "group", "supplemental group"]
 
 
-class PodObject(Template):
-    status: _Phase = _Phase()
+class ImageId(NamedTuple):
+    """An ID that a running container has from its image, and not from its pod's spec."""
+
+    value: int
+    role: IdRole
+    image: str
+    container: str
+    depends_on: str  # the fields that could have given it another, as they were set
+    claims: tuple[str, ...] = ()  # the pod's volumes whose PV may have added the group instead
 
 
 class Owner(NamedTuple):
@@ -120,6 +126,7 @@ class Workload(Struct, frozen=True, gc=False):
     replicas: int | None = None
     first_ordinal: int = 0
     cron_job: str = ""  # for a pod: the CronJob that owns its Job, where the Job has been looked up
+    image_ids: tuple[ImageId, ...] = ()  # the high ones that its running pods show, where those have been looked up
 
     @property
     def group(self) -> str:

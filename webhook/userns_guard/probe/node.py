@@ -8,8 +8,7 @@ from userns_guard.kube.client import Client, Json
 from userns_guard.kube.resources import resource_of
 from userns_guard.model.cluster import NODES
 from userns_guard.model.errors import GuardError
-from userns_guard.model.node import NodeObject, NodeStatus, node_record
-from userns_guard.model.status import Condition
+from userns_guard.model.node import NodeObject, node_record
 from userns_guard.probe.pods import ROOT, pin, probe_pod, script_command
 from userns_guard.probe.result import InconclusiveError, ProbeFailedError, ProbeResult, probing, save_record
 from userns_guard.probe.runner import PodRun, ProbeRunner
@@ -26,13 +25,7 @@ _VOLUMES: dict[str, Json] = {
 }
 
 
-class _NodeStatusWithConditions(NodeStatus):
-    conditions: tuple[Condition, ...] = ()
-
-
 class ObservedNode(NodeObject):
-    status: _NodeStatusWithConditions = _NodeStatusWithConditions()
-
     @property
     def is_ready(self) -> bool:
         return any((condition.type, condition.status) == ("Ready", "True") for condition in self.status.conditions)

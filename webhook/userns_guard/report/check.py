@@ -6,6 +6,7 @@ from typing import Literal
 
 from userns_guard.documents.output import SCHEMA, JsonRecord
 from userns_guard.engine.decide import decide
+from userns_guard.kube.resources import PODS
 from userns_guard.model.cluster import Cluster
 from userns_guard.model.decision import Occasion
 from userns_guard.model.text import listed
@@ -75,7 +76,10 @@ def check_manifests(
         *_ambiguities(inventory),
         *state.snapshot_gaps({each.workload.namespace for each in inventory.manifests}),
     ]
+    if PODS.plural in state.workloads.unlisted:
+        notes.append("Not allowed to list pods, so the IDs that images use were not checked, and no pod proves a node.")
     cluster_for = cluster_per_file(cluster, inventory.versions)
+    manifests = (each._replace(workload=state.workloads.with_image_ids(each.workload)) for each in inventory.manifests)
     return CheckResult(
         as_of=now.date(),
         policy=policy.origin,
@@ -87,7 +91,7 @@ def check_manifests(
         unjudged=tuple(inventory.unjudged),
         notes=(*notes, *state.cluster_gaps()) if inventory.manifests else (*notes, NO_WORKLOAD),
         workloads=tuple(
-            _row(each, cluster_for(each.document.scope), policy.policy, now) for each in inventory.manifests
+            _row(each, cluster_for(each.document.scope), policy.policy, now) for each in manifests
         ),
         nodes=node_rows(cluster, policy.policy),
     )

@@ -1,10 +1,12 @@
 """The API server as a source."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from userns_guard.catalog.kinds import Kinds, layout_of
+from userns_guard.engine.resolve.node_support import support_of
 from userns_guard.holds.store import read_holds
 from userns_guard.kube.errors import ClusterError, ForbiddenError
 from userns_guard.kube.resources import CONFIG_MAPS, CONTROLLERS, PODS, Resource, resource_of
@@ -14,8 +16,9 @@ from userns_guard.model import keys
 from userns_guard.model.cluster import NAMESPACES, PARTS, Cluster, Part
 from userns_guard.model.errors import GuardError
 from userns_guard.model.hold import NamespaceHolds
+from userns_guard.model.status import PodWithStatus
 from userns_guard.model.wire import Meta, Object
-from userns_guard.model.workload import PodObject, Workload
+from userns_guard.model.workload import Workload
 from userns_guard.sources.manifests import Inventory
 from userns_guard.sources.owners import FINISHED, Owners, Workloads
 from userns_guard.sources.policies import ChosenPolicy, defaults, policy_from_text
@@ -26,8 +29,10 @@ if TYPE_CHECKING:
 
 POLICY_KEY = "policy.yaml"
 
-_UNFINISHED = ",".join(f"status.phase!={phase}" for phase in FINISHED)
+UNFINISHED = ",".join(f"status.phase!={phase}" for phase in FINISHED)
 _PAGE_TIMEOUT = 60.0
+# For more namespaces than this, listing the whole cluster once is quicker.
+_FEW_NAMESPACES = 10
 
 
 class _PolicyConfigMap(Object):
@@ -72,14 +77,35 @@ class LiveSource(Source):
             return None
         return {namespace: record for namespace, record in found.items() if self.namespace in ("", namespace)}
 
-    def workloads(self) -> Workloads:
-        owners = Owners(policy := self.policy(required=False).policy)
+    def workloads(self, cluster: Cluster | None = None) -> Workloads:
+        self._add_workloads(owners := Owners(self.policy(required=False).policy, cluster))
+        return owners.workloads(self.unlisted - {part.plural for part in PARTS})
+
+    def evidence_for(self, namespaces: Collection[str], cluster: Cluster) -> Workloads:
+        """What runs in these namespaces, or in all while a node is unproven. It does without what it may not list."""
+        chosen = self.policy(required=False)
+        unproven = any(support_of(node, chosen.policy.nodes).status == "unproven" for node in cluster.nodes.values())
+
+        def read(scopes: Collection[str]) -> Workloads:
+            owners, unlisted = Owners(chosen.policy, cluster), set[str]()
+            for scope in sorted(scopes):
+                source = LiveSource(self.client, scope, chosen, self._progress)
+                with suppress(ForbiddenError):
+                    source._add_workloads(owners)
+                unlisted |= source.unlisted
+            return owners.workloads(unlisted & {PODS.plural})
+
+        if (unproven or len(namespaces) > _FEW_NAMESPACES) and not (everywhere := read([""])).unlisted:
+            return everywhere
+        return read(namespaces)
+
+    def _add_workloads(self, owners: Owners) -> None:
+        policy = self.policy(required=False).policy
         for _, _, controller in self.controllers(policy.known_kinds):
             owners.add_controller(controller)
         for pod in self.pods():
             if workload := policy.known_kinds.pod_workload(pod, pod.metadata.namespace):
-                owners.add_pod(workload, pod.status.phase)
-        return Workloads(owners.grouped(), frozenset(self.unlisted - {part.plural for part in PARTS}))
+                owners.add_pod(workload, pod.status)
 
     def controllers(self, kinds: Kinds) -> Iterator[tuple[Resource, Object, Workload]]:
         """Lists the built-in kinds that hold a pod template, but for old revisions. Short-lived kinds come last."""
@@ -89,9 +115,9 @@ class LiveSource(Source):
                 if (workload := kinds.workload(entry, item, item.metadata.namespace)) and not workload.is_old_revision:
                     yield resource, item, workload
 
-    def pods(self) -> Iterator[PodObject]:
+    def pods(self) -> Iterator[PodWithStatus]:
         """The unfinished pods. Call it after `controllers`: it raises if no kind of workload could be listed."""
-        yield from self.objects(PODS, PodObject, _UNFINISHED)
+        yield from self.objects(PODS, PodWithStatus, UNFINISHED)
         if all(resource.plural in self.unlisted for resource in (*CONTROLLERS, PODS)):
             where = f"in namespace {self.namespace}" if self.namespace else "across the cluster; try one with -n"
             raise ForbiddenError(403, f"not allowed to list pods, or any other kind of workload, {where}")

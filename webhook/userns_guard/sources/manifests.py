@@ -17,8 +17,9 @@ from userns_guard.model import keys, wire
 from userns_guard.model.cluster import PARTS, Cluster
 from userns_guard.model.errors import InputError
 from userns_guard.model.pod import PodSpec
+from userns_guard.model.status import PodWithStatus
 from userns_guard.model.wire import Meta, Object
-from userns_guard.model.workload import KindEntry, Owner, PodObject, Workload
+from userns_guard.model.workload import KindEntry, Owner, Workload
 from userns_guard.policy.policy import Policy
 from userns_guard.sources import snapshot
 from userns_guard.sources.files import File
@@ -235,7 +236,7 @@ class _ManifestReader(Struct):
         asking = _asking_mappings(document.data) if mentions_host_users and (not entry or "." in group) else {}
         workload = None
         if entry:
-            item = decode_document(document, PodObject if entry is kinds.pod else layout_of(entry).shape)
+            item = decode_document(document, PodWithStatus if entry is kinds.pod else layout_of(entry).shape)
             check_fields(document, entry)
             asking.pop(entry.pod_spec, None)
             if workload := kinds.workload(entry, item, item.metadata.namespace or self.namespace):

@@ -9,6 +9,8 @@ from userns_guard.kube.resources import CONFIG_MAPS, EVENTS, INGRESS_CLASSES, SE
 from userns_guard.ledger.records import Ledger
 from userns_guard.model.cluster import Cluster
 from userns_guard.model.errors import InputError
+from userns_guard.model.status import PodStatus
+from userns_guard.model.wire import convert
 from userns_guard.sources.files import File, RenderOptions, find_files
 from userns_guard.sources.manifests import decode_document, read_manifests
 from userns_guard.sources.owners import Owners, Workloads
@@ -59,17 +61,16 @@ class FileSource(Source):
     def cluster(self) -> Cluster:
         return self.inventory.cluster
 
-    def workloads(self) -> Workloads:
-        owners = Owners(self.policy(required=False).policy)
+    def workloads(self, cluster: Cluster | None = None) -> Workloads:
+        owners = Owners(self.policy(required=False).policy, cluster or self.cluster())
         manifests = [each for each in self.inventory.manifests if self.namespace in ("", each.workload.namespace)]
         manifests.sort(key=lambda manifest: (manifest.workload.is_pod, manifest.workload.entry.short_lived))
         for workload, document in manifests:
             if workload.is_pod:
-                owners.add_pod(workload, (document.data.get("status") or {}).get("phase") or "", document)
+                owners.add_pod(workload, convert(document.data.get("status") or {}, PodStatus), document)
             else:
                 owners.add_controller(workload, document)
-        unlisted = self.unlisted - self.cluster().unlisted - {CONFIG_MAPS.plural}
-        return Workloads(owners.grouped(), frozenset(unlisted), frozenset(owners.rewritten))
+        return owners.workloads(self.unlisted - self.cluster().unlisted - {CONFIG_MAPS.plural})
 
     def objects(self, resource: Resource, shape: type[T], field_selector: str = "") -> Iterator[T]:
         wanted = (resource.group, resource.kind)

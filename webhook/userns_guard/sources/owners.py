@@ -1,17 +1,27 @@
 """Groups templates and live pods under the workload that a person deployed, keeping one of each distinct pod."""
 
 import re
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from hashlib import blake2b
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from userns_guard.catalog.kinds import ANY_SUFFIX, qualified_kind, without_random_suffix
 from userns_guard.documents.reader import Document
 from userns_guard.engine.mutation import was_injected, without_steering
+from userns_guard.engine.resolve.ids import image_ids
+from userns_guard.engine.resolve.ready_pods import ReadyPods
+from userns_guard.engine.rules import RULES_BY_NAME
 from userns_guard.model import keys
+from userns_guard.model.cluster import Cluster, Namespace
+from userns_guard.model.errors import InputError
+from userns_guard.model.status import PodStatus
 from userns_guard.model.wire import Meta
-from userns_guard.model.workload import Owner, Workload, cron_job_of
+from userns_guard.model.workload import ImageId, Owner, Workload, cron_job_of
+from userns_guard.policy.exceptions import read_annotation
 from userns_guard.policy.policy import Policy
 
 FINISHED = ("Succeeded", "Failed")
@@ -19,6 +29,7 @@ FINISHED = ("Succeeded", "Failed")
 _Key = tuple[str, Owner]  # with its namespace
 
 _POD_ANNOTATIONS = (keys.MIRROR_POD, keys.OPENSHIFT_REQUIRED_SCC)
+_POD_LABELS = (keys.INJECT, keys.FARGATE_PROFILE)  # those that the engine reads itself
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _TOKEN_VOLUME = re.compile(rb"kube-api-access-\w{5}")
 
@@ -71,13 +82,29 @@ class Workloads(Struct, frozen=True):
     unlisted: frozenset[str] = frozenset()  # plurals of the kinds that we were not allowed to list
     # Namespace, kind and name of those that files define in several ways. The last definition is kept.
     rewritten: frozenset[tuple[str, str, str]] = frozenset()
+    ready_pods: ReadyPods = field(default_factory=ReadyPods)
+    image_ids: Mapping[_Key, Collection[ImageId]] = {}  # under each owner of the pods that show them
+
+    def with_image_ids(self, workload: Workload) -> Workload:
+        """Adds to a manifest what the running pods of the same workload show."""
+        if not self.image_ids:
+            return workload
+        own, top = ((workload.namespace, owner) for owner in (workload.identity, workload.top_owner))
+        return _with_ids(workload, self.image_ids.get(own) or self.image_ids.get(top, ()))
 
 
 class Owners:
-    """Add the controllers first, with those of short-lived kinds last, and then the pods."""
+    """Add the controllers first, with those of short-lived kinds last, and then the pods.
 
-    def __init__(self, policy: Policy) -> None:
-        self.rewritten: set[tuple[str, str, str]] = set()
+    The exceptions of the policy and of the namespaces in `cluster` say which labels tell one pod from another.
+    """
+
+    def __init__(self, policy: Policy, cluster: Cluster | None = None) -> None:
+        self._policy, self._namespaces = policy, cluster.namespaces if cluster else {}
+        self._rewritten: set[tuple[str, str, str]] = set()
+        self._ready_pods = ReadyPods()
+        self._image_ids: dict[_Key, set[ImageId]] = {}
+        self._selected: dict[str, dict[str, set[str]]] = {}  # by namespace
         self._kinds, self._node_label = policy.known_kinds, policy.nodes.label
         self._metadata: dict[_Key, Meta] = {}
         self._templates: dict[_Key, dict[str, TemplateOrPod]] = {}  # by the path of the pod spec
@@ -93,33 +120,51 @@ class Owners:
             return  # a revision or a run, for which the template of its maker stands
         templates = self._templates.setdefault(key, {})
         if (known := templates.get(workload.path)) and _judged_part(known.workload) != _judged_part(workload):
-            self.rewritten.add((workload.namespace, workload.kind, workload.name))
+            self._rewritten.add((workload.namespace, workload.kind, workload.name))
         templates[workload.path] = TemplateOrPod(_lean(workload), document)
 
-    def add_pod(self, pod: Workload, phase: str, document: Document | None = None) -> None:
-        if phase in FINISHED or pod.meta.deletion_timestamp:
+    def add_pod(self, pod: Workload, status: PodStatus, document: Document | None = None) -> None:
+        if status.phase in FINISHED or pod.meta.deletion_timestamp:
             return
         owners = self._owners_of(pod)
         template, key = self._template_of(pod.namespace, owners[1:]), self._top_of(pod, owners)
         deployed = self._with_pods.get(key) or self._with_pods.setdefault(key, DeployedWorkload(key[0], *key[1]))
         deployed.pod_count += 1
-        if phase == "Running":
+        if status.phase == "Running":
             deployed.running += 1
             deployed.in_user_namespace += pod.asks
+        self._ready_pods.add(pod.meta, pod.spec, status, claims_in=pod.namespace)
+        if ids := set(image_ids(pod.spec, status)):
+            for each in (key, *((pod.namespace, owner) for owner in owners[1:])):
+                self._image_ids.setdefault(each, set()).update(ids)
         if owners[1:] and (job := self._metadata.get((pod.namespace, owners[1]))) and (cron_job := cron_job_of(job)):
             pod = replace(pod, cron_job=cron_job)
         pod = _as_submitted(pod, template, self._node_label)
-        if (likeness := (key, _likeness(pod, template))) not in self._seen:
+        text = _likeness(pod, template) if template else _likeness_without_template(pod, self._selected_in(pod.namespace))
+        if (likeness := (key, blake2b(text, digest_size=16).digest())) not in self._seen:
             self._seen.add(likeness)
             deployed.pods.append(TemplateOrPod(_lean(pod), document, template is not None))
 
-    def grouped(self) -> list[DeployedWorkload]:
+    def workloads(self, unlisted: Collection[str] = ()) -> Workloads:
+        rewritten = frozenset(self._rewritten)
+        return Workloads(self._grouped(), frozenset(unlisted), rewritten, self._ready_pods, self._image_ids)
+
+    def _grouped(self) -> list[DeployedWorkload]:
         found = {key: replace(deployed, templates=[]) for key, deployed in self._with_pods.items()}
         for _, templates in sorted(self._templates.items()):
             for item in templates.values():
                 key = self._top_of(item.workload, self._owners_of(item.workload))
                 found.setdefault(key, DeployedWorkload(key[0], *key[1])).templates.append(item)
+        for key in self._image_ids.keys() & found.keys():
+            _add_image_ids(found[key], self._image_ids[key])
         return [found[key] for key in sorted(found)]
+
+    def _selected_in(self, namespace: str) -> dict[str, set[str]]:
+        if namespace not in self._selected:
+            selected = self._selected[namespace] = {}
+            for key, values in _labels_in_selectors(self._namespaces.get(namespace) or Namespace(namespace), self._policy):
+                selected.setdefault(key, set()).update(values)
+        return self._selected[namespace]
 
     def _owners_of(self, workload: Workload) -> list[Owner]:
         def find(owner: Owner) -> Meta | None:
@@ -163,10 +208,42 @@ def _as_submitted(pod: Workload, template: Workload | None, node_label: str) -> 
     return replace(pod, spec=spec)
 
 
-def _likeness(pod: Workload, template: Workload | None) -> bytes:
+def _with_ids(workload: Workload, ids: Collection[ImageId]) -> Workload:
+    return replace(workload, image_ids=tuple(sorted(ids))) if ids else workload
+
+
+def _add_image_ids(deployed: DeployedWorkload, ids: set[ImageId]) -> None:
+    """A template speaks for its own containers, whose images it may have changed. Its pods show only the added ones."""
+    written = {each.name for item in deployed.templates for _, each in item.workload.spec.all_containers()}
+    added = [each for each in ids if each.container not in written]
+    deployed.templates = [replace(item, workload=_with_ids(item.workload, ids)) for item in deployed.templates]
+    deployed.pods = [
+        replace(item, workload=_with_ids(item.workload, added if item.has_template else ids)) for item in deployed.pods
+    ]
+
+
+def _labels_in_selectors(namespace: Namespace, policy: Policy) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Yields each label that an exception selects by, with the values that it names."""
+    entries = list(policy.exceptions_for(namespace.name))
+    with suppress(InputError):  # a malformed annotation grants nothing
+        entries += read_annotation(namespace.annotations.get(keys.EXCEPTIONS, ""), namespace.name, RULES_BY_NAME)
+    for selector in filter(None, (entry.selector for entry in entries)):
+        yield from ((key, (value,)) for key, value in selector.match_labels.items())
+        yield from ((wanted.key, wanted.values) for wanted in selector.match_expressions)
+
+
+def _likeness_without_template(pod: Workload, selected: Mapping[str, Collection[str]]) -> bytes:
+    """Operators give each pod labels of its own. Values that no selector names are all the same to a verdict."""
+    labels = [
+        (key, value if key in _POD_LABELS or value in selected[key] else None)
+        for key, value in pod.pod_meta.labels.items()
+        if key in _POD_LABELS or key in selected
+    ]
+    return _TOKEN_VOLUME.sub(b"", msgspec.json.encode((pod.spec, pod.exception_names, labels)))
+
+
+def _likeness(pod: Workload, template: Workload) -> bytes:
     """Equal for those of one owner's pods that need only be judged once."""
-    if template is None:
-        return _TOKEN_VOLUME.sub(b"", msgspec.json.encode((pod.spec, pod.goes_by, pod.pod_meta.labels)))
     text = _TOKEN_VOLUME.sub(b"", msgspec.json.encode((pod.spec, template.name)))
     # A replica's own PVCs end in its name, and judging the template already follows each of them.
     return text.replace(f'-{pod.name}"'.encode(), b"") if template.claim_templates else text

@@ -20,8 +20,9 @@ from userns_guard.model import keys
 from userns_guard.model.cluster import NAMESPACES, PARTS, STORAGE_CLASSES, namespace_record
 from userns_guard.model.errors import GuardError, InputError
 from userns_guard.model.hold import NamespaceHolds
-from userns_guard.model.node import NodeSpec
+from userns_guard.model.node import NodeSpec, NodeStatus
 from userns_guard.model.patterns import matches
+from userns_guard.model.status import Condition, ContainerState, ContainerStatus, PodStatus
 from userns_guard.model.storage import Csi, PersistentVolumeSpec, StorageClassObject, backend_of
 from userns_guard.model.stored import why_too_new
 from userns_guard.model.wire import Meta, Object, Wire
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
 KIND = "Snapshot"
 
 _HEAD_BYTES = 4096
-_ANNOTATIONS = keys.FOREIGN_ANNOTATIONS | {keys.IDMAP, keys.PROBE}
+_ANNOTATIONS = keys.FOREIGN_ANNOTATIONS | {keys.IDMAP, keys.PROBE, keys.READY_PODS}
 _WITH_INJECTION_MARKS = _ANNOTATIONS | {keys.INJECTED, keys.INJECTED_INTO, keys.STEERED}
 _FILESYSTEM_PARAMETERS = ("csi.storage.k8s.io/fstype", "fstype")
 
@@ -99,6 +100,8 @@ class Snapshot:
         """Walks every struct, so that a template within a template is trimmed like the rest."""
         if isinstance(value, tuple):
             return tuple(map(self._trimmed, value))
+        if isinstance(value, PodStatus):
+            return _evidence_in(value)
         if not isinstance(value, Wire):
             return value
         # A default is left out of the file only while it is that very object.
@@ -119,6 +122,9 @@ class Snapshot:
             }
         if isinstance(value, NodeSpec):
             return {"provider_id": value.provider}
+        if isinstance(value, NodeStatus):
+            ready = value.ready
+            return {"conditions": (Condition(ready.type, ready.status, "", "", ready.last_transition_time),) if ready else ()}
         if isinstance(value, Csi):
             return {"volume_attributes": self._parameters(value.driver, value.volume_attributes)}
         if isinstance(value, StorageClassObject):
@@ -142,3 +148,20 @@ class Snapshot:
 
     def _conditions(self, driver: str) -> list[Conditions]:
         return [entry.when for entry in entries_for(driver, self._policy.storage) if entry.when]
+
+
+def _evidence_in(status: PodStatus) -> PodStatus:
+    """Leaves out every message, as a container may write anything into one."""
+
+    def kept(containers: tuple[ContainerStatus, ...]) -> tuple[ContainerStatus, ...]:
+        return tuple(
+            ContainerStatus(each.name, state=ContainerState(running=each.state.running), user=each.user)
+            for each in containers
+        )
+
+    return PodStatus(
+        status.phase,
+        conditions=(Condition("Ready", "True"),) if status.is_ready else (),
+        init_container_statuses=kept(status.init_container_statuses),
+        container_statuses=kept(status.container_statuses),
+    )

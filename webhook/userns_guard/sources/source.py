@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Protocol, TypeVar
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from userns_guard.kube.errors import ClusterError
 from userns_guard.kube.resources import Resource
@@ -64,6 +65,11 @@ class ClusterState(Struct, frozen=True):
         found = sorted((*self.inventory.unjudged, *ambiguous))
         return [each for each in found if not self.namespace or each.namespace in ("", self.namespace)]
 
+    def with_workloads(self, workloads: Workloads) -> "ClusterState":
+        """Also marks, in the cluster that both share, the nodes and PVCs that their pods prove."""
+        workloads.ready_pods.settle(self.cluster, self.policy.nodes)
+        return replace(self, workloads=workloads)
+
     def require_complete(self, advice: str = "") -> None:
         """Raises if a permission was missing, for callers whose partial answer would be taken for the whole."""
         if self.unlisted:
@@ -73,15 +79,15 @@ class ClusterState(Struct, frozen=True):
 
     def gaps(self) -> Iterator[str]:
         """A sentence for each thing that is missing, so that nobody takes it for "nothing there"."""
-        yield from self.cluster_gaps()
+        yield from self.cluster_gaps(self.workloads.unlisted)
         yield from skipped_in(self.inventory)
         yield from self.snapshot_gaps()
         if titles := [f"{kind} {namespace}/{name}" for namespace, kind, name in sorted(self.workloads.rewritten)]:
             yield f"Written in more than one way, and judged only as last read: {listed(titles, limit=10)}."
 
-    def cluster_gaps(self) -> Iterator[str]:
-        if self.unlisted:
-            yield f"Not allowed to list {', '.join(sorted(self.unlisted))}: whatever is there was not judged."
+    def cluster_gaps(self, also_unlisted: Iterable[str] = ()) -> Iterator[str]:
+        if unlisted := self.cluster.unlisted.union(also_unlisted):
+            yield f"Not allowed to list {', '.join(sorted(unlisted))}: whatever is there was not judged."
         if self.cluster.holds_unlisted and self.chosen_policy.known:
             yield "Not allowed to list ConfigMaps, which keep the holds: a held workload may be shown as injected."
         for namespace, record in sorted(self.cluster.holds.items()):
@@ -115,8 +121,8 @@ class Source(ABC):
             known = {*cluster.namespaces, *(manifest.workload.namespace for manifest in self.inventory.manifests)}
             if self.namespace not in known:
                 raise no_such_namespace(self.namespace, known)
-        found = self.workloads() if workloads else Workloads([])
-        return ClusterState(cluster, policy, found, self.name, self.namespace, self.inventory)
+        state = ClusterState(cluster, policy, Workloads([]), self.name, self.namespace, self.inventory)
+        return state.with_workloads(self.workloads(cluster)) if workloads else state
 
     def policy(self, *, required: bool = True) -> ChosenPolicy:
         """The one that was given, else the cluster's. If that is invalid and not required, the defaults stand in."""
@@ -132,7 +138,8 @@ class Source(ABC):
     def cluster(self) -> Cluster: ...
 
     @abstractmethod
-    def workloads(self) -> Workloads: ...
+    def workloads(self, cluster: Cluster | None = None) -> Workloads:
+        """Without `cluster`, pods that only the selector of a namespace's own exception tells apart count as one."""
 
     @abstractmethod
     def objects(self, resource: Resource, shape: type[T], field_selector: str = "") -> Iterator[T]:

@@ -12,6 +12,15 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch{{ if or .Values.controller.nodeLabels.enabled $probes }}, get, patch{{ end }}]
+  {{- if .Values.controller.nodeLabels.enabled }}
+  # A pod that is ready in a user namespace proves its node, for its RuntimeClass's handler.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [list, watch]
+  {{- end }}
   {{- if ne $source "cert-manager" }}
   # To write the caBundle. It can neither create a configuration nor touch another.
   - apiGroups: [admissionregistration.k8s.io]

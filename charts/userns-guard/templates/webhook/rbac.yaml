@@ -6,7 +6,8 @@ metadata:
   {{- include "userns-guard.clusterMetadata" (list . "-webhook" "webhook") | nindent 2 }}
 rules:
   {{- include "userns-guard.rules.cluster" (list "get" "list" "watch") | nindent 2 }}
-  # To warn of what would be refused when a namespace is labelled, and to find the CronJob behind a Job's pod.
+  # To warn of what would be refused when a namespace is labelled, to find the CronJob behind a Job's pod, and to see
+  # the IDs that a workload's pods run with when it starts to ask for a user namespace.
   {{- include "userns-guard.rules.workloads" . | nindent 2 }}
   # To recognise `kubectl rollout undo`.
   - apiGroups: [apps]

@@ -4,13 +4,13 @@ It does so in audit mode too, where a hold changes nothing, so that the hold is 
 """
 
 import time
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Callable, Set
 from contextlib import suppress
 from functools import partial
 
 from userns_guard.controller.fallback.holds import HoldKeeper
 from userns_guard.controller.fallback.pods import likeness_of
-from userns_guard.engine.resolve.ids import ids_of
+from userns_guard.engine.resolve.ids import ids_of, image_ids
 from userns_guard.holds.store import MAX_HOLDS, HoldsFullError
 from userns_guard.kube.reflector import Reflector
 from userns_guard.kube.resources import PODS
@@ -103,16 +103,10 @@ class Precautions:
         if pod.spec.host_users is not None or pod.is_mirror or pod.meta.deletion_timestamp:
             return ""
         limit = self._keeper.policy().ids_per_pod
-        name, found = next(((name, found) for name, found in _running_ids(item) if found >= limit), ("", 0))
-        if not name or any(ids_of(pod, pod.spec.all_containers(), (), limit)):
+        found = max(image_ids(pod.spec, item.status), default=None)
+        if not found or found.value < limit or any(ids_of(pod, pod.spec.all_containers(), (), limit)):
             return ""
-        return f'container "{name}" runs with ID {found}, which lies outside a user namespace\'s range.'
-
-
-def _running_ids(pod: PodWithStatus) -> Iterator[tuple[str, int]]:
-    for container in (*pod.status.init_container_statuses, *pod.status.container_statuses):
-        if user := container.user.linux:
-            yield from ((container.name, each) for each in (user.uid, user.gid, *user.supplemental_groups))
+        return f'container "{found.container}" runs with ID {found.value}, which lies outside a user namespace\'s range.'
 
 
 class _MigrationRecords:

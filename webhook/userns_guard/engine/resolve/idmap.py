@@ -1,4 +1,4 @@
-"""Whether a mount can be idmapped where the pod lands: by the administrator's annotation, a probe, then the catalog."""
+"""Whether a mount can be idmapped where the pod lands: by an annotation, a probe, a ready pod, then the catalog."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -61,7 +61,7 @@ def volume_problem(mount: Mount, placement: Placement | None = None) -> VolumePr
     filesystem = mount.filesystem
     if filesystem is None:
         fix = "Create the PVC and its StorageClass first, or give them to the check with --from or --live"
-        return VolumeProblem("unproven", mount, "", fix)
+        return None if mount.proven else VolumeProblem("unproven", mount, "", fix)
     if filesystem.idmap == "never":
         return VolumeProblem("never", mount, "it cannot be mounted in a user namespace", fixes.replace_mount(mount))
 
@@ -82,7 +82,7 @@ def volume_problem(mount: Mount, placement: Placement | None = None) -> VolumePr
     if annotation:
         reason = f"{keys.IDMAP}={annotation} on {annotated} has no effect; {suggestion(annotation, _ANNOTATION_VALUES)}"
         return VolumeProblem("unproven", mount, reason, "Correct the annotation")
-    if filesystem.idmap == "supported" or probe or mount.host_path:  # the host-path rule reports the last
+    if filesystem.idmap == "supported" or probe or mount.proven or mount.host_path:  # the host-path rule reports the last
         return None
     reason = f"it may not work in a user namespace: {filesystem.doubt}"
     return VolumeProblem("unproven", mount, reason, _how_to_settle(mount))
@@ -125,6 +125,7 @@ def _problem_on_nodes(mount: Mount, filesystem: Filesystem, placement: Placement
     )
     if mount.probe:  # it passed on some node, whatever the version numbers say
         unable = 0 if unable == nodes.everything else unable
+    if mount.probe or mount.proven:
         able = ~unable
     fix = f"Run it only on nodes with {need}"
     if candidates and not candidates & ~unable:

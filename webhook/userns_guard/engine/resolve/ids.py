@@ -1,4 +1,4 @@
-"""Every user and group ID that a pod sets, for the rule that judges them and the diagnosis that looks for one."""
+"""Every user and group ID that a pod sets or has from its images, for the rule that judges them and for diagnoses."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -9,21 +9,31 @@ from msgspec import Struct
 
 from userns_guard.engine.resolve.mounts import Mount
 from userns_guard.model import keys
-from userns_guard.model.pod import Container, Files, Volume
+from userns_guard.model.pod import Container, Files, PodSpec, Volume
+from userns_guard.model.status import PodStatus
 from userns_guard.model.wire import Wire
-from userns_guard.model.workload import Workload
+from userns_guard.model.workload import IdRole, ImageId, Workload
+from userns_guard.policy.policy import DEFAULT_IDS_PER_POD
 
 PING_GROUP_RANGE = "net.ipv4.ping_group_range"
 NUMBER = re.compile(r"\d{1,19}")
 
+_FIXES = {
+    "user": "Set runAsUser to at most 65535, or use an image with a lower USER",
+    "group": "Set runAsGroup to at most 65535, or use an image whose user has a lower group",
+    "supplemental group": "Set supplementalGroupsPolicy: Strict, or lower that group in the image's /etc/group",
+}
+
 
 class PodId(Struct, gc=False):
     value: int
-    source: Literal["pod", "container", "sysctl", "persistent-volume", "file-owner"]
+    source: Literal["pod", "container", "sysctl", "persistent-volume", "file-owner", "image"]
     path: str
     description: str  # a clause that names the value, such as "the pod's fsGroup is 70000"
     container: str = ""
     mount: Mount | None = None
+    uncertain: bool = False
+    fix: str = ""  # if it is not to write a lower ID at `path`
 
 
 def ids_of(
@@ -31,6 +41,67 @@ def ids_of(
 ) -> Iterator[PodId]:
     yield from _process_ids(workload, containers, at_least)
     yield from _volume_ids(workload, mounts, at_least)
+    if workload.image_ids:
+        yield from _still_from_images(workload, containers, mounts, at_least)
+
+
+def image_ids(spec: PodSpec, status: PodStatus) -> Iterator[ImageId]:
+    """The IDs past the default range that a pod's containers run with, and that its spec does not account for."""
+    if spec.host_users is False:  # they fit, or it would not have started
+        return
+    for reported in (*status.init_container_statuses, *status.container_statuses):
+        user = reported.user.linux
+        if not user or max(user.uid, user.gid, *user.supplemental_groups) < DEFAULT_IDS_PER_POD:
+            continue
+        container = next((c for c in (*spec.init_containers, *spec.containers) if c.name == reported.name), None)
+        if container is None:
+            continue
+        pod, (uid, gid) = spec.security_context, _run_as(spec, container)
+        claims = tuple(volume.name for volume in spec.volumes if volume.persistent_volume_claim or volume.ephemeral)
+        groups = set(user.supplemental_groups) - {user.gid, pod.fs_group, *pod.supplemental_groups}
+        found: list[tuple[int, IdRole]] = [(group, "supplemental group") for group in sorted(groups)]
+        found += [(user.uid, "user")] if uid is None else []
+        found += [(user.gid, "group")] if gid is None else []
+        for value, role in found:
+            if value >= DEFAULT_IDS_PER_POD:
+                depends_on, may_add = _deciding_fields(role, spec, container), role == "supplemental group"
+                yield ImageId(value, role, container.image, container.name, depends_on, claims if may_add else ())
+
+
+def _run_as(spec: PodSpec, container: Container) -> tuple[int | None, int | None]:
+    own, pod = container.security_context, spec.security_context
+    return (
+        pod.run_as_user if own.run_as_user is None else own.run_as_user,
+        pod.run_as_group if own.run_as_group is None else own.run_as_group,
+    )
+
+
+def _deciding_fields(role: IdRole, spec: PodSpec, container: Container) -> str:
+    """The runtime looks the groups up in the image's /etc/passwd and /etc/group, for whichever user it runs as."""
+    uid, gid = _run_as(spec, container)
+    policy = spec.security_context.supplemental_groups_policy or "Merge"
+    return {"user": f"{uid}", "group": f"{uid}:{gid}", "supplemental group": f"{uid} {policy}"}[role]
+
+
+def _still_from_images(
+    workload: Workload, containers: Sequence[tuple[str, Container]], mounts: Sequence[Mount], at_least: int
+) -> Iterator[PodId]:
+    """For each container, the highest ID that running pods show for the same image and the same fields."""
+    from_volumes = {found.value for found in _volume_ids(workload, mounts, at_least) if found.mount}
+    volumes = {volume.name for volume in workload.spec.volumes} | {mount.name for mount in mounts}
+    for path, container in containers:
+        applying = [
+            seen
+            for seen in workload.image_ids
+            if seen.image == container.image and seen.depends_on == _deciding_fields(seen.role, workload.spec, container)
+            if not seen.claims or (volumes.issuperset(seen.claims) and seen.value not in from_volumes)
+        ]
+        seen = max(applying, key=lambda each: (each.value, each.role == "user"), default=None)
+        if seen and seen.value >= at_least:
+            has = f'a running pod shows that container "{container.name}" has {seen.role} {seen.value} from its image'
+            note = ", a tag that is pulled anew for each pod" if container.image_may_change else ""
+            at, description = f"{workload.path}.{path}.image", f"{has} {container.image}{note}"
+            yield PodId(seen.value, "image", at, description, container.name, None, bool(note), _FIXES[seen.role])
 
 
 def _process_ids(workload: Workload, containers: Sequence[tuple[str, Container]], at_least: int) -> Iterator[PodId]:
@@ -53,7 +124,8 @@ def _process_ids(workload: Workload, containers: Sequence[tuple[str, Container]]
         value = max(map(int, NUMBER.findall(sysctl.value)), default=0)
         if sysctl.name.replace("/", ".") == PING_GROUP_RANGE and value >= at_least:
             path = f"{at}.securityContext.sysctls[{index}].value"
-            yield PodId(value, "sysctl", path, f"sysctl {PING_GROUP_RANGE} reaches group {value}")
+            description = f"sysctl {PING_GROUP_RANGE} reaches group {value}"
+            yield PodId(value, "sysctl", path, description)
 
 
 def _volume_ids(workload: Workload, mounts: Sequence[Mount], at_least: int) -> Iterator[PodId]:
@@ -66,7 +138,7 @@ def _volume_ids(workload: Workload, mounts: Sequence[Mount], at_least: int) -> I
             for field, value in _owners_in(volume):
                 if value is not None and value >= at_least:
                     owned = f'files in volume "{volume.name}" are to belong to user {value} and would be unreadable'
-                    yield PodId(value, "file-owner", f"{workload.path}.volumes[{index}].{field}", owned)
+                    yield PodId(value, "file-owner", f"{workload.path}.volumes[{index}].{field}", owned, uncertain=True)
 
 
 def _names_an_owner(volume: Volume) -> bool:

@@ -41,6 +41,7 @@ class Mount(Struct, kw_only=True, gc=False):
     ordinal: int | None = None  # of the one StatefulSet replica that mounts it
     storage_class: StorageClass | None = None
     probe: ProbeEvidence | None = None  # of that StorageClass, where it applies to this PVC
+    proven: bool = False  # a ready pod mounts this PVC in a user namespace
     volume_name: str = ""
     volume: PersistentVolume | None = None
 
@@ -172,7 +173,7 @@ class _Tracer(Struct, gc=False):
             mount.volume_name = claim.volume  # known even where the PV cannot be read
         else:
             mount = Mount(trail=f"PVC {name} {self._absence(CLAIMS)}", is_claim=True)
-        mount.claim_name = name
+        mount.claim_name, mount.proven = name, f"{self.workload.namespace}/{name}" in self.cluster.proven_claims
         return mount
 
     def _claim(self, trail: str, claim: Claim) -> Mount:

@@ -1,4 +1,4 @@
-"""Whether a node can run a user namespace: by the administrator's label, then a probe, then what the node reports."""
+"""Whether a node can run a user namespace: by the administrator's label, a probe, a ready pod, then what it reports."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -17,7 +17,7 @@ from userns_guard.policy.policy import NodeSettings
 
 DEFAULT_HANDLER = ""
 
-Basis = Literal["label", "handler", "probe", "versions"]
+Basis = Literal["label", "handler", "probe", "pod", "versions"]
 
 _REASONS_SHOWN = 2
 _NAMES_IN_A_CAUSE = 3
@@ -61,6 +61,8 @@ def assess(node: Node, label: str | None, handler: str | None, settings: NodeSet
     if against:
         return Support("incompatible", "versions", (*against, *ignored))
     doubts = [reason for _, reason in findings]
+    if doubts and handler in traits.proven_handlers:
+        return Support("compatible", "pod", ("a pod was ready there in a user namespace", *ignored))
     if handler is None:
         doubts.append("the pod's RuntimeClass is unknown")
     return Support("unproven" if doubts else "compatible", "versions", (*doubts, *ignored))

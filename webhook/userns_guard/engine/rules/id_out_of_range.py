@@ -13,8 +13,8 @@ from userns_guard.policy.policy import DEFAULT_IDS_PER_POD
 
 def check(subject: Subject) -> Iterator[Problem]:
     for found in ids_of(subject.workload, subject.containers, subject.mounts, at_least=DEFAULT_IDS_PER_POD):
-        fix = fixes.PING_GROUP_RANGE if found.source == "sysctl" else ""
-        problem = Problem(found.path, found.description, fix, uncertain=found.source == "file-owner")
+        fix = fixes.PING_GROUP_RANGE if found.source == "sysctl" else found.fix
+        problem = Problem(found.path, found.description, fix, found.uncertain)
         if found.mount:
             problem.rests_on, problem.cause = found.mount.rests_on, found.mount.cause
         yield from _if_out_of_range(subject, found.value, problem)
@@ -65,9 +65,13 @@ higher ID stops the pod from starting wherever it stands: `runAsUser` and `runAs
 `pv.beta.kubernetes.io/gid` annotation. To widen the range, drain the node first and then raise its kubelet's
 `userNamespaces.idsPerPod`: a kubelet that still has such pods does not start with another range.
 
-It is a risk, not a blocker, for the file owners of projected volumes, for an ID that OpenShift will assign later, and
-where only some candidate nodes are too narrow. An image's `USER` is invisible here: `userns-guard probe image` finds
-it.
+An image's `USER` and `/etc/group` count too, where a running pod's status shows them, for as long as the image and
+`runAsUser`, `runAsGroup` or `supplementalGroupsPolicy` stay the same. With no such pod, `userns-guard probe image`
+finds them.
+
+It is a risk, not a blocker, for an image whose tag is pulled anew for each pod (`imagePullPolicy: Always`, and no
+digest), for the file owners of projected volumes, for an ID that OpenShift will assign later, and where only some
+candidate nodes are too narrow.
 """,
     bad="""
 securityContext: {runAsUser: 65536}
