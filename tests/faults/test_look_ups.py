@@ -36,3 +36,18 @@ def test_a_jobs_pod_is_injected_only_once_its_job_is_known_and_that_is_asked_onc
     asked = rig.proxy.count("list", "jobs")
     assert is_injected()
     assert rig.proxy.count("list", "jobs") == asked
+
+
+def test_an_update_that_starts_asking_passes_with_a_warning_when_its_pods_never_arrive(rig):
+    name = rig.plane.namespace(labels=namespace_labels(mode="enforce"))
+    rig.api.create(workload("StatefulSet", "db"), name)
+    with rig.proxy.holding(["list"], ["pods"]) as fault:
+        reply = rig.api.patch("StatefulSet", "db", template_patch("StatefulSet", spec={"hostUsers": False}), name)
+    assert fault.hits
+    assert reply.warnings[0].startswith("the IDs that its images use were not checked")
+
+    asked = rig.proxy.count("list", "pods")
+    assert not rig.api.patch(
+        "StatefulSet", "db", template_patch("StatefulSet", spec={"hostname": "new"}), name
+    ).warnings
+    assert rig.proxy.count("list", "pods") == asked

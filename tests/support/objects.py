@@ -208,5 +208,26 @@ def owned(item, kind, name, api_version="apps/v1", **metadata):
     return item | {"metadata": item["metadata"] | {"ownerReferences": [reference]} | metadata}
 
 
+def running(pod, node_name=None, started="2027-01-10T10:00:00Z", ready=True, users=None):
+    """The pod with the status of one that runs. `users` has (uid, gid, *groups) by a container's name."""
+
+    def status_of(container, state):
+        status = {"name": container["name"], "image": container["image"], "imageID": "", "restartCount": 0}
+        if ids := (users or {}).get(container["name"]):
+            status["user"] = {"linux": {"uid": ids[0], "gid": ids[1], "supplementalGroups": list(ids[1:])}}
+        return status | {"ready": ready, "state": state}
+
+    spec, runs, ended = pod["spec"], {"running": {"startedAt": started}}, {"terminated": {"exitCode": 0}}
+    status = {
+        "phase": "Running",
+        "conditions": [{"type": "Ready", "status": str(ready)}],
+        "containerStatuses": [status_of(each, runs) for each in spec["containers"]],
+        "initContainerStatuses": [
+            status_of(each, runs if "restartPolicy" in each else ended) for each in spec.get("initContainers", ())
+        ],
+    }
+    return pod | {"spec": spec | ({"nodeName": node_name} if node_name else {}), "status": status}
+
+
 def in_phase(pod, phase="Running"):
     return pod | {"status": {"phase": phase}}

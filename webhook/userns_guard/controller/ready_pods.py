@@ -1,4 +1,4 @@
-"""Records on a node that a pod was ready there in a user namespace. The webhook watches no pods, so that is how it knows."""
+"""Records on a node that a pod was ready there in a user namespace, for the webhook, which watches no pods."""
 
 import logging
 import math
@@ -102,7 +102,9 @@ class ReadyPodRecorder:
         with self._classes.lock:
             return dict(self._classes.cluster.runtime_classes)
 
-    def _record(self, node: Node, upgraded_at: str, classes: Mapping[str, RuntimeClass], settings: NodeSettings) -> bool:
+    def _record(
+        self, node: Node, upgraded_at: str, classes: Mapping[str, RuntimeClass], settings: NodeSettings
+    ) -> bool:
         """Brings the node's record up to date, and returns whether it had to change."""
         history, info, proven = node.history, node.traits.info, node.traits.proven_handlers
         if history.record == "newer":

@@ -13,6 +13,8 @@ from userns_guard.model.status import Condition
 from userns_guard.model.stored import NewerVersionError, UnreadableRecordError, decode_record
 from userns_guard.model.wire import Object, Wire, timestamp
 
+RecordState = Literal["none", "current", "lapsed", "newer"]
+
 # After a boot, the first pods start a little before the kubelet reports that it is Ready.
 _BEFORE_READY = timedelta(seconds=30)
 
@@ -86,7 +88,7 @@ class NodeHistory(Struct, frozen=True, gc=False):
     up_since: str = ""
     changed_after: str = ""  # it was upgraded then or later
     rebooted: bool = False  # that was to another kernel, and `changed_after` is when it came back
-    record: Literal["none", "current", "lapsed", "newer"] = "none"  # of ready pods
+    record: RecordState = "none"  # of ready pods
 
 
 class Node(Struct, frozen=True, gc=False):
@@ -100,7 +102,7 @@ class Node(Struct, frozen=True, gc=False):
 def node_record(node: NodeObject) -> Node:
     meta, status, info = node.metadata, node.status, node.status.node_info
     probe = read_record(meta.annotations.get(keys.PROBE))
-    history, proven_handlers = _history_of(node, probe)
+    ready_pods, state = _ready_pod_record(node)
     traits = NodeTraits(
         info,
         node.spec.provider,
@@ -108,32 +110,34 @@ def node_record(node: NodeObject) -> Node:
         frozenset(status.runtime_handlers),
         "UserNamespacesHostNetworkSupport" in status.declared_features,
         evidence_of(probe) if probe and _is_current(probe, info) else None,
-        proven_handlers,
+        frozenset(ready_pods.handlers if ready_pods and state == "current" else ()),
     )
     labels = {sys.intern(key): sys.intern(value) for key, value in meta.labels.items()}
-    return Node(meta.name, labels, node.spec.taints, traits, history)
+    return Node(meta.name, labels, node.spec.taints, traits, _history_of(status, ready_pods or probe, state))
 
 
 def _is_current(record: ProbeRecord | ReadyPodRecord, info: NodeInfo) -> bool:
     return (record.kernel, record.runtime, record.os_image) == info.software
 
 
-def _history_of(node: NodeObject, probe: ProbeRecord | None) -> tuple[NodeHistory, frozenset[str]]:
-    """Also returns the handlers that its record of ready pods proves."""
-    info, condition = node.status.node_info, node.status.ready
-    ready, up_since = condition is None or condition.status == "True", _up_since(condition)
-    record, newer = None, False
+def _ready_pod_record(node: NodeObject) -> tuple[ReadyPodRecord | None, RecordState]:
+    if not (annotation := node.metadata.annotations.get(keys.READY_PODS)):
+        return None, "none"
     try:
-        if annotation := node.metadata.annotations.get(keys.READY_PODS):
-            record = decode_record(annotation, ReadyPodRecord)
+        record = decode_record(annotation, ReadyPodRecord)
     except UnreadableRecordError as error:
-        newer = isinstance(error, NewerVersionError)
-    if record and _is_current(record, info):
-        return NodeHistory(ready, up_since, record.since, record="current"), frozenset(record.handlers)
-    lapsed = record or (probe if probe and not _is_current(probe, info) else None)
-    rebooted = lapsed is not None and lapsed.kernel != info.kernel_version and up_since > lapsed.time
-    changed_after = up_since if rebooted else lapsed.time if lapsed else ""
-    return NodeHistory(ready, up_since, changed_after, rebooted, "lapsed" if record else "newer" if newer else "none"), frozenset()
+        return None, "newer" if isinstance(error, NewerVersionError) else "none"
+    return record, "current" if _is_current(record, node.status.node_info) else "lapsed"
+
+
+def _history_of(status: NodeStatus, record: ProbeRecord | ReadyPodRecord | None, state: RecordState) -> NodeHistory:
+    """A record that has lapsed shows that the node was upgraded after it was written."""
+    info, condition = status.node_info, status.ready
+    ready, up_since = condition is None or condition.status == "True", _up_since(condition)
+    if record is None or _is_current(record, info):
+        return NodeHistory(ready, up_since, record.since if isinstance(record, ReadyPodRecord) else "", record=state)
+    rebooted = record.kernel != info.kernel_version and up_since > record.time
+    return NodeHistory(ready, up_since, up_since if rebooted else record.time, rebooted, state)
 
 
 def _up_since(ready: Condition | None) -> str:

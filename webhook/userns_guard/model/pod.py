@@ -81,7 +81,9 @@ class Container(Wire):
     def image_may_change(self) -> bool:
         """Whether its tag is pulled anew for each pod, as Kubernetes does by default for `latest` or no tag."""
         is_latest = self.image.rpartition("/")[2].partition(":")[2] in ("", "latest")
-        return "@" not in self.image and (self.image_pull_policy == "Always" or (is_latest and not self.image_pull_policy))
+        return "@" not in self.image and (
+            self.image_pull_policy == "Always" or (is_latest and not self.image_pull_policy)
+        )
 
 
 class FileItem(Wire):

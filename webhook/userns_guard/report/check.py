@@ -90,9 +90,7 @@ def check_manifests(
         unreadable=tuple(UnreadableFile(file=e.source, line=e.line, cause=e.cause) for e in inventory.unreadable),
         unjudged=tuple(inventory.unjudged),
         notes=(*notes, *state.cluster_gaps()) if inventory.manifests else (*notes, NO_WORKLOAD),
-        workloads=tuple(
-            _row(each, cluster_for(each.document.scope), policy.policy, now) for each in manifests
-        ),
+        workloads=tuple(_row(each, cluster_for(each.document.scope), policy.policy, now) for each in manifests),
         nodes=node_rows(cluster, policy.policy),
     )
 

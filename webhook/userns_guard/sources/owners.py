@@ -140,7 +140,9 @@ class Owners:
         if owners[1:] and (job := self._metadata.get((pod.namespace, owners[1]))) and (cron_job := cron_job_of(job)):
             pod = replace(pod, cron_job=cron_job)
         pod = _as_submitted(pod, template, self._node_label)
-        text = _likeness(pod, template) if template else _likeness_without_template(pod, self._selected_in(pod.namespace))
+        text = (
+            _likeness(pod, template) if template else _likeness_without_template(pod, self._selected_in(pod.namespace))
+        )
         if (likeness := (key, blake2b(text, digest_size=16).digest())) not in self._seen:
             self._seen.add(likeness)
             deployed.pods.append(TemplateOrPod(_lean(pod), document, template is not None))
@@ -162,7 +164,9 @@ class Owners:
     def _selected_in(self, namespace: str) -> dict[str, set[str]]:
         if namespace not in self._selected:
             selected = self._selected[namespace] = {}
-            for key, values in _labels_in_selectors(self._namespaces.get(namespace) or Namespace(namespace), self._policy):
+            for key, values in _labels_in_selectors(
+                self._namespaces.get(namespace) or Namespace(namespace), self._policy
+            ):
                 selected.setdefault(key, set()).update(values)
         return self._selected[namespace]
 

@@ -124,7 +124,11 @@ class Snapshot:
             return {"provider_id": value.provider}
         if isinstance(value, NodeStatus):
             ready = value.ready
-            return {"conditions": (Condition(ready.type, ready.status, "", "", ready.last_transition_time),) if ready else ()}
+            return {
+                "conditions": (Condition(ready.type, ready.status, "", "", ready.last_transition_time),)
+                if ready
+                else ()
+            }
         if isinstance(value, Csi):
             return {"volume_attributes": self._parameters(value.driver, value.volume_attributes)}
         if isinstance(value, StorageClassObject):

@@ -106,7 +106,9 @@ class Precautions:
         found = max(image_ids(pod.spec, item.status), default=None)
         if not found or found.value < limit or any(ids_of(pod, pod.spec.all_containers(), (), limit)):
             return ""
-        return f'container "{found.container}" runs with ID {found.value}, which lies outside a user namespace\'s range.'
+        return (
+            f'container "{found.container}" runs with ID {found.value}, which lies outside a user namespace\'s range.'
+        )
 
 
 class _MigrationRecords:

@@ -82,7 +82,8 @@ def volume_problem(mount: Mount, placement: Placement | None = None) -> VolumePr
     if annotation:
         reason = f"{keys.IDMAP}={annotation} on {annotated} has no effect; {suggestion(annotation, _ANNOTATION_VALUES)}"
         return VolumeProblem("unproven", mount, reason, "Correct the annotation")
-    if filesystem.idmap == "supported" or probe or mount.proven or mount.host_path:  # the host-path rule reports the last
+    # The host-path rule reports a hostPath.
+    if filesystem.idmap == "supported" or probe or mount.proven or mount.host_path:
         return None
     reason = f"it may not work in a user namespace: {filesystem.doubt}"
     return VolumeProblem("unproven", mount, reason, _how_to_settle(mount))

@@ -93,7 +93,8 @@ def _still_from_images(
         applying = [
             seen
             for seen in workload.image_ids
-            if seen.image == container.image and seen.depends_on == _deciding_fields(seen.role, workload.spec, container)
+            if seen.image == container.image
+            and seen.depends_on == _deciding_fields(seen.role, workload.spec, container)
             if not seen.claims or (volumes.issuperset(seen.claims) and seen.value not in from_volumes)
         ]
         seen = max(applying, key=lambda each: (each.value, each.role == "user"), default=None)

@@ -103,7 +103,7 @@ def _status_if_credible(pod: ReadyPod, node: Node, handler: str, settings: NodeS
         since = max(since, history.up_since)
     if since and pod.started <= since:
         return None
-    return assess(traits, node.labels.get(settings.label), handler, settings).status
+    return assess(node, node.labels.get(settings.label), handler, settings).status
 
 
 def _enforces_host_users(traits: NodeTraits) -> bool:
