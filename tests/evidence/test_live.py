@@ -105,13 +105,13 @@ def test_a_pod_in_another_namespace_proves_a_node_to_check_and_migrate(plane, tm
 
     assert verdict("--live", *live) == "uncertain"
     run_on(plane, "talos-1")
-    userns_guard("snapshot", tmp_path / "snapshot.json", *live)
-    assert verdict("--live", *live) == verdict("--from", tmp_path / "snapshot.json") == "ready"
+    assert verdict("--live", *live) == "ready"
+    for scope in ((), ("-n", namespace)):
+        userns_guard("snapshot", tmp_path / "snapshot.json", *scope, *live)
+        assert verdict("--from", tmp_path / "snapshot.json") == "ready"
 
     # The check before each change reads the cluster again, and must not take back what the plan found.
-    web = workload(name="web", **pinned)
-    web["spec"]["replicas"] = 1
-    plane.api.create(web, namespace)
+    plane.api.create(workload(name="web", **pinned), namespace)
     start(plane.api, wait_for(lambda: plane.api.list("Pod", namespace))[0])
     wait_for(lambda: plane.api.get("Deployment", "web", namespace)["status"].get("availableReplicas"))
     done = migrate("apply", "-n", namespace, "--yes", "--timeout", "1s", *live)

@@ -45,7 +45,7 @@ def validate_workload(context: ReviewContext) -> Answer:
         return Answer()
     debugged = context.workload(request.old_object) if request.sub_resource else None
     notes: list[str] = []
-    if workload.asks and request.operation == "UPDATE" and not debugged and _host_users(context)[0] is not False:
+    if workload.asks and request.operation == "UPDATE" and context.opt_in(request.old_object).host_users is not False:
         workload = with_running_ids(context, workload, notes)
     with context.around(workload) as (workload, cluster):
         occasion = _occasion(context, workload.meta, cluster)

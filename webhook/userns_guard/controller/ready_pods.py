@@ -24,6 +24,7 @@ from userns_guard.model.status import PodWithStatus
 from userns_guard.model.text import counted
 from userns_guard.model.wire import timestamp
 from userns_guard.policy.policy import NodeSettings
+from userns_guard.sources.live import RUNNING
 from userns_guard.sources.watched import WatchedCluster
 
 # A write that failed, or whose effect the watch has not shown, is tried again after this long.
@@ -50,8 +51,7 @@ class ReadyPodRecorder:
         self._judged_by: object = None
 
     def put(self, item: PodWithStatus, *, listed: bool) -> None:
-        if item.spec:
-            self._pods.add(item.metadata, item.spec, item.status)
+        self._pods.add(item.metadata, item.spec, item.status)
 
     def remove(self, key: str) -> None:
         """A pod that has been ready has proved what it can."""
@@ -91,10 +91,10 @@ class ReadyPodRecorder:
     def _watch_pods(self) -> None:
         """Readiness does not wait for these watches: without them, nodes only stay unproven."""
         if self._classes is None:
-            client, running = self._view.client, {"fieldSelector": "status.phase=Running"}
+            client = self._view.client
             self._classes = WatchedCluster(client, [RUNTIME_CLASSES])
             self._classes.start(self._stop)
-            Reflector(client, PODS, PodWithStatus, self, query=running).start(self._stop)
+            Reflector(client, PODS, PodWithStatus, self, query={"fieldSelector": RUNNING}).start(self._stop)
 
     def _runtime_classes(self) -> dict[str, RuntimeClass]:
         if self._classes is None:

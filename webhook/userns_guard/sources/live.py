@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from userns_guard.catalog.kinds import Kinds, layout_of
 from userns_guard.engine.resolve.node_support import support_of
+from userns_guard.engine.resolve.ready_pods import ReadyPods
 from userns_guard.holds.store import read_holds
 from userns_guard.kube.errors import ClusterError, ForbiddenError
 from userns_guard.kube.resources import CONFIG_MAPS, CONTROLLERS, PODS, Resource, resource_of
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 POLICY_KEY = "policy.yaml"
 
+RUNNING = "status.phase=Running"
 UNFINISHED = ",".join(f"status.phase!={phase}" for phase in FINISHED)
 _PAGE_TIMEOUT = 60.0
 # For more namespaces than this, listing the whole cluster once is quicker.
@@ -79,25 +81,31 @@ class LiveSource(Source):
 
     def workloads(self, cluster: Cluster | None = None) -> Workloads:
         self._add_workloads(owners := Owners(self.policy(required=False).policy, cluster))
-        return owners.workloads(self.unlisted - {part.plural for part in PARTS})
+        found = owners.workloads(self.unlisted - {part.plural for part in PARTS})
+        if self.namespace and cluster and self._deadline is None:
+            self.add_pods_on_unproven_nodes(found.ready_pods, cluster)
+        return found
 
     def evidence_for(self, namespaces: Collection[str], cluster: Cluster) -> Workloads:
-        """What runs in these namespaces, or in all while a node is unproven. It does without what it may not list."""
-        chosen = self.policy(required=False)
-        unproven = any(support_of(node, chosen.policy.nodes).status == "unproven" for node in cluster.nodes.values())
+        """What runs in these namespaces, and what proves a node. It does without what it is not allowed to list."""
+        chosen, everywhere = self.policy(required=False), len(namespaces) > _FEW_NAMESPACES
+        owners, unlisted = Owners(chosen.policy, cluster), set[str]()
+        for namespace in [""] if everywhere else sorted(namespaces):
+            source = LiveSource(self.client, namespace, chosen, self._progress)
+            with suppress(ForbiddenError):
+                source._add_workloads(owners)
+            unlisted |= source.unlisted
+        found = owners.workloads(unlisted & {PODS.plural})
+        if not everywhere:
+            self.add_pods_on_unproven_nodes(found.ready_pods, cluster)
+        return found
 
-        def read(scopes: Collection[str]) -> Workloads:
-            owners, unlisted = Owners(chosen.policy, cluster), set[str]()
-            for scope in sorted(scopes):
-                source = LiveSource(self.client, scope, chosen, self._progress)
-                with suppress(ForbiddenError):
-                    source._add_workloads(owners)
-                unlisted |= source.unlisted
-            return owners.workloads(unlisted & {PODS.plural})
-
-        if (unproven or len(namespaces) > _FEW_NAMESPACES) and not (everywhere := read([""])).unlisted:
-            return everywhere
-        return read(namespaces)
+    def add_pods_on_unproven_nodes(self, ready_pods: ReadyPods, cluster: Cluster) -> None:
+        """A pod in any namespace proves its node. Whoever may not list those has only the controller's records."""
+        settings = self.policy(required=False).policy.nodes
+        if any(support_of(node, settings).status == "unproven" for node in cluster.nodes.values()):
+            for pod in LiveSource(self.client, "", None, self._progress).objects(PODS, PodWithStatus, RUNNING):
+                ready_pods.add(pod.metadata, pod.spec, pod.status)
 
     def _add_workloads(self, owners: Owners) -> None:
         policy = self.policy(required=False).policy

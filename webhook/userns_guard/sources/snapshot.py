@@ -15,13 +15,15 @@ from msgspec.structs import replace
 from userns_guard.catalog import Data
 from userns_guard.catalog.storage import Conditions, entries_for
 from userns_guard.engine.mutation import was_injected
+from userns_guard.engine.resolve.ready_pods import ReadyPods
 from userns_guard.kube.resources import CONFIG_MAPS, PODS, Resource, resource_of
 from userns_guard.model import keys
-from userns_guard.model.cluster import NAMESPACES, PARTS, STORAGE_CLASSES, namespace_record
+from userns_guard.model.cluster import NAMESPACES, NODES, PARTS, RUNTIME_CLASSES, STORAGE_CLASSES, namespace_record
 from userns_guard.model.errors import GuardError, InputError
 from userns_guard.model.hold import NamespaceHolds
 from userns_guard.model.node import NodeSpec, NodeStatus
 from userns_guard.model.patterns import matches
+from userns_guard.model.probe import ReadyPodRecord
 from userns_guard.model.status import Condition, ContainerState, ContainerStatus, PodStatus
 from userns_guard.model.storage import Csi, PersistentVolumeSpec, StorageClassObject, backend_of
 from userns_guard.model.stored import why_too_new
@@ -81,9 +83,27 @@ class Snapshot:
             items = list(source.objects(resource := resource_of(part), part.shape))
             if part is NAMESPACES and source.namespace and not items and not source.unlisted:
                 raise GuardError(f'there is no namespace "{source.namespace}"')
+            if part is NODES and source.namespace:
+                items = self._with_ready_pods_recorded(items, source)
             yield from ((resource, item) for item in items)
         yield from ((resource, item) for resource, item, _ in source.controllers(self._policy.known_kinds))
         yield from ((PODS, pod) for pod in source.pods())
+
+    def _with_ready_pods_recorded(self, nodes: list[Object], source: "LiveSource") -> list[Object]:
+        """The pods of other namespaces are not saved, so what they prove is written as the controller writes it."""
+        cluster, ready_pods = source.cluster([NODES, RUNTIME_CLASSES]), ReadyPods()
+        source.add_pods_on_unproven_nodes(ready_pods, cluster)
+        ready_pods.settle(cluster, self._policy.nodes)
+
+        def recorded(item: Object) -> Object:
+            node = cluster.nodes.get(item.metadata.name)
+            if node is None or not node.traits.proven_handlers:
+                return item
+            record = ReadyPodRecord(1, "", *node.traits.info.software, tuple(sorted(node.traits.proven_handlers)))
+            annotations = item.metadata.annotations | {keys.READY_PODS: msgspec.json.encode(record).decode()}
+            return replace(item, metadata=replace(item.metadata, annotations=annotations))
+
+        return list(map(recorded, nodes))
 
     def _line(self, resource: Resource, item: Object) -> bytes:
         trimmed = self._trimmed(item)

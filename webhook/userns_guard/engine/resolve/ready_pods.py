@@ -32,9 +32,9 @@ class ReadyPods:
         self.by_node: dict[str, tuple[ReadyPod, ...]] = {}
         self.by_claim: dict[str, ReadyPod] = {}
 
-    def add(self, meta: Meta, spec: PodSpec, status: PodStatus, claims_in: str = "") -> None:
+    def add(self, meta: Meta, spec: PodSpec | None, status: PodStatus, claims_in: str = "") -> None:
         """Takes any pod. Its PVCs are kept only if `claims_in` names its namespace."""
-        if spec.host_users is not False or not spec.node_name or status.phase != "Running" or not status.is_ready:
+        if not (spec and spec.host_users is False and spec.node_name and status.phase == "Running" and status.is_ready):
             return
         # A mirror pod is only the kubelet's copy of a file, and need not say what runs.
         if meta.deletion_timestamp or keys.MIRROR_POD in meta.annotations:
