@@ -37,7 +37,6 @@ from userns_guard.model.selectors import LabelSelector
 from userns_guard.model.text import printable
 from userns_guard.probe.pods import DEFAULT_IMAGE, ProbeOptions
 from userns_guard.sources.files import RenderOptions
-from userns_guard.sources.live import LiveSource
 from userns_guard.sources.policies import ChosenPolicy
 
 _PATH = click.Path(path_type=Path)
@@ -205,6 +204,7 @@ def apply(
     announce(run.client)
     if path and saved:
         _check_cluster(run, saved, path)
+    click.get_current_context().with_resource(run.watches)
     chosen = saved.within(namespace) if saved else _new_plan(run, namespace, wanted).plan
     skipped = find_targets(skip, namespace, chosen.entries, "the workloads of the plan")
     work = prepare(run, chosen, skipped, retry=retry, in_place=in_place)
@@ -293,7 +293,7 @@ def rollback(
 
 def _new_plan(run: Migration, namespace: str, wanted: PlanOptions) -> PlanReport:
     with progress() as step:
-        source = LiveSource(run.client, namespace, run.policy, step)
+        source = run.source(namespace, step)
         return make_plan(source, source.read(), wanted)
 
 

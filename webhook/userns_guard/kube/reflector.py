@@ -76,12 +76,13 @@ class Reflector(Generic[T]):
         self._client, self._shape, self._sink, self._namespace, self._query = client, shape, sink, namespace, query
         self._version = ""
         self._behind = True
-        self._current_at = time.monotonic()
+        self.current_at = time.monotonic()  # the copy includes every change until then
+        self.error: Exception | None = None  # the latest
 
     @property
     def age(self) -> float:
         """Seconds since the copy was last known to be current."""
-        return time.monotonic() - self._current_at
+        return time.monotonic() - self.current_at
 
     @property
     def stale(self) -> bool:
@@ -104,7 +105,7 @@ class Reflector(Generic[T]):
 
     def _handle_error(self, error: Exception) -> float:
         """Decides whether to list again, and returns the seconds of the server's Retry-After."""
-        self._behind = True
+        self._behind, self.error = True, error
         if self._optional:
             self.synced.set()
         if isinstance(error, ApiError):
@@ -156,7 +157,7 @@ class Reflector(Generic[T]):
 
     def _mark_current(self, moment: float) -> None:
         """Records that the copy includes every change until `moment`."""
-        self._current_at = moment
+        self.current_at = moment
         if self.age <= _ON_TIME_SECONDS:
             self._behind = False
 

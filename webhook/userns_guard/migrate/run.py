@@ -15,6 +15,7 @@ from userns_guard.kube.resources import Resource
 from userns_guard.migrate.checks import HealthCheck
 from userns_guard.migrate.limits import Limits
 from userns_guard.migrate.lock import Lock
+from userns_guard.migrate.watches import ClusterWatches, WatchingSource
 from userns_guard.migrate.workload import LiveWorkload, MigrationRecord, Target, pod_spec_patch
 from userns_guard.model import keys
 from userns_guard.model.cluster import NAMESPACES
@@ -24,7 +25,7 @@ from userns_guard.policy.settings import Settings
 from userns_guard.sources.live import LiveSource
 from userns_guard.sources.owners import Workloads
 from userns_guard.sources.policies import ChosenPolicy
-from userns_guard.sources.source import ClusterState
+from userns_guard.sources.source import ClusterState, Progress, no_progress
 
 GONE = "it is not in the cluster any more"
 
@@ -59,13 +60,17 @@ class Migration:
         checks: Sequence[HealthCheck],
         say: Callable[[str], None],
     ) -> None:
+        self.watches = ClusterWatches(client)
         self.client, self.policy, self.limits, self.checks, self.say = client, policy, limits, checks, say
         self.lock = Lock(client, say)
         self._ready_pods: ReadyPods | None = None  # listed once, for the targets of the first read
 
     def _source(self, targets: Collection[Target]) -> LiveSource:
         namespaces = {target.namespace for target in targets}
-        return LiveSource(self.client, namespaces.pop() if len(namespaces) == 1 else "", self.policy)
+        return self.source(namespaces.pop() if len(namespaces) == 1 else "")
+
+    def source(self, namespace: str, progress: Progress = no_progress) -> LiveSource:
+        return WatchingSource(self.client, namespace, self.policy, progress, self.watches)
 
     def read(self, targets: Collection[Target], *, policy_required: bool = True) -> ClusterState:
         """Unlike Source.read, it does not raise if the namespace is gone, as other workloads may need watching."""
@@ -104,6 +109,7 @@ class Migration:
         """Retries a lost connection for a minute, or for the timeout if that is shorter."""
         outcomes: dict[Target, Outcome] = {}
         pause, lost_at = _FIRST_PAUSE, None
+        self.watches.catch_up()
         while True:
             try:
                 for target, poll in polls.items():

@@ -64,12 +64,15 @@ class LiveSource(Source):
     def cluster(self, parts: Sequence[Part] = PARTS) -> Cluster:
         cluster = Cluster()
         for part in parts:
-            for item in self.objects(resource_of(part), part.shape):
-                cluster.store(part)[item.metadata.key] = part.record(item)
+            self._read_part(part, cluster)
         cluster.unlisted = frozenset(self.unlisted & {part.plural for part in parts})
         holds = self.holds()
         cluster.holds, cluster.holds_unlisted = holds or {}, holds is None
         return cluster
+
+    def _read_part(self, part: Part, cluster: Cluster) -> None:
+        for item in self.objects(resource_of(part), part.shape):
+            cluster.store(part)[item.metadata.key] = part.record(item)
 
     def holds(self) -> dict[str, NamespaceHolds] | None:
         """By namespace. None if we are not allowed to read them."""

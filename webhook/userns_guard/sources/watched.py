@@ -7,7 +7,7 @@ from typing import Any
 
 from userns_guard.holds.store import LABELLED, HoldsConfigMap, held_namespace
 from userns_guard.kube.client import Client
-from userns_guard.kube.reflector import OVERDUE_SECONDS, Reflector
+from userns_guard.kube.reflector import OVERDUE_SECONDS, WATCH_SECONDS, Reflector
 from userns_guard.kube.resources import CONFIG_MAPS, resource_of
 from userns_guard.model.cluster import PARTS, Cluster, Part
 from userns_guard.model.hold import HOLDS
@@ -24,13 +24,29 @@ HOLDS_KNOWN_SECONDS = _HOLDS_WATCH_SECONDS + OVERDUE_SECONDS
 class WatchedCluster:
     """Hold `lock` while reading `cluster`. Holds are watched if `holds_in` names the namespace that keeps them."""
 
-    def __init__(self, client: Client, parts: Sequence[Part] = PARTS, holds_in: str | None = None) -> None:
+    def __init__(
+        self,
+        client: Client,
+        parts: Sequence[Part] = PARTS,
+        holds_in: str | None = None,
+        *,
+        watch_seconds: int = WATCH_SECONDS,
+        optional: bool = False,
+    ) -> None:
         self.client = client
         self.cluster = Cluster()
         self.lock = threading.Lock()
         self._stores = {part: _Store(self, part) for part in parts}
         self.reflectors: list[Reflector[Any]] = [
-            Reflector(client, resource_of(part), part.shape, self._stores[part]) for part in parts
+            Reflector(
+                client,
+                resource_of(part),
+                part.shape,
+                self._stores[part],
+                watch_seconds=watch_seconds,
+                optional=optional,
+            )
+            for part in parts
         ]
         if holds_in:
             self.reflectors.append(
