@@ -143,6 +143,17 @@ def test_a_snapshot_keeps_a_true_injection_mark_and_drops_a_copied_one(plane, tm
     assert {meta["name"]: meta.get("annotations") for meta in saved} == {"ours": marks, "renamed": None, "later": None}
 
 
+def test_a_snapshot_keeps_a_nodes_provider_but_not_its_machine(plane, tmp_path):
+    file = tmp_path / "nodes.json"
+    plane.api.create({"kind": "Node", "metadata": {"name": "nested"}, "spec": {"providerID": "kind://docker/dev/a"}})
+    userns_guard("snapshot", file, "--kubeconfig", plane.kubeconfig, check=True)
+    plane.api.delete("Node", "nested")
+    (saved,) = [
+        item for item in json.loads(file.read_text())["items"] if item.get("metadata", {}).get("name") == "nested"
+    ]
+    assert saved["spec"]["providerID"] == "kind://"
+
+
 def test_a_failed_snapshot_leaves_the_last_one(plane, tmp_path):
     file = tmp_path / "cluster.json"
     file.write_text("the last one")

@@ -126,7 +126,8 @@ def test_all_that_does_not_move_is_listed_with_a_reason(files):
     assert "Remaining risk: 9 workloads" in text
 
     named = plan_of(source, "--include", "deploy/builds")
-    assert (waves(named), named["waves"][0]["workloads"][0]["accept"]) == ([("uncertain", ["builds"])], ["privileged"])
+    assert waves(named) == [("uncertain", ["builds"])]
+    assert named["waves"][0]["workloads"][0]["accept"] == ["nested-runtime", "privileged"]
     for name, cause in (("db", "volume-unproven"), ("high", "id-out-of-range"), ("tunre", 'did you mean "tuner"')):
         status, output = migrate("plan", "--from", source, "--include", f"deployment/{name}")
         assert status == 2

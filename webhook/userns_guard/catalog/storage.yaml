@@ -101,8 +101,8 @@ drivers:
   - {driver: io.openebs.csi-mayastor, filesystem: block, source: openebs/mayastor-control-plane}
   - {driver: csi.proxmox.sinextra.dev, filesystem: block, source: sergelogvinov/proxmox-csi-plugin}
   - {driver: csi.ovirt.org, filesystem: block, source: openshift/ovirt-csi-driver}
-  - {driver: "*nvmeof.csi.ceph.com", filesystem: block, source: general knowledge}
-  - {driver: ebs.csi.eks.amazonaws.com, filesystem: block, source: &known general knowledge}
+  - {driver: "*nvmeof.csi.ceph.com", filesystem: block, source: &known general knowledge}
+  - {driver: ebs.csi.eks.amazonaws.com, filesystem: block, source: "Amazon EKS User Guide, Create a storage class"}
   - driver: [efs.csi.aws.com, filestore.csi.storage.gke.io, nfs.manila.csi.openstack.org]
     filesystem: nfs
     source: Red Hat
@@ -137,14 +137,10 @@ drivers:
     filesystem: tmpfs
     source: the driver's source
   - {driver: rancher.io/local-path, filesystem: node-directory, source: rancher/local-path-provisioner}
-  - driver:
-      - openebs.io/local
-      - k8s.io/minikube-hostpath
-      - microk8s.io/hostpath
-      - hostpath.csi.k8s.io
-      - kubernetes.io/no-provisioner
-    filesystem: node-directory
-    source: general knowledge
+  - {driver: openebs.io/local, filesystem: node-directory, source: openebs/dynamic-localpv-provisioner}
+  - {driver: k8s.io/minikube-hostpath, filesystem: node-directory, source: kubernetes/minikube}
+  - {driver: hostpath.csi.k8s.io, filesystem: node-directory, source: kubernetes-csi/csi-driver-host-path}
+  - {driver: [microk8s.io/hostpath, kubernetes.io/no-provisioner], filesystem: node-directory, source: *known}
 
   # Decided by more than the name
   - {driver: driver.longhorn.io, when: {parameters: {migratable: ["true"]}}, filesystem: block, source: &read the driver's source}
