@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.control_plane import connect
-from tests.support.objects import node
+from tests.support.objects import asking, node, running
 from tests.support.waiting import wait_for
 from userns_guard.controller.nodes import NodeLabeller
 from userns_guard.model import wire
@@ -53,6 +53,20 @@ def test_a_label_that_someone_else_wrote_is_put_right(release, add_node):
     add_node("edited", {STATUS: "compatible", ROOTLESS: "true", "team": "a"}, osImage="Talos (v1.14.2)")
     becomes(release, "edited", "unproven")
     assert release.api.get("Node", "edited")["metadata"]["labels"] == {STATUS: "unproven", "team": "a"}
+
+
+def test_a_ready_pod_in_a_user_namespace_settles_a_node_until_it_is_upgraded(release, add_node):
+    add_node("talos", osImage="Talos (v1.14.2)")
+    becomes(release, "talos", "unproven")
+    item = release.api.create(asking(nodeName="talos"), "default")
+    try:
+        status = running(item, started=item["metadata"]["creationTimestamp"])["status"]
+        release.api.patch("Pod", "app", {"status": status}, "default", subresource="status")
+        becomes(release, "talos", "compatible")
+        release.api.patch("Node", "talos", {"status": {"nodeInfo": {"kernelVersion": "6.18.0"}}}, subresource="status")
+        becomes(release, "talos", "unproven")
+    finally:
+        release.api.delete("Pod", "app", "default", gracePeriodSeconds=0)
 
 
 def test_it_writes_only_on_change(release, add_node):
