@@ -59,10 +59,12 @@ def rules_of(decision):
 class Admission:
     """The webhook without its HTTP. It goes by the real date."""
 
-    def __init__(self, *around, **settings):
+    def __init__(self, *around, workloads=None, **settings):
         self.registry, self.cluster = new_registry(), inventory(*around).cluster
         live_policy = LivePolicy(None, chosen_policy(**settings), self.registry)
-        self.reviewer = Reviewer(ClusterView(self.cluster), live_policy, ReviewRecorder(Metrics(self.registry), None))
+        self.reviewer = Reviewer(
+            ClusterView(self.cluster, workloads), live_policy, ReviewRecorder(Metrics(self.registry), None)
+        )
 
     def answer(self, body, endpoint="validate"):
         reply = self.reviewer.reply(endpoint, json.dumps(body).encode(), time.monotonic(), Deadline(float("inf")))

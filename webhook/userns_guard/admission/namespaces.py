@@ -1,6 +1,7 @@
-"""/validate for namespaces: warns of what a new label will refuse. Only malformed exceptions are ever refused."""
+"""/validate for namespaces: says what a new label will refuse or inject. Only malformed exceptions are ever refused."""
 
 from collections import ChainMap
+from collections.abc import Iterator, Sequence
 
 from msgspec import Raw
 from msgspec.structs import replace
@@ -13,7 +14,7 @@ from userns_guard.engine.rules import namespace_misconfigured
 from userns_guard.kube.errors import ClusterError
 from userns_guard.model import keys
 from userns_guard.model.cluster import Cluster, Namespace, namespace_record
-from userns_guard.model.text import counted, sentence
+from userns_guard.model.text import counted, listed, sentence
 from userns_guard.model.wire import Object
 from userns_guard.policy.policy import Policy
 from userns_guard.policy.settings import Settings
@@ -24,6 +25,7 @@ from userns_guard.sources.policies import ChosenPolicy
 
 # The API server gives a namespace's review one second, so that nothing we do can hold it up for longer.
 _LIST_SECONDS = 0.6
+_NAMED_IN_A_LINE = 20
 
 
 def validate_namespace(context: ReviewContext) -> Answer:
@@ -48,10 +50,10 @@ def validate_namespace(context: ReviewContext) -> Answer:
             warnings.append(f"{rule}: {sentence(problem.message)}")
     if cluster.gate_off and "true" in (namespace.labels.get(keys.REQUIRE), namespace.labels.get(keys.INJECT)):
         warnings.append("the cluster's UserNamespacesSupport gate is off, so require and inject have no effect.")
-    if before and not refusals and _becomes_stricter(before, after):
+    if before and not refusals and (_becomes_stricter(before, after) or _starts_injecting(before, after)):
         if context.deadline is None:
             raise WouldBlockError
-        warnings += _preview(context, namespace.name, view.detached(cluster))
+        warnings += _preview(context, before, after, view.detached(cluster))
 
     answer = Answer(
         mode=after.mode, refusals=refusals, warnings=warnings, rules=[rule] if after.misconfigurations else []
@@ -78,21 +80,41 @@ def _becomes_stricter(before: Settings, after: Settings) -> bool:
     return not after.exempt and (starts_enforcing or stops_injecting or (after.require and not before.require))
 
 
-def _preview(context: ReviewContext, namespace: str, cluster: Cluster) -> list[str]:
-    view, policy, now = context.view, context.policy, context.now
+def _starts_injecting(before: Settings, after: Settings) -> bool:
+    """The pods' own labels take effect with enforce mode, whatever the namespace's `inject` says."""
+    return (after.inject and not before.inject) or (
+        not after.exempt and (before.mode, after.mode) == ("audit", "enforce")
+    )
+
+
+def _preview(context: ReviewContext, before: Settings, after: Settings, cluster: Cluster) -> list[str]:
+    view, policy, now, namespace = context.view, context.policy, context.now, after.namespace.name
     command = f"`userns-guard report -n {namespace}`"
     try:
         workloads = _workloads_of(namespace, view, policy, cluster)
     except ClusterError as error:
-        return [f"could not see what enforce mode would refuse here ({error}); run {command}."]
+        return [f"could not see what enforce mode would do here ({error}); run {command}."]
     rows = [judge_workload(each, cluster, policy, now) for each in workloads.deployed]
-    refused = [_preview_line(row) for row in rows if row.would_be_refused]
+    refused = [_preview_line(row) for row in rows if row.would_be_refused and _becomes_stricter(before, after)]
     lines = []
     if unseen := workloads.unlisted | (view.watched.stale if view.watched else frozenset()):
         lines.append(f"this preview may be wrong, as {', '.join(sorted(unseen))} could not be read; run {command}.")
     if refused:
         lines.append(f"enforce mode refuses {counted(len(refused), 'workload')} in {namespace}; {command} says why.")
-    return lines + refused
+    # The summary of injection comes before the refusals' details, which may be too many to show.
+    return [*lines, *(_injection_lines(rows, after) if _starts_injecting(before, after) else ()), *refused]
+
+
+def _injection_lines(rows: Sequence[OwnerRow], settings: Settings) -> Iterator[str]:
+    def named(some: Sequence[OwnerRow]) -> str:
+        return listed([f"{row.shown_kind} {row.name}" for row in some], limit=_NAMED_IN_A_LINE)
+
+    when = "" if settings.mode == "enforce" else "in enforce mode, "
+    if injected := [row for row in rows if row.injected]:
+        count = counted(len(injected), "workload")
+        yield f"{when}new pods of {count} will be given a user namespace: {named(injected)}."
+    for reason in dict.fromkeys(row.withheld for row in rows if row.withheld):
+        yield f"injection will be withheld from {named([row for row in rows if row.withheld == reason])}: {reason}."
 
 
 def _workloads_of(namespace: str, view: ClusterView, policy: Policy, cluster: Cluster) -> Workloads:

@@ -30,7 +30,9 @@ def draft_exceptions(state: ClusterState, now: datetime) -> str:
             (item, decide(item.workload, state.cluster, policy, Occasion.CHANGE, now))
             for item in owner.templates_and_pods
         ]
-        if needing := [(item, decision) for item, decision in judged if _needs_exception(item, decision)]:
+        # A template that counts as injected is admitted, although what other webhooks add may keep its pods from that.
+        injected = any(decision.inject for _, decision in judged[: len(owner.templates)])
+        if needing := [each for each in judged if _needs_exception(*each, template_is_injected=injected)]:
             names = owner.exception_patterns
             entry = ExceptionEntry(
                 namespace=owner.namespace, workloads=names, reason="", approved_by="", expires=expires
@@ -40,11 +42,12 @@ def draft_exceptions(state: ClusterState, now: datetime) -> str:
     return "\n".join([_HEADER, *drafts]) if drafts else ""
 
 
-def _needs_exception(item: TemplateOrPod, decision: Decision) -> bool:
+def _needs_exception(item: TemplateOrPod, decision: Decision, *, template_is_injected: bool) -> bool:
     """A ready workload only has to set hostUsers: false, and a Windows pod is never required to."""
     if decision.excepted or decision.exempt or any(finding.rule == windows.RULE.name for finding in decision.findings):
         return False
-    required = not item.has_template and any(finding.rule == userns_required.RULE.name for finding in decision.refusals)
+    lacks_one = not decision.hold and any(finding.rule == userns_required.RULE.name for finding in decision.concerns)
+    required = lacks_one and (template_is_injected or not item.has_template)
     return decision.verdict == "blocked" or (decision.verdict == "uncertain" and required)
 
 

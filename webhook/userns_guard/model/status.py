@@ -75,6 +75,22 @@ class PodStatus(Wire):
         return self.condition("Ready").status == "True"
 
     @property
+    def is_unready(self) -> bool:
+        """Known not to be ready. A file may give a pod's phase and nothing more."""
+        return self.phase == "Pending" or self.condition("Ready").status not in ("", "True")
+
+    @property
+    def error(self) -> str:
+        """The reason for which it is not scheduled or a container does not run, or "" if it gives none."""
+        for container in self.init_container_statuses + self.container_statuses:
+            waiting, ended = container.state.waiting, container.state.terminated
+            if waiting and waiting.reason not in ("", "ContainerCreating", "PodInitializing"):
+                return waiting.reason
+            if ended and ended.exit_code:
+                return ended.reason or "Error"
+        return "Unschedulable" if self.condition("PodScheduled").reason == "Unschedulable" else ""
+
+    @property
     def containers(self) -> tuple[ContainerStatus, ...]:
         return self.init_container_statuses + self.container_statuses + self.ephemeral_container_statuses
 

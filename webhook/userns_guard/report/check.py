@@ -12,7 +12,7 @@ from userns_guard.model.decision import Occasion
 from userns_guard.model.text import listed
 from userns_guard.policy.policy import Policy
 from userns_guard.report.nodes import NodeRow, node_rows
-from userns_guard.report.rows import FindingRow, WorkloadRow
+from userns_guard.report.rows import FindingRow, HoldRow, WorkloadRow
 from userns_guard.sources.manifests import Inventory, Manifest
 from userns_guard.sources.overlay import apply_to, cluster_per_file
 from userns_guard.sources.source import ClusterState, skipped_in
@@ -119,6 +119,10 @@ def _row(manifest: Manifest, cluster: Cluster, policy: Policy, now: datetime) ->
         denied=decision.denied,
         excepted=decision.excepted,
         exempt=decision.exempt,
+        inject_label=workload.inject_label,
+        injected=decision.inject,
+        withheld=decision.withheld,
+        hold=HoldRow.of(decision.hold),
         file=manifest.document.source,
         root=manifest.document.root,
         deployer=manifest.document.deployer,

@@ -37,7 +37,12 @@ class WorkloadCounts(JsonRecord, kw_only=True):
     asking: int
     denied: int
     running_pods: int
-    running_pods_in_user_namespace: int
+    running_pods_in_user_namespace: int  # and ready
+    failing_pods_in_user_namespace: int
+    failing: int
+    awaiting_restart: int
+    withheld: int
+    held: int
 
 
 class RefusalRow(JsonRecord, kw_only=True):
@@ -64,7 +69,7 @@ class NamespaceRow(JsonRecord, kw_only=True):
 
 
 def counts_of(rows: Sequence[OwnerRow]) -> WorkloadCounts:
-    states = [row.state for row in rows]
+    states, progress = [row.state for row in rows], [row.user_namespace for row in rows]
     return WorkloadCounts(
         workloads=len(rows),
         in_user_namespace=states.count("in-user-namespace"),
@@ -76,6 +81,11 @@ def counts_of(rows: Sequence[OwnerRow]) -> WorkloadCounts:
         denied=sum(row.denied for row in rows),
         running_pods=sum(row.running for row in rows),
         running_pods_in_user_namespace=sum(row.running_in_user_namespace for row in rows),
+        failing_pods_in_user_namespace=sum(row.failing_in_user_namespace for row in rows),
+        failing=progress.count("failing"),
+        awaiting_restart=progress.count("awaiting-restart"),
+        withheld=progress.count("withheld"),
+        held=progress.count("held"),
     )
 
 
@@ -103,6 +113,7 @@ def _row(
     """`seen` holds the ledger's recent refusals in this namespace."""
     rows = [each.row for each in judged]
     refusals, doubts = list(_refusals(rows)), list(_doubts(settings, rows, state))
+    doubts += _never_injected(rows)
     doubts += _ending_for_operators(settings, judged, state, today)
     if ledger is None or ledger.damaged:  # any part of it may hold this namespace's refusals
         doubts.append(f"{'part of ' if ledger else ''}the audit ledger could not be read")
@@ -149,7 +160,9 @@ def _refusals(rows: Sequence[OwnerRow]) -> Iterator[RefusalRow]:
 def _doubts(settings: Settings, rows: Sequence[OwnerRow], state: ClusterState) -> Iterator[str]:
     cluster = state.cluster
     # Nodes and storage matter only for a pod that is in a user namespace, or is to be given one.
-    matters = settings.inject or any(row.asks or row.running_in_user_namespace for row in rows)
+    matters = settings.inject or any(
+        row.asks or row.inject_label == "true" or row.running_in_user_namespace for row in rows
+    )
     unlisted = state.workloads.unlisted | (cluster.unlisted if matters else cluster.unlisted & {NAMESPACES.plural})
     if unlisted:
         yield not_allowed(unlisted)
@@ -163,6 +176,17 @@ def _doubts(settings: Settings, rows: Sequence[OwnerRow], state: ClusterState) -
         yield f"{counted(unjudged, 'object')} in the files could not be judged"
     if rewritten := sum(namespace == settings.namespace.name for namespace, _, _ in state.workloads.rewritten):
         yield f"the files hold several versions of {counted(rewritten, 'workload')}"
+
+
+def _never_injected(rows: Sequence[OwnerRow]) -> Iterator[str]:
+    """`require` lets these through, as their templates count as injected or an operator makes their pods."""
+    for row in rows:
+        required = any(finding.rule == userns_required.RULE.name for finding in row.reported)
+        if required and row.withheld and not (row.hold or row.would_be_refused):
+            yield (
+                f"whether {row.shown_kind} {row.name} may keep host users: "
+                f"it has no exception, and its pods are not injected, because {row.withheld}"
+            )
 
 
 def _ending_for_operators(

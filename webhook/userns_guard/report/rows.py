@@ -5,6 +5,7 @@ from typing import Self
 from userns_guard.catalog.kinds import qualified_kind
 from userns_guard.documents.output import JsonRecord
 from userns_guard.model.decision import Cause, Finding, Level, Verdict
+from userns_guard.model.hold import Hold
 
 
 class FindingRow(JsonRecord, kw_only=True):
@@ -54,6 +55,17 @@ class FindingRow(JsonRecord, kw_only=True):
         return not self.waived and self.level != "note"
 
 
+class HoldRow(JsonRecord, kw_only=True):
+    cause: str
+    message: str
+    since: str
+    retry: str  # the command that ends it
+
+    @classmethod
+    def of(cls, hold: Hold | None) -> Self | None:
+        return cls(cause=hold.cause, message=hold.message, since=hold.time, retry=hold.retry_command) if hold else None
+
+
 class WorkloadRow(JsonRecord, kw_only=True):
     namespace: str
     group: str
@@ -65,6 +77,10 @@ class WorkloadRow(JsonRecord, kw_only=True):
     denied: bool
     excepted: bool
     exempt: bool
+    inject_label: str | None = None  # its pods' label userns-guard.io/inject, as it is written
+    injected: bool = False  # enforce mode gives its new pods hostUsers: false
+    withheld: str = ""  # why it does not, where the label or the namespace says to; worded to follow "because"
+    hold: HoldRow | None = None
     file: str | None = None
     # With --render: where the rendering started, and the Flux or Argo CD object that deploys it
     root: str | None = None

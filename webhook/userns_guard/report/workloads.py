@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal
 
 from msgspec import Struct
@@ -12,16 +12,22 @@ from userns_guard.catalog.kinds import without_random_suffix
 from userns_guard.documents.reader import MIB
 from userns_guard.engine.decide import decide
 from userns_guard.engine.occasion import occasion_of_next_pod
-from userns_guard.engine.rules import RULES_BY_NAME
+from userns_guard.engine.rules import RULES_BY_NAME, inject_label_ignored, userns_required
 from userns_guard.model.cluster import Cluster
 from userns_guard.model.decision import Decision, Finding, Occasion, Verdict
+from userns_guard.model.wire import timestamp
 from userns_guard.model.workload import Workload
 from userns_guard.policy.policy import Policy
-from userns_guard.report.rows import FindingRow, WorkloadRow
+from userns_guard.report.rows import FindingRow, HoldRow, WorkloadRow
 from userns_guard.sources.owners import DeployedWorkload, TemplateOrPod
 
 State = Literal["in-user-namespace", "ready", "uncertain", "blocked"]
+# How far it has got into a user namespace, by its pods. docs/reports.md describes the values.
+Progress = Literal["ready", "starting", "failing", "awaiting-restart", "awaiting-enforce", "withheld", "held", "none"]
 
+# A sandbox that cannot be made shows no error in the pod's status, so a pod that stays unready this long is failing.
+_TIME_TO_GET_READY = timedelta(minutes=10)
+_SAY_WHY_WITHHELD = (userns_required.RULE.name, inject_label_ignored.RULE.name)
 _WORST_LAST: tuple[Verdict, ...] = ("ready", "uncertain", "blocked")
 _ITEM = re.compile(r"(\w+)\[(\d+)\]")
 # A larger file is a dump that nobody edits, and finding a line in it costs far more than the report.
@@ -32,16 +38,17 @@ class OwnerRow(WorkloadRow, kw_only=True):
     """`denied` is about its next change, which leaves running pods alone."""
 
     state: State
+    user_namespace: Progress
     # The rules that would refuse a pod made to replace one of today's. That takes a service down, pod by pod.
     replacements_refused_by: tuple[str, ...]
-    # What enforce mode does to its new pods
-    injected: bool
-    steered: bool
+    steered: bool  # enforce mode steers its new pods
     stateful: bool  # its template mounts a PVC
     needs_steering: bool  # the verdict relies on steering, but audit mode does not steer
     pods: int
     running: int
-    running_in_user_namespace: int
+    running_in_user_namespace: int  # and ready
+    failing_in_user_namespace: int
+    failure: str  # the reason in one of those pods' status
 
     @property
     def refused_by(self) -> tuple[str, ...]:
@@ -76,12 +83,20 @@ def judge_workload(deployed: DeployedWorkload, cluster: Cluster, policy: Policy,
     refused_by = {
         f.rule for each, (m, _) in zip(new_pods, changes, strict=True) if _is_replaced(m) for f in each.refusals
     }
-    # Live pods show what other webhooks add, so where there are some they say more than the template.
-    mutated = new_pods[len(deployed.templates) :] or new_pods
+    templates, pods = new_pods[: len(deployed.templates)], new_pods[len(deployed.templates) :]
+    # Live pods show what other webhooks add, so they say more than the template, unless it has left their hold behind.
+    mutated = [each for each in pods if not (each.hold and any(other.inject for other in templates))] or templates
+    leaves_unset = any(item.workload.spec.host_users is None for item, _ in written)
+    deciding = [*templates, *mutated] if leaves_unset else []
+    withheld = next((each.withheld for each in deciding if each.withheld), "")
+    injected = (
+        leaves_unset and any(each.inject for each in mutated) and not (len(templates) == 1 and templates[0].withheld)
+    )
+    failing, failure = _failing(deployed, now)
     verdict = max((decision.verdict for _, decision in changes), key=_WORST_LAST.index)
-    moved = 0 < deployed.running == deployed.in_user_namespace and verdict != "blocked"
+    moved = 0 < deployed.running == deployed.in_user_namespace and not failing and verdict != "blocked"
     first = written[0][0]
-    return OwnerRow(
+    row = OwnerRow(
         namespace=deployed.namespace,
         group=deployed.group,
         kind=deployed.kind,
@@ -95,17 +110,46 @@ def judge_workload(deployed: DeployedWorkload, cluster: Cluster, policy: Policy,
         file=first.document.source if first.document else None,
         root=first.document.root if first.document else None,
         deployer=first.document.deployer if first.document else None,
+        inject_label=next((item.workload.inject_label for item, _ in written if item.workload.inject_label), None),
+        withheld=withheld,
+        hold=HoldRow.of(next((each.hold for each in deciding if each.hold), None)),
         findings=_findings(changes),
+        user_namespace="none",
         state="in-user-namespace" if moved else verdict,
         replacements_refused_by=tuple(sorted(refused_by)),
-        injected=any(decision.inject for decision in mutated),
+        injected=injected,
         steered=any(decision.steering for decision in mutated),
         stateful=any(decision.mounts_pvc for _, decision in changes[: len(deployed.templates)]),
         needs_steering=any(decision.needs_steering for _, decision in changes),
         pods=deployed.pod_count,
         running=deployed.running,
         running_in_user_namespace=deployed.in_user_namespace,
+        failing_in_user_namespace=failing,
+        failure=failure,
     )
+    return replace(row, user_namespace=_progress(row, deployed, enforced=changes[0][1].mode == "enforce"))
+
+
+def _failing(deployed: DeployedWorkload, now: datetime) -> tuple[int, str]:
+    """How many of its pods are failing in a user namespace, and the reason of one."""
+    overdue = timestamp(now - _TIME_TO_GET_READY)
+    errors = [pod.error for pod in deployed.unready if pod.error]
+    stuck = [f"not ready since {pod.since}" for pod in deployed.unready if not pod.error and "" < pod.since < overdue]
+    return len(errors) + len(stuck), min(errors or stuck, default="")
+
+
+def _progress(row: OwnerRow, deployed: DeployedWorkload, *, enforced: bool) -> Progress:
+    if row.failing_in_user_namespace:
+        return "failing"
+    if row.hold:
+        return "held"
+    if row.withheld and not row.injected:
+        return "withheld"
+    if deployed.on_host_users and (row.asks or row.injected):
+        return "awaiting-restart" if row.asks or enforced else "awaiting-enforce"
+    if deployed.unready:
+        return "starting"
+    return "ready" if row.running_in_user_namespace else "none"
 
 
 def _is_replaced(item: TemplateOrPod) -> bool:
@@ -129,12 +173,15 @@ def _findings(changes: list[tuple[TemplateOrPod, Decision]]) -> tuple[FindingRow
     found: dict[tuple[object, ...], FindingRow] = {}
     # A template's finding covers its pods. An operator's pods may each be on another pool or StorageClass.
     by_cause = not any(item.has_template for item, _ in changes)
+    template_is_injected = any(decision.inject for item, decision in changes if not item.has_template)
     for item, decision in changes:
         concerns, refusals = set(decision.concerns), set(() if item.has_template else decision.refusals)
+        explains_withholding = template_is_injected and decision.withheld and not decision.hold
         own: dict[tuple[object, ...], list[Finding]] = {}
         for finding in decision.findings:
-            # As written, a pod can differ from its template only by being older.
-            if not item.has_template or RULES_BY_NAME[finding.rule].judges == "fitness":
+            # As written, a pod differs from its template only by being older, or by what keeps it from being injected.
+            withheld = explains_withholding and finding.rule in _SAY_WHY_WITHHELD
+            if not item.has_template or withheld or RULES_BY_NAME[finding.rule].judges == "fitness":
                 cause = (finding.cause.pools, finding.cause.storage_class) if by_cause and finding.cause else ()
                 own.setdefault((*_identity(finding, item.workload), *cause), []).append(finding)
         for identity, findings in own.items():

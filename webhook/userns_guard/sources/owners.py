@@ -42,6 +42,11 @@ class TemplateOrPod(Struct, frozen=True, gc=False):
     has_template: bool = False  # for a pod: the template that makes it is among its owner's
 
 
+class UnreadyPod(Struct, frozen=True, gc=False):
+    error: str  # the reason in its status, if there is one
+    since: str
+
+
 class DeployedWorkload(Struct, gc=False):
     """A top owner. An operator's resource may have several templates, or none."""
 
@@ -53,7 +58,9 @@ class DeployedWorkload(Struct, gc=False):
     pods: list[TemplateOrPod] = []  # one of each that differs from the others
     pod_count: int = 0  # neither finished nor being deleted
     running: int = 0
-    in_user_namespace: int = 0  # of those running
+    in_user_namespace: int = 0  # running, and ready
+    unready: list[UnreadyPod] = []  # the other pods with hostUsers: false
+    on_host_users: int = 0
 
     @property
     def title(self) -> str:
@@ -130,9 +137,13 @@ class Owners:
         template, key = self._template_of(pod.namespace, owners[1:]), self._top_of(pod, owners)
         deployed = self._with_pods.get(key) or self._with_pods.setdefault(key, DeployedWorkload(key[0], *key[1]))
         deployed.pod_count += 1
-        if status.phase == "Running":
-            deployed.running += 1
-            deployed.in_user_namespace += pod.asks
+        deployed.running += status.phase == "Running"
+        if not pod.asks:
+            deployed.on_host_users += bool(status.phase)  # a manifest has none
+        elif status.is_unready:
+            deployed.unready.append(UnreadyPod(status.error, status.condition("Ready").last_transition_time or ""))
+        elif status.phase == "Running":
+            deployed.in_user_namespace += 1
         self._ready_pods.add(pod.meta, pod.spec, status, claims_in=pod.namespace)
         if ids := set(image_ids(pod.spec, status)):
             for each in (key, *((pod.namespace, owner) for owner in owners[1:])):
@@ -205,6 +216,12 @@ def _as_submitted(pod: Workload, template: Workload | None, node_label: str) -> 
     # Nothing replaces a bare pod, so its present node is all that there is to judge.
     if pod.meta.controller and not pod.is_mirror:
         spec = replace(spec, node_name=template.spec.node_name if template else "")
+    if template and template.inject_label != pod.inject_label:  # the pod is older than the label, or than its removal
+        labels = {key: value for key, value in pod.meta.labels.items() if key != keys.INJECT}
+        meta = replace(
+            pod.meta, labels=labels | {k: v for k, v in template.pod_meta.labels.items() if k == keys.INJECT}
+        )
+        pod = replace(pod, meta=meta, pod_meta=meta)
     if template and template.entry.every_node:
         # Its controller pins each pod to a node. Judged as the controller, one pod stands for them all.
         entry, spec = replace(template.entry, pod_spec=pod.path), replace(spec, affinity=template.spec.affinity)

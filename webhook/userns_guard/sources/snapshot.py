@@ -177,15 +177,23 @@ class Snapshot:
 def _evidence_in(status: PodStatus) -> PodStatus:
     """Leaves out every message, as a container may write anything into one."""
 
-    def kept(containers: tuple[ContainerStatus, ...]) -> tuple[ContainerStatus, ...]:
-        return tuple(
-            ContainerStatus(each.name, state=ContainerState(running=each.state.running), user=each.user)
-            for each in containers
+    def state_of(state: ContainerState) -> ContainerState:
+        waiting, ended = state.waiting, state.terminated
+        return ContainerState(
+            replace(waiting, message="") if waiting else None,
+            state.running,
+            replace(ended, message="") if ended else None,
         )
 
+    def kept(containers: tuple[ContainerStatus, ...]) -> tuple[ContainerStatus, ...]:
+        return tuple(ContainerStatus(each.name, state=state_of(each.state), user=each.user) for each in containers)
+
+    unmet = [each for each in status.conditions if each.type in ("Ready", "PodScheduled") and each.status != "True"]
     return PodStatus(
         status.phase,
-        conditions=(Condition("Ready", "True"),) if status.is_ready else (),
+        conditions=(Condition("Ready", "True"),)
+        if status.is_ready
+        else tuple(replace(each, message="") for each in unmet),
         init_container_statuses=kept(status.init_container_statuses),
         container_statuses=kept(status.container_statuses),
     )

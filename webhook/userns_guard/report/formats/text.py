@@ -45,7 +45,11 @@ def report(report: Report) -> str:
     lines += [*map(printable, wording.caveats(report)), ""]
     for table in (tables.pools(report), tables.storage(report), tables.seen(report)):
         lines += text_table(table)
-    if found := [workload for workload in report.workloads if workload.findings or workload.needs_steering]:
+    if found := [
+        workload
+        for workload in report.workloads
+        if workload.findings or workload.needs_steering or wording.progress(workload)
+    ]:
         lines.append(style("Workloads with findings", bold=True))
         for workload in found:
             lines.append(printable(f"{workload.title}: {wording.state_and_remarks(workload)}"))

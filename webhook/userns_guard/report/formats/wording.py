@@ -25,6 +25,8 @@ def outcome(workload: WorkloadRow) -> str:
         return "admitted with a warning"
     if workload.excepted:
         return "admitted (an exception keeps its host users)"
+    if workload.injected:
+        return "admitted (its pods are given a user namespace)"
     if workload.asks or workload.verdict == "ready":
         return "admitted"
     return f"admitted (it does not ask for a user namespace, and would be {workload.verdict} if it did)"
@@ -77,11 +79,26 @@ def _excepted(counts: WorkloadCounts) -> str:
 
 def running(counts: WorkloadCounts) -> str:
     asking = f"Asking for a user namespace: {counted(counts.asking, 'workload')}."
+    failing = counts.failing_pods_in_user_namespace
+    failures = f" Failing in one: {counted(failing, 'pod')}." if failing else ""
     if not counts.running_pods:
-        return f"{asking} No running pod is known."
-    return (
-        f"{asking} In one: {counts.running_pods_in_user_namespace:,} of {counted(counts.running_pods, 'running pod')}."
-    )
+        return f"{asking} No running pod is known.{failures}"
+    running = counted(counts.running_pods, "running pod")
+    return f"{asking} In one: {counts.running_pods_in_user_namespace:,} of {running}.{failures}"
+
+
+def progress(workload: OwnerRow) -> str:
+    """What keeps a workload from being ready in a user namespace, or "" if nothing is under way."""
+    hold, labelled = workload.hold, "labelled, and " * (workload.inject_label == "true")
+    held = f"held on host users ({hold.cause}): {hold.message} `{hold.retry}` ends that" if hold else ""
+    failing = f"{counted(workload.failing_in_user_namespace, 'pod')} failing in a user namespace ({workload.failure})"
+    return {
+        "failing": f"{failing}; {held}" if held else failing,
+        "held": held,
+        "withheld": "" if workload.excepted else f"not injected, because {workload.withheld}",
+        "awaiting-restart": f"{labelled}waiting for a restart to get a user namespace",
+        "awaiting-enforce": "labelled, and waiting for enforce mode" if labelled else "",
+    }.get(workload.user_namespace, "")
 
 
 def effect(namespace: NamespaceRow) -> str:
@@ -135,7 +152,9 @@ def state_and_remarks(workload: OwnerRow) -> str:
 
 
 def remarks(workload: OwnerRow) -> list[str]:
+    under_way = progress(workload)
     possible = (
+        (under_way, under_way),
         (workload.denied, "enforce refuses its next change"),
         (workload.replacements_refused_by, "enforce refuses its replacement pods"),
         (workload.excepted, "an exception keeps its host users"),
