@@ -2,7 +2,19 @@
 
 import pytest
 
-from tests.support.objects import exception, namespace, operators_pod, policy, write
+from tests.support.judging import report_of
+from tests.support.objects import (
+    NFS,
+    claim,
+    exception,
+    mounting_claim,
+    namespace,
+    node,
+    operators_pod,
+    policy,
+    volume,
+    write,
+)
 from userns_guard.sources.offline import FileSource
 
 BY_ROLE = exception(selector={"matchLabels": {"role": "primary"}})
@@ -31,3 +43,25 @@ def test_only_labels_that_bear_on_a_verdict_tell_pods_apart(tmp_path, around, od
     pods[7]["metadata"]["labels"] |= odd_labels
     (deployed,) = FileSource([str(write(tmp_path / "pods.json", around, *pods))]).read().workloads.deployed
     assert (deployed.pod_count, len(deployed.pods)) == (20, kept)
+
+
+DISK = {"csi": {"driver": "ebs.csi.aws.com", "fsType": "ext4"}}
+
+
+@pytest.mark.parametrize(
+    ("odd", "kept", "verdict"),
+    [
+        (DISK, 1, "ready"),
+        (NFS, 2, "blocked"),
+        (DISK | {"annotations": {"pv.beta.kubernetes.io/gid": "70000"}}, 2, "blocked"),
+        (DISK | {"annotations": {"userns-guard.io/idmap": "unsupported"}}, 2, "blocked"),
+    ],
+)
+def test_pvcs_tell_pods_apart_by_what_they_lead_to(tmp_path, odd, kept, verdict):
+    items = [node("worker")]
+    for name in (f"db-{number}" for number in range(20)):
+        item = operators_pod(**mounting_claim(name))
+        item["metadata"]["name"] = name
+        items += [item, claim(name, volumeName=name), volume(name, **odd if name == "db-7" else DISK)]
+    (deployed,) = FileSource([str(write(tmp_path / "pods.json", *items))]).read().workloads.deployed
+    assert (len(deployed.pods), report_of(tmp_path, *items).workloads[0].verdict) == (kept, verdict)

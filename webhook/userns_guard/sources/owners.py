@@ -1,11 +1,7 @@
 """Groups templates and live pods under the workload that a person deployed, keeping one of each distinct pod."""
 
-import re
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import suppress
-from hashlib import blake2b
+from collections.abc import Collection, Mapping
 
-import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
@@ -14,24 +10,20 @@ from userns_guard.documents.reader import Document
 from userns_guard.engine.mutation import was_injected, without_steering
 from userns_guard.engine.resolve.ids import image_ids
 from userns_guard.engine.resolve.ready_pods import ReadyPods
-from userns_guard.engine.rules import RULES_BY_NAME
 from userns_guard.model import keys
-from userns_guard.model.cluster import Cluster, Namespace
-from userns_guard.model.errors import InputError
+from userns_guard.model.cluster import Cluster
 from userns_guard.model.status import PodStatus
 from userns_guard.model.wire import Meta
 from userns_guard.model.workload import ImageId, Owner, Workload, cron_job_of
-from userns_guard.policy.exceptions import read_annotation
 from userns_guard.policy.policy import Policy
+from userns_guard.sources.likeness import Likeness
 
 FINISHED = ("Succeeded", "Failed")
 
 _Key = tuple[str, Owner]  # with its namespace
 
 _POD_ANNOTATIONS = (keys.MIRROR_POD, keys.OPENSHIFT_REQUIRED_SCC)
-_POD_LABELS = (keys.INJECT, keys.FARGATE_PROFILE)  # those that the engine reads itself
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
-_TOKEN_VOLUME = re.compile(rb"kube-api-access-\w{5}")
 
 
 class TemplateOrPod(Struct, frozen=True, gc=False):
@@ -103,15 +95,14 @@ class Workloads(Struct, frozen=True):
 class Owners:
     """Add the controllers first, with those of short-lived kinds last, and then the pods.
 
-    The exceptions of the policy and of the namespaces in `cluster` say which labels tell one pod from another.
+    Without `cluster`, pods that differ only in their PVCs, or for a namespace's own exception, count as one.
     """
 
     def __init__(self, policy: Policy, cluster: Cluster | None = None) -> None:
-        self._policy, self._namespaces = policy, cluster.namespaces if cluster else {}
+        self._likeness = Likeness(policy, cluster or Cluster())
         self._rewritten: set[tuple[str, str, str]] = set()
         self._ready_pods = ReadyPods()
         self._image_ids: dict[_Key, set[ImageId]] = {}
-        self._selected: dict[str, dict[str, set[str]]] = {}  # by namespace
         self._kinds, self._node_label = policy.known_kinds, policy.nodes.label
         self._metadata: dict[_Key, Meta] = {}
         self._templates: dict[_Key, dict[str, TemplateOrPod]] = {}  # by the path of the pod spec
@@ -150,11 +141,9 @@ class Owners:
                 self._image_ids.setdefault(each, set()).update(ids)
         if owners[1:] and (job := self._metadata.get((pod.namespace, owners[1]))) and (cron_job := cron_job_of(job)):
             pod = replace(pod, cron_job=cron_job)
+        proves = pod.asks and status.is_ready
         pod = _as_submitted(pod, template, self._node_label)
-        text = (
-            _likeness(pod, template) if template else _likeness_without_template(pod, self._selected_in(pod.namespace))
-        )
-        if (likeness := (key, blake2b(text, digest_size=16).digest())) not in self._seen:
+        if (likeness := (key, self._likeness.of(pod, template, proves_its_claims=proves))) not in self._seen:
             self._seen.add(likeness)
             deployed.pods.append(TemplateOrPod(_lean(pod), document, template is not None))
 
@@ -171,15 +160,6 @@ class Owners:
         for key in self._image_ids.keys() & found.keys():
             _add_image_ids(found[key], self._image_ids[key])
         return [found[key] for key in sorted(found)]
-
-    def _selected_in(self, namespace: str) -> dict[str, set[str]]:
-        if namespace not in self._selected:
-            selected = self._selected[namespace] = {}
-            for key, values in _labels_in_selectors(
-                self._namespaces.get(namespace) or Namespace(namespace), self._policy
-            ):
-                selected.setdefault(key, set()).update(values)
-        return self._selected[namespace]
 
     def _owners_of(self, workload: Workload) -> list[Owner]:
         def find(owner: Owner) -> Meta | None:
@@ -241,33 +221,6 @@ def _add_image_ids(deployed: DeployedWorkload, ids: set[ImageId]) -> None:
     deployed.pods = [
         replace(item, workload=_with_ids(item.workload, added if item.has_template else ids)) for item in deployed.pods
     ]
-
-
-def _labels_in_selectors(namespace: Namespace, policy: Policy) -> Iterator[tuple[str, tuple[str, ...]]]:
-    """Yields each label that an exception selects by, with the values that it names."""
-    entries = list(policy.exceptions_for(namespace.name))
-    with suppress(InputError):  # a malformed annotation grants nothing
-        entries += read_annotation(namespace.annotations.get(keys.EXCEPTIONS, ""), namespace.name, RULES_BY_NAME)
-    for selector in filter(None, (entry.selector for entry in entries)):
-        yield from ((key, (value,)) for key, value in selector.match_labels.items())
-        yield from ((wanted.key, wanted.values) for wanted in selector.match_expressions)
-
-
-def _likeness_without_template(pod: Workload, selected: Mapping[str, Collection[str]]) -> bytes:
-    """Operators give each pod labels of its own. Values that no selector names are all the same to a verdict."""
-    labels = [
-        (key, value if key in _POD_LABELS or value in selected[key] else None)
-        for key, value in pod.pod_meta.labels.items()
-        if key in _POD_LABELS or key in selected
-    ]
-    return _TOKEN_VOLUME.sub(b"", msgspec.json.encode((pod.spec, pod.exception_names, labels)))
-
-
-def _likeness(pod: Workload, template: Workload) -> bytes:
-    """Equal for those of one owner's pods that need only be judged once."""
-    text = _TOKEN_VOLUME.sub(b"", msgspec.json.encode((pod.spec, template.name)))
-    # A replica's own PVCs end in its name, and judging the template already follows each of them.
-    return text.replace(f'-{pod.name}"'.encode(), b"") if template.claim_templates else text
 
 
 def _judged_part(workload: Workload) -> object:

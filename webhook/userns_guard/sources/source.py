@@ -139,7 +139,7 @@ class Source(ABC):
 
     @abstractmethod
     def workloads(self, cluster: Cluster | None = None) -> Workloads:
-        """Without `cluster`, pods that only the selector of a namespace's own exception tells apart count as one."""
+        """Give `cluster` if they are to be judged: it tells which of an operator's pods are alike."""
 
     @abstractmethod
     def objects(self, resource: Resource, shape: type[T], field_selector: str = "") -> Iterator[T]:
