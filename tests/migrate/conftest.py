@@ -7,7 +7,7 @@ from tests.support.kubelet import Kubelet
 from tests.support.objects import namespace_labels
 from tests.support.webhook import Webhook
 
-CONTROLLERS = "deployment,replicaset,statefulset,daemonset,cronjob,job,garbagecollector"
+CONTROLLERS = "deployment,replicaset,statefulset,daemonset,cronjob,job,garbagecollector,disruption"
 
 
 @pytest.fixture(scope="session")
@@ -21,7 +21,8 @@ def stage(tmp_path_factory):
         metadata = {"name": "policy", "labels": {"userns-guard.io/policy": "true"}}
         data = {"policy.yaml": (CINEMA / "policy.yaml").read_text()}
         plane.api.create({"kind": "ConfigMap", "metadata": metadata, "data": data}, "kube-system")
-        with Webhook(folder / "webhook", "--policy", CINEMA / "policy.yaml", plane=plane) as webhook:
+        arguments = ("--policy", CINEMA / "policy.yaml", "--ledger-namespace", "kube-system")
+        with Webhook(folder / "webhook", *arguments, plane=plane) as webhook:
             webhook.register()
             yield plane, kubelet
 

@@ -1,9 +1,9 @@
-"""The `migrate` commands: plan, edit, apply, verify, status and rollback."""
+"""The `migrate` commands: plan, edit, apply, verify, status, rollback and retry."""
 
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 from functools import wraps
 from pathlib import Path
@@ -23,6 +23,7 @@ from userns_guard.migrate import components, plan_file
 from userns_guard.migrate import output as text
 from userns_guard.migrate.apply import apply_waves, prepare
 from userns_guard.migrate.checks import CommandCheck, HealthCheck, PrometheusCheck
+from userns_guard.migrate.injected import held_workloads, retry_workloads
 from userns_guard.migrate.limits import Limits, parse_duration, parse_until
 from userns_guard.migrate.lock import LockError
 from userns_guard.migrate.plan import FROM_FILES_NOTE, PlanOptions, PlanReport, make_plan
@@ -252,7 +253,7 @@ def verify(path: Path, wave: int, access: ClusterAccess, limits: Limits, checks:
 @options.output_option("text", "json")
 @options.cluster_options
 def status(namespace: str, output: str, access: ClusterAccess) -> None:
-    """Show the state of each workload that migrate has changed."""
+    """Show the state of each workload that migrate has changed, or that is labelled, injected or held."""
     found = status_of(access.connect(), namespace)
     show(to_json(found) if output == "json" else text.status(found))
 
@@ -276,19 +277,54 @@ def rollback(
 ) -> int:
     """Undo migrate's change, and keep what others have changed since.
 
+    A workload that is injected is held on host users instead, and its pods are replaced.
+
     Exit status: 0 all are healthy again, 1 one is not, 2 could not run.
     """
     if bool(names) == everything:
         raise click.UsageError("name the workloads, as in deployment/web, or give --all; not both")
     run, outcomes = Migration(access.connect(), policy, Limits(timeout), [], _say), {}
     announce(run.client)
-    if targets := targets_to_roll_back(run.client, names, namespace):
-        show(text.pending_rollbacks(targets, run))
+    if targets := targets_to_roll_back(run, names, namespace):
+        show(text.pending_rollbacks(list(targets), run))
         _confirm(yes)
         with _locked(run):
             outcomes = roll_back(run, targets)
     show(text.outcomes(outcomes))
     return int(any(outcome.result == "failed" for outcome in outcomes.values()))
+
+
+@command.command("retry")
+@click.argument("names", metavar="KIND/NAME...", nargs=-1, required=True)
+@click.option("--restart", is_flag=True, help="Also replace its pods, one at a time, and wait until they are ready.")
+@options.namespace_option()
+@options.policy_option
+@_yes_option
+@_timeout_option
+@options.cluster_options
+def retry_injection(
+    names: tuple[str, ...],
+    restart: bool,
+    namespace: str,
+    policy: ChosenPolicy | None,
+    yes: bool,
+    timeout: float,
+    access: ClusterAccess,
+) -> int:
+    """End a workload's hold, so that its next pod is injected again.
+
+    Exit status: 0 it is not held any more, 1 it failed after --restart, 2 could not run.
+    """
+    run = Migration(access.connect(), policy, Limits(timeout), [], _say)
+    announce(run.client)
+    workloads = held_workloads(run, names, namespace)
+    if restart:
+        show(text.pending_retries([each.target for each in workloads], run))
+        _confirm(yes)
+    with _locked(run) if restart else nullcontext():
+        outcomes = retry_workloads(run, workloads, restart=restart)
+    show(text.outcomes(outcomes))
+    return int(any(outcome.stops_run for outcome in outcomes.values()))
 
 
 def _new_plan(run: Migration, namespace: str, wanted: PlanOptions) -> PlanReport:

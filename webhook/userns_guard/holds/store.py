@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from userns_guard.kube.errors import ClusterError, ConflictError, NotFoundError
-from userns_guard.kube.resources import CONFIG_MAPS
+from userns_guard.kube.resources import CONFIG_MAPS, PODS
 from userns_guard.model import keys
 from userns_guard.model.errors import GuardError
 from userns_guard.model.hold import NO_HOLDS, Hold, NamespaceHolds
@@ -29,6 +29,7 @@ MAX_HOLDS = 250
 MAX_BYTES = 512 * 1024
 
 _ATTEMPTS = 8
+_OLD_REPLICAS = f"app.kubernetes.io/name=userns-guard,app.kubernetes.io/component=webhook,!{keys.READS_HOLDS}"
 _POLICIES = {"labelSelector": f"{keys.POLICY}=true"}
 
 
@@ -86,6 +87,11 @@ class HoldStore:
             if homes:
                 return cls(client, homes[0])
         return None
+
+    def an_old_webhook_runs(self) -> bool:
+        """During an upgrade, a replica of a release without holds would inject a held workload's new pod."""
+        query = {"labelSelector": _OLD_REPLICAS, "fieldSelector": "status.phase=Running"}
+        return any(True for _ in self._client.items(PODS, self.home, shape=Object, query=query))
 
     def add(self, namespace: str, hold: Hold, room: int = MAX_HOLDS) -> bool:
         """Returns False if that very hold is there already. Raises HoldsFullError where `room` others are."""

@@ -10,7 +10,7 @@ from userns_guard.migrate.eligibility import Category
 from userns_guard.migrate.limits import format_duration
 from userns_guard.migrate.plan import PlannedRow, PlanReport, RemainingRow
 from userns_guard.migrate.run import Migration, Outcome
-from userns_guard.migrate.status import MigrationStatus
+from userns_guard.migrate.status import MigrationStatus, ObservedRow
 from userns_guard.migrate.workload import UNFINISHED, Target
 from userns_guard.model.text import counted, listed, printable
 
@@ -31,11 +31,13 @@ _RESULTS = {
     "migrated": ("migrated", "green"),
     "unverified": ("changed but unverified", "yellow"),
     "rolled-back": ("rolled back", "red"),
+    "retried": ("retried", "green"),
     "failed": ("failed", "red"),
     "refused": ("refused", "red"),
     "not-started": ("not started", None),
     "left": ("left alone", None),
 }
+_OBSERVED_COLOURS = {"injected": "green", "migrated": "green", "failing": "red", "held": "red"}
 _NAMES_SHOWN = 10
 
 
@@ -98,7 +100,12 @@ def pending_waves(work: PendingWork, run: Migration) -> str:
 
 def pending_rollbacks(targets: Sequence[Target], run: Migration) -> str:
     heading = printable(f"On {run.client.server}, these will go back to the host's users, one at a time:")
-    return _paragraphs([heading, *(f"  {target}" for target in targets)])
+    return _paragraphs([heading, *(printable(f"  {target}") for target in targets)])
+
+
+def pending_retries(targets: Sequence[Target], run: Migration) -> str:
+    heading = printable(f"On {run.client.server}, the pods of these will be replaced, one at a time:")
+    return _paragraphs([heading, *(printable(f"  {target}") for target in targets)])
 
 
 def outcomes(results: Mapping[Target, Outcome]) -> str:
@@ -109,7 +116,8 @@ def outcomes(results: Mapping[Target, Outcome]) -> str:
             waiting.setdefault(outcome.detail, []).append(str(target))
         else:
             lines.append(
-                f"{target}: {style(word, colour)}" + (f": {printable(outcome.detail)}" if outcome.detail else "")
+                f"{printable(str(target))}: {style(word, colour)}"
+                + (f": {printable(outcome.detail)}" if outcome.detail else "")
             )
     lines += [
         printable(f"Not started, as {why}: {listed(names, limit=_NAMES_SHOWN)}") for why, names in waiting.items()
@@ -127,7 +135,22 @@ def status(found: MigrationStatus) -> str:
         lines.append(f"{row.target}: {style(word, colour)}{printable(since)}")
         details = (row.detail and f"Why: {row.detail}", row.rollout and f"Now: {row.rollout}", row.next)
         lines += [f"  {printable(detail)}" for detail in details if detail]
-    return _paragraphs(lines if found.workloads else [*lines, "migrate has changed no workload here."])
+    observed = [line for row in found.observed for line in _observed(row)]
+    return _paragraphs(
+        lines if found.workloads else [*lines, "migrate has changed no workload here."],
+        observed and [_heading("Labelled, injected, held or owned by an operator"), *observed],
+        [*map(printable, found.notes)],
+    )
+
+
+def _observed(row: ObservedRow) -> Iterator[str]:
+    state = style(row.state, _OBSERVED_COLOURS.get(row.state, "yellow")) + printable(
+        row.since and f" since {row.since}"
+    )
+    pods = f"{row.in_user_namespace:,} of {counted(row.pods, 'pod')} in a user namespace" if row.pods else "no pods"
+    yield f"{printable(str(row.target))}: {state} ({pods})"
+    why = f"{row.cause}: {row.detail}" if row.state == "held" else row.detail
+    yield from (f"  {printable(line)}" for line in (why and f"Why: {why}", row.next) if line)
 
 
 def _nodes(report: PlanReport) -> Iterator[str]:

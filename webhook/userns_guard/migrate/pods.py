@@ -10,7 +10,7 @@ from userns_guard.engine.mutation import was_injected
 from userns_guard.kube.client import Client
 from userns_guard.kube.resources import JOBS, PODS
 from userns_guard.migrate.workload import LiveWorkload
-from userns_guard.model import wire
+from userns_guard.model import keys, wire
 from userns_guard.model.selectors import LabelSelector
 from userns_guard.model.status import PodWithStatus
 from userns_guard.model.workload import Template
@@ -30,6 +30,10 @@ class ObservedJob(ObservedController):
     def has_change(self) -> bool:
         return self.spec.template.spec is not None and self.spec.template.spec.host_users is False
 
+    @property
+    def is_labelled(self) -> bool:
+        return self.spec.template.metadata.labels.get(keys.INJECT) == "true"
+
 
 class PodProblem(NamedTuple):
     subject: str  # the pod, or the controller that cannot create it
@@ -42,7 +46,11 @@ class PodProblem(NamedTuple):
 
 def has_change(pod: PodWithStatus) -> bool:
     """True if the pod has hostUsers: false from its template, and not by injection."""
-    return pod.spec is not None and pod.spec.host_users is False and not was_injected(pod.metadata)
+    return in_user_namespace(pod) and not was_injected(pod.metadata)
+
+
+def in_user_namespace(pod: PodWithStatus) -> bool:
+    return pod.spec is not None and pod.spec.host_users is False
 
 
 def is_ready(pod: PodWithStatus) -> bool:

@@ -123,7 +123,9 @@ def _why_rollback_fails(client: Client, live: LiveWorkload, state: ClusterState)
     The API server is asked about the nearest thing: another change that ends with the rollback's value. If it refuses
     that and the engine would not, some admission policy that we do not know of is in force.
     """
-    value = host_users_after_rollback(False, live.new_record(), injects(state, live.target.namespace))
+    value = host_users_after_rollback(
+        False, live.new_record(), injects(state, live.target.namespace) or live.is_labelled
+    )
     if refusals := _refusals(live, False, value, state):
         return f"the policy would refuse its rollback (allowRollback is false): {refusals[0]}"
 

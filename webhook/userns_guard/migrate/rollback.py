@@ -6,38 +6,57 @@ from collections.abc import Sequence
 from functools import partial
 
 from userns_guard.engine.mutation import was_injected
-from userns_guard.kube.client import Client
 from userns_guard.kube.errors import ApiError
 from userns_guard.kube.resources import JOBS, PODS
+from userns_guard.migrate.injected import InjectionRollback, find_named, is_injected
 from userns_guard.migrate.limits import format_duration
+from userns_guard.migrate.observed import ObservedWorkload
 from userns_guard.migrate.pods import creation_problems, has_change, has_ended, is_ready, jobs_of, pods_of, pods_of_job
 from userns_guard.migrate.run import GONE, Migration, Outcome, is_transient
 from userns_guard.migrate.workload import LiveWorkload, MigrationRecord, Target, fetch, fetch_recorded, find_targets
+from userns_guard.model.errors import GuardError
 from userns_guard.model.status import PodWithStatus
 from userns_guard.model.stored import UnreadableRecordError
 from userns_guard.model.text import counted
 
+_CHANGED = "the workloads that migrate has changed"
 _NOTHING_TO_UNDO = ("untouched", "rolled-back", "superseded")
 # A StatefulSet can create a pod from the failed revision once more. Beyond that, deleting it does not help.
 _MAX_DELETIONS_PER_POD = 3
 
 
-def targets_to_roll_back(client: Client, names: Sequence[str], namespace: str) -> list[Target]:
-    """Returns the named workloads that have a change to undo, or all without names. The last changed comes first."""
-    recorded = fetch_recorded(client, namespace)
-    named = find_targets(names, namespace, [live.target for live in recorded], "the workloads that migrate has changed")
-    found = []
-    for live in recorded:
-        if not names or live.target in named:
-            try:
-                if live.record and live.state not in _NOTHING_TO_UNDO:
-                    found.append((live.record.time, live.target))
-            except UnreadableRecordError:  # it fails in its turn, and holds up no other
-                found.append(("", live.target))
-    return [target for _, target in sorted(found, reverse=True)]
+# For each workload, None if it has a change to undo; otherwise it is injected, and this is what was seen of it.
+Rollbacks = dict[Target, ObservedWorkload | None]
 
 
-def roll_back(run: Migration, targets: Sequence[Target]) -> dict[Target, Outcome]:
+def targets_to_roll_back(run: Migration, names: Sequence[str], namespace: str) -> Rollbacks:
+    """Without names, it is all that have a change to undo. The last changed comes first, and the injected ones last."""
+    recorded = {live.target: live for live in fetch_recorded(run.client, namespace)}
+    named, unrecorded = set[Target](), []
+    for name in names:
+        try:
+            named |= find_targets([name], namespace, recorded, _CHANGED)
+        except GuardError:
+            unrecorded.append(name)
+    changed = []
+    for target in named if names else recorded:
+        live = recorded[target]
+        try:
+            if live.record and live.state not in _NOTHING_TO_UNDO:
+                changed.append((live.record.time, target))
+        except UnreadableRecordError:  # it fails in its turn, and holds up no other
+            changed.append(("", target))
+    found: Rollbacks = {target: None for _, target in sorted(changed, reverse=True)}
+    others = [*unrecorded, *(target.argument for target in sorted(named - found.keys()))]
+    for observed in find_named(run, others, namespace):
+        if is_injected(run, observed):
+            found.setdefault(observed.target, observed)
+        elif observed.target not in recorded and not observed.hold:
+            raise GuardError(f"{observed.target} is not among {_CHANGED}, and it is not injected")
+    return found
+
+
+def roll_back(run: Migration, targets: Rollbacks) -> dict[Target, Outcome]:
     """Takes one at a time, so that a whole cluster never restarts at once. One that fails does not stop the rest."""
     by_uid: dict[str, Rollback] = {}
 
@@ -52,7 +71,8 @@ def roll_back(run: Migration, targets: Sequence[Target]) -> dict[Target, Outcome
             by_uid[live.meta.uid] = Rollback(run, live.record, failure, run.injects(target))
         return by_uid[live.meta.uid].poll(live)
 
-    return {target: run.poll_until_done({target: partial(poll, target)})[target] for target in targets}
+    polls = {t: InjectionRollback(run, seen).poll if seen else partial(poll, t) for t, seen in targets.items()}
+    return {target: run.poll_until_done({target: each})[target] for target, each in polls.items()}
 
 
 def host_users_after_rollback(current: bool | None, record: MigrationRecord, injects: bool) -> bool | None:
@@ -95,7 +115,7 @@ class Rollback:
         return Outcome("rolled-back", self._with_cause(self._describe(live, pods, len(changed))))
 
     def _restore(self, live: LiveWorkload) -> Outcome | None:
-        value = host_users_after_rollback(live.host_users, self._record, self._injects)
+        value = host_users_after_rollback(live.host_users, self._record, self._injects or live.is_labelled)
         try:
             self._run.write(live, self._record.with_state("rolling-back", self._failure), {"hostUsers": value})
         except ApiError as error:
@@ -103,7 +123,8 @@ class Rollback:
                 raise
             return self._failed(f"It could NOT be rolled back: {error}")
         self._restored = True
-        why = ", as its namespace would otherwise inject a user namespace" if self._injects else ""
+        source = "namespace" if self._injects else "label" if live.is_labelled else ""
+        why = source and f", as its {source} would otherwise inject a user namespace"
         how = f"hostUsers: true is written{why}" if value else "hostUsers is removed"
         self._run.say(f"{live.target}: rolling back; {how}")
         return None
@@ -149,7 +170,7 @@ class Rollback:
             left = f"leaves {counted(still_changed, 'pod')} in a user namespace until you {way_out}"
             return f"It has {template}, but {live.why_not_rolling}, which {left}."
         if not live.host_users and any(was_injected(pod.metadata) for pod in pods):
-            return f"It has {template}, but injection gave its pods a user namespace; hostUsers: true ends that."
+            return f"It has {template}, but injection gave its pods a user namespace; run this again to hold it."
         if failure := self._run.why_checks_fail(live.target):
             return f"Its pods are ready again, on {template}, but even so {failure}."
         return f"It is healthy again, on {template}."

@@ -1,4 +1,4 @@
-"""One run of `apply`, `verify` or `rollback`: its settings, its reads and writes, and the loop that drives it."""
+"""One run of `apply`, `verify`, `rollback` or `retry`: its settings, reads and writes, and the loop that drives it."""
 
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -11,7 +11,7 @@ from userns_guard.engine.decide import namespace_settings
 from userns_guard.engine.resolve.ready_pods import ReadyPods
 from userns_guard.kube.client import Client, Json
 from userns_guard.kube.errors import ApiError, ClusterError, ConflictError
-from userns_guard.kube.resources import Resource
+from userns_guard.kube.resources import PODS, Resource
 from userns_guard.migrate.checks import HealthCheck
 from userns_guard.migrate.limits import Limits
 from userns_guard.migrate.lock import Lock
@@ -37,12 +37,12 @@ _LONGEST_OUTAGE = 60.0
 class Outcome(NamedTuple):
     # failed: it needs a person. The last three were not changed: refused for a problem of its own, not-started for
     # another workload's, and left for none.
-    result: Literal["migrated", "unverified", "rolled-back", "failed", "refused", "not-started", "left"]
+    result: Literal["migrated", "unverified", "rolled-back", "retried", "failed", "refused", "not-started", "left"]
     detail: str = ""
 
     @property
     def stops_run(self) -> bool:
-        return self.result not in ("migrated", "unverified", "left")
+        return self.result not in ("migrated", "unverified", "retried", "left")
 
 
 # Reads a workload again and takes at most one step, so it is safe to repeat after any error. None means "not yet".
@@ -104,6 +104,13 @@ class Migration:
         options = {"preconditions": unchanged, "propagationPolicy": "Background"}
         self.lock.renew()
         self.client.delete(resource, meta.name, meta.namespace, options)
+
+    def evict(self, pod: Meta) -> None:
+        """Raises ApiError with status 429 if a PodDisruptionBudget does not allow it now."""
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}}
+        self.lock.renew()
+        body = eviction | {"deleteOptions": {"preconditions": {"uid": pod.uid}}}
+        self.client.request("POST", f"{PODS.path(pod.namespace, pod.name)}/eviction", body=body)
 
     def poll_until_done(self, polls: Mapping[Target, Poll]) -> dict[Target, Outcome]:
         """Retries a lost connection for a minute, or for the timeout if that is shorter."""

@@ -1,16 +1,19 @@
 """`migrate verify`: watches changed workloads through their rollout and soak time. It writes nothing."""
 
 import time
-from functools import partial
+from typing import NamedTuple
 
+from userns_guard.migrate.injected import survey
 from userns_guard.migrate.limits import format_duration
-from userns_guard.migrate.plan_file import Wave
+from userns_guard.migrate.observed import ObservedWorkload, why_not_injected
+from userns_guard.migrate.plan_file import PlanEntry, Wave
 from userns_guard.migrate.pods import (
     ObservedJob,
     PodProblem,
     creation_problems,
     has_change,
     has_ended,
+    in_user_namespace,
     is_ready,
     jobs_of,
     pods_of,
@@ -22,45 +25,97 @@ from userns_guard.migrate.workload import LiveWorkload, Target, fetch
 from userns_guard.model.status import PodWithStatus
 from userns_guard.model.text import counted
 from userns_guard.model.wire import timestamp
+from userns_guard.model.workload import Owner
 from userns_guard.sources.source import ClusterState
 
 _SECONDS_BETWEEN_CHECKS = 15
+_TAKEN_OUT = "hostUsers: false was taken out again, or the inject label"
 
 
 def verify_wave(run: Migration, wave: Wave) -> dict[Target, Outcome]:
     """Waits for a GitOps tool to deliver the wave, and then watches it as `apply` does."""
-    targets = [entry.target for entry in wave.workloads]
-    state = run.read(targets, policy_required=False)
-    monitors: dict[Target, RolloutMonitor] = {}
-    deadlines: dict[Target, float] = {}
+    state = run.read([entry.target for entry in wave.workloads], policy_required=False)
+    return run.poll_until_done({entry.target: _Delivery(run, entry, state).poll for entry in wave.workloads})
 
-    def wait_for_change(target: Target) -> Outcome | None:
-        if target not in deadlines:
-            deadlines[target] = time.monotonic() + run.limits.timeout
-            run.say(f"{target}: waiting for hostUsers: false to reach the cluster")
-        if time.monotonic() < deadlines[target]:
-            return None
-        waited = format_duration(run.limits.timeout)
-        return Outcome("failed", f"after {waited}, its template does not have hostUsers: false")
 
-    def poll(target: Target) -> Outcome | None:
-        live = fetch(run.client, target)
-        if live is None:
-            return Outcome("failed", "it is not in the cluster")
-        if not live.asks and target in monitors:
-            return Outcome("failed", "hostUsers: false was taken out again")
-        if not live.asks:
-            return wait_for_change(target)
-        outcome = monitors.setdefault(target, RolloutMonitor(run, state)).poll(live)
-        if outcome and outcome.result == "failed":  # said at once, as the rest of the wave may soak for long
-            run.say(f"{target}: FAILED: {outcome.detail}")
+class _Delivery:
+    """One workload of a wave. Its change is hostUsers: false or the inject label, in its template or its operator's."""
+
+    def __init__(self, run: Migration, entry: PlanEntry, state: ClusterState) -> None:
+        self._run, self._entry, self._target, self._state = run, entry, entry.target, state
+        self._monitor: RolloutMonitor | None = None
+        self._deadline: float | None = None
+        self._earlier_pods: set[str] | None = None  # the UIDs of those that were there when the label arrived
+
+    def poll(self) -> Outcome | None:
+        outcome = self._poll_by_pods() if self._entry.group else self._poll_template()
+        if outcome and outcome.result == "failed" and self._monitor:  # said at once, as others may soak for long
+            self._run.say(f"{self._target}: FAILED: {outcome.detail}")
         return outcome
 
-    return run.poll_until_done({target: partial(poll, target) for target in targets})
+    def _poll_template(self) -> Outcome | None:
+        live = fetch(self._run.client, self._target)
+        if live is None:
+            return Outcome("failed", "it is not in the cluster")
+        if not live.asks and not live.is_labelled:
+            return self._wait_for_change("its template does not have hostUsers: false, or the inject label")
+        self._monitor = self._monitor or RolloutMonitor(self._run, self._state)
+        return (None if live.asks else self._injection_failure(self._observe())) or self._monitor.poll(live)
+
+    def _poll_by_pods(self) -> Outcome | None:
+        observed = self._observe()
+        if not observed.is_labelled and not any(each.asks for each in observed.templates_and_pods):
+            if self._monitor is None:
+                return self._wait_for_change("none of its pods has hostUsers: false, or the inject label")
+            if observed.pods:
+                return Outcome("failed", _TAKEN_OUT)
+        self._monitor = self._monitor or RolloutMonitor(self._run, self._state)
+        return self._injection_failure(observed) or self._monitor.poll_pods(self._target, observed)
+
+    def _observe(self) -> ObservedWorkload:
+        namespace, owner = self._entry.namespace, Owner(self._entry.kind, self._entry.name, self._entry.api_group)
+        return survey(self._run, namespace).get(namespace, owner)
+
+    def _wait_for_change(self, missing: str) -> Outcome | None:
+        if self._monitor:
+            return Outcome("failed", _TAKEN_OUT)
+        if self._deadline is None:
+            self._deadline = time.monotonic() + self._run.limits.timeout
+            self._run.say(f"{self._target}: waiting for hostUsers: false to reach the cluster, or the inject label")
+        if time.monotonic() < self._deadline:
+            return None
+        return Outcome("failed", f"after {format_duration(self._run.limits.timeout)}, {missing}")
+
+    def _injection_failure(self, observed: ObservedWorkload) -> Outcome | None:
+        """A workload that has fallen back looks healthy, so its hold and its new pods must tell."""
+        if hold := observed.hold:
+            return Outcome("failed", f"it fell back, and is held on host users ({hold.cause}): {hold.message}")
+        labelled = [each for each in observed.templates_and_pods if each.inject_label == "true" and not each.asks]
+        first_look = self._earlier_pods is None
+        if self._earlier_pods is None:  # an operator may label a pod that is running, and restart it later
+            self._earlier_pods = {pod.item.metadata.uid for pod in observed.pods}
+        missed = [each for each in labelled if each.is_pod and each.meta.uid not in self._earlier_pods]
+        if labelled and (first_look or missed):
+            state = self._run.read([self._target], policy_required=False)
+            if state.chosen_policy.known and (why := why_not_injected(missed or labelled, state)):
+                return Outcome("failed", f"it has the inject label, but is not injected because {why}")
+        return Outcome("failed", f"its new pod {missed[0].name} was not injected") if missed else None
+
+
+class _Rollout(NamedTuple):
+    """What one look at a workload shows."""
+
+    target: Target
+    pods: list[PodWithStatus]
+    changed: list[PodWithStatus]  # those of them that the change has given a user namespace
+    jobs: list[ObservedJob]
+    waiting_for: str
+    why_not_rolling: str
+    was_unwatched: bool = False
 
 
 class RolloutMonitor:
-    """Decides whether one changed workload is migrated, unverified or failed."""
+    """Decides whether one changed workload is migrated, unverified or failed. None means: too early to say."""
 
     def __init__(self, run: Migration, state: ClusterState) -> None:
         self._run, self._client, self._limits, self._state = run, run.client, run.limits, state
@@ -69,40 +124,62 @@ class RolloutMonitor:
         self._next_check = 0.0
         self._were_ready: set[str] = set()
         self._earlier_restarts: dict[str, int] | None = None
+        self._first_count = 0
 
     def poll(self, live: LiveWorkload) -> Outcome | None:
-        """Returns None while it is too early to say."""
         jobs: list[ObservedJob] = []
         if live.kind == "CronJob":
             earlier = live.record.earlier_jobs if live.record else ()
-            jobs = jobs_of(self._client, live)
-            jobs = [job for job in jobs if job.has_change and job.metadata.name not in earlier]
+            jobs = [job for job in jobs_of(self._client, live) if (job.has_change if live.asks else job.is_labelled)]
+            jobs = [job for job in jobs if job.metadata.name not in earlier]
             pods = [pod for job in jobs for pod in pods_of_job(self._client, job)]
             running = jobs and not any(job.job_finished for job in jobs)
             waiting_for = f"Job {jobs[0].metadata.name} is still running" if running else ""
         else:
             pods, waiting_for = pods_of(self._client, live), live.why_not_rolled_out
-        changed = [pod for pod in pods if has_change(pod)]
+        changed = list(filter(has_change if live.asks else in_user_namespace, pods))
+        since = live.record.time if live.state == "changed" and live.record else self._began_at
+        refused = creation_problems(self._client, live, jobs, since) if waiting_for else []
+        unwatched = live.state == "unverified"
+        return self._judge(
+            _Rollout(live.target, pods, changed, jobs, waiting_for, live.why_not_rolling, unwatched), refused
+        )
 
-        problems = start_problems(self._client, changed, self._state)
-        if waiting_for:
-            since = live.record.time if live.state == "changed" and live.record else self._began_at
-            problems += creation_problems(self._client, live, jobs, since)
+    def poll_pods(self, target: Target, observed: ObservedWorkload) -> Outcome | None:
+        """An operator's status is not known to us, so it has rolled out once it has as many ready pods as it had."""
+        pods = [pod.item for pod in observed.pods if not pod.belongs_to_job]
+        changed, waiting_for = list(filter(in_user_namespace, pods)), ""
+        self._first_count = self._first_count or len(pods)
+        replicas = [template.replicas for template in observed.templates if template.replicas is not None]
+        wanted = sum(replicas) if replicas else self._first_count  # the first look may have met a surge
+        if unready := [pod.metadata.name for pod in pods if not is_ready(pod)]:
+            waiting_for = f"pod {unready[0]} is not ready"
+        elif len(pods) < wanted:
+            waiting_for = f"{len(pods)} of {wanted} pods exist"
+        elif (not pods or len(changed) < len(pods)) and time.monotonic() - self._began < self._limits.timeout:
+            waiting_for = "its operator has not replaced every pod"
+        left = counted(len(pods) - len(changed), "pod")
+        reason = f"its operator has left {left} on host users; restart them" if pods else "it has no pods"
+        return self._judge(_Rollout(target, pods, changed, [], waiting_for, reason), [])
+
+    def _judge(self, rollout: _Rollout, refused: list[PodProblem]) -> Outcome | None:
+        problems = start_problems(self._client, rollout.changed, self._state) + refused
         if certain := [problem for problem in problems if problem.diagnosis.user_namespace]:
             return Outcome("failed", str(certain[0]))
-        if symptom := self._symptom(live, changed, jobs):
+        if symptom := self._symptom(rollout):
             return _failed(symptom, problems)
-        if waiting_for:
-            return self._wait(waiting_for, jobs, problems)
-        return self._soak(live, [pod for pod in pods if not has_ended(pod)], jobs)
+        if rollout.waiting_for:
+            return self._wait(rollout.waiting_for, rollout.jobs, problems)
+        return self._soak(rollout)
 
-    def _symptom(self, live: LiveWorkload, pods: list[PodWithStatus], jobs: list[ObservedJob]) -> str:
+    def _symptom(self, rollout: _Rollout) -> str:
+        pods, jobs = rollout.changed, rollout.jobs
         finished = [job for job in jobs if job.job_finished]
         if finished and finished[-1].job_failed:
             return f"Job {finished[-1].metadata.name} failed"
         restarts = {pod.metadata.uid: sum(c.restart_count for c in pod.status.containers) for pod in pods}
         if self._earlier_restarts is None:  # pods may have run unwatched for weeks, so older restarts do not count
-            self._earlier_restarts = restarts if live.state == "unverified" else {}
+            self._earlier_restarts = restarts if rollout.was_unwatched else {}
         for pod in pods:
             meta = pod.metadata
             times = restarts[meta.uid] - self._earlier_restarts.get(meta.uid, 0)
@@ -123,8 +200,13 @@ class RolloutMonitor:
             return Outcome("unverified", waiting_for)
         return _failed(f"after {format_duration(allowed)}, {waiting_for}", problems)
 
-    def _soak(self, live: LiveWorkload, running: list[PodWithStatus], jobs: list[ObservedJob]) -> Outcome | None:
-        old, reason = [pod for pod in running if not has_change(pod)], live.why_not_rolling
+    def _soak(self, rollout: _Rollout) -> Outcome | None:
+        running, changed = (
+            [pod for pod in rollout.pods if not has_ended(pod)],
+            {p.metadata.uid for p in rollout.changed},
+        )
+        old = [pod for pod in running if pod.metadata.uid not in changed]
+        jobs, reason = rollout.jobs, rollout.why_not_rolling
         if not jobs and len(old) == len(running) and reason:
             return Outcome("unverified", reason)
         if (old or not (running or jobs)) and not reason:  # the status is behind, or something strips the field
@@ -133,10 +215,10 @@ class RolloutMonitor:
         now = time.monotonic()
         if self._soak_began is None:
             self._soak_began = now
-            self._run.say(f"{live.target}: rolled out; watching it for {format_duration(self._limits.soak)}")
+            self._run.say(f"{rollout.target}: rolled out; watching it for {format_duration(self._limits.soak)}")
         soaked = now - self._soak_began >= self._limits.soak
         if soaked or now >= self._next_check:
-            if failure := self._run.why_checks_fail(live.target):
+            if failure := self._run.why_checks_fail(rollout.target):
                 return Outcome("failed", failure)
             self._next_check = time.monotonic() + _SECONDS_BETWEEN_CHECKS
         if not soaked:

@@ -96,6 +96,7 @@ class LiveWorkload:
         assert found is not None  # these kinds are not valid without a template
         self.workload: Workload = found
         self.asks, self.host_users = found.asks, found.spec.host_users
+        self.is_labelled = found.inject_label == "true"
         self.why_not_rolled_out = self.rollout.why_not_rolled_out(kind)
         self.why_not_rolling = self.rollout.why_not_rolling(kind)
 

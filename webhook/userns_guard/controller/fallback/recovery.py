@@ -23,12 +23,11 @@ from userns_guard.diagnose import Diagnosis, events_of
 from userns_guard.engine.mutation import was_injected
 from userns_guard.kube.errors import ClusterError, ConflictError
 from userns_guard.kube.resources import PODS
-from userns_guard.model import keys
 from userns_guard.model.errors import GuardError
 from userns_guard.model.hold import Hold
 from userns_guard.model.status import PodWithStatus
 from userns_guard.model.text import counted
-from userns_guard.model.wire import Object, timestamp
+from userns_guard.model.wire import timestamp
 from userns_guard.model.workload import Workload
 from userns_guard.sources.watched import HOLDS_KNOWN_SECONDS
 
@@ -49,7 +48,6 @@ TROUBLES = (
 
 _PODS_A_ROUND = 16
 _SOON, _LATER, _MUCH_LATER = 0.2, 10.0, 60.0
-_OLD_REPLICAS = f"app.kubernetes.io/name=userns-guard,app.kubernetes.io/component=webhook,!{keys.READS_HOLDS}"
 
 log = logging.getLogger(__name__)
 
@@ -165,7 +163,7 @@ class Recovery:
             known.hold_seen = hold.time, self._clock()
         if (left := known.hold_seen[1] + HOLDS_KNOWN_SECONDS - self._clock()) > 0:
             return _NextLook(left)
-        if self._an_old_webhook_runs():
+        if self._keeper.store.an_old_webhook_runs():
             return _NextLook(_LATER, "old-webhook")
         if self._comebacks(pod, hold) >= MAX_COMEBACKS:
             message = (
@@ -182,11 +180,6 @@ class Recovery:
         kinds, reference = self._keeper.policy().known_kinds, pod.meta.controller
         entry = kinds.get(kinds.owner(reference).group, reference.kind) if reference else None
         return entry is not None and entry.replaces_pods
-
-    def _an_old_webhook_runs(self) -> bool:
-        """During an upgrade, a replica of a release without holds would inject the replacement."""
-        query = {"labelSelector": _OLD_REPLICAS, "fieldSelector": "status.phase=Running"}
-        return any(True for _ in self._client.items(PODS, self._keeper.store.home, shape=Object, query=query))
 
     def _comebacks(self, pod: Workload, hold: Hold) -> int:
         """Counts the pods that were injected after the webhook should have known, this one included."""
