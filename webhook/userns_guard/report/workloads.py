@@ -86,12 +86,9 @@ def judge_workload(deployed: DeployedWorkload, cluster: Cluster, policy: Policy,
     templates, pods = new_pods[: len(deployed.templates)], new_pods[len(deployed.templates) :]
     # Live pods show what other webhooks add, so they say more than the template, unless it has left their hold behind.
     mutated = [each for each in pods if not (each.hold and any(other.inject for other in templates))] or templates
-    leaves_unset = any(item.workload.spec.host_users is None for item, _ in written)
-    deciding = [*templates, *mutated] if leaves_unset else []
-    withheld = next((each.withheld for each in deciding if each.withheld), "")
-    injected = (
-        leaves_unset and any(each.inject for each in mutated) and not (len(templates) == 1 and templates[0].withheld)
-    )
+    # Where every template sets hostUsers, a pod that leaves it unset is only older.
+    deciding = [*templates, *mutated] if any(item.workload.spec.host_users is None for item, _ in written) else []
+    own_template_withheld = len(templates) == 1 and templates[0].withheld
     failing, failure = _failing(deployed, now)
     verdict = max((decision.verdict for _, decision in changes), key=_WORST_LAST.index)
     moved = 0 < deployed.running == deployed.in_user_namespace and not failing and verdict != "blocked"
@@ -111,13 +108,13 @@ def judge_workload(deployed: DeployedWorkload, cluster: Cluster, policy: Policy,
         root=first.document.root if first.document else None,
         deployer=first.document.deployer if first.document else None,
         inject_label=next((item.workload.inject_label for item, _ in written if item.workload.inject_label), None),
-        withheld=withheld,
+        withheld=next((each.withheld for each in deciding if each.withheld), ""),
         hold=HoldRow.of(next((each.hold for each in deciding if each.hold), None)),
         findings=_findings(changes),
         user_namespace="none",
         state="in-user-namespace" if moved else verdict,
         replacements_refused_by=tuple(sorted(refused_by)),
-        injected=injected,
+        injected=bool(deciding) and not own_template_withheld and any(each.inject for each in mutated),
         steered=any(decision.steering for decision in mutated),
         stateful=any(decision.mounts_pvc for _, decision in changes[: len(deployed.templates)]),
         needs_steering=any(decision.needs_steering for _, decision in changes),
