@@ -39,6 +39,7 @@ CASES = {
     "a pull error": ([waiting("ImagePullBackOff")], [warning("Failed", "Failed to pull image")], None),
     "a failed mount": ([CREATING], [warning("FailedMount", 'secret "db" not found')], None),
     "a missing Secret": ([waiting("CreateContainerConfigError", 'secret "db" not found')], [], None),
+    "a missing executable": ([waiting("RunContainerError", 'exec: "x": executable file not found in $PATH')], [], None),
     "a crash loop": ([BACKING_OFF], [], None),
     "a container that has run before": ([waiting("CreateContainerError", UNMAPPED, lastState=CRASHED)], [], None),
 }

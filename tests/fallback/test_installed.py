@@ -177,6 +177,16 @@ def test_it_stays_so_through_a_restart_of_everything_and_nothing_loops(shop):
     assert shop.deletions() == dict.fromkeys((*RECOVERING, "hopeless"), 1)
 
 
+def test_migrate_retry_tries_again(shop):
+    shop.broken = False
+    for workload in ("statefulset/db", "cluster.postgresql.cnpg.io/pg"):
+        retried = shop.release.plane.userns_guard("migrate", "retry", workload, "-n", shop.name, "--yes")
+        assert retried.returncode == 0, retried.stderr
+    shop.restart(RECOVERING)
+    shop.wait_until_running(["db", "pg"], in_user_namespace=True)
+    shop.wait_until_running(["web"], in_user_namespace=False)
+
+
 def test_a_new_image_ends_the_hold(shop):
     shop.broken = False
     shop.api.patch(
@@ -185,7 +195,7 @@ def test_a_new_image_ends_the_hold(shop):
     shop.wait_until_running(["web"], in_user_namespace=True)
 
 
-def test_what_migrate_rolled_back_is_not_injected_afterwards(shop, tmp_path):
+def test_what_migrate_rolled_back_is_not_injected_until_it_is_retried(shop, tmp_path):
     shop.broken, plane = True, shop.release.plane
     blog = Shop(shop.release, mode="enforce")
     blog.api.create(objects.workload("Deployment", "web"), blog.name)
@@ -201,3 +211,8 @@ def test_what_migrate_rolled_back_is_not_injected_afterwards(shop, tmp_path):
     blog.restart(["web"])
     blog.wait_until_running(["web"], in_user_namespace=False)
     assert shop.deletions() == before
+
+    shop.broken = False
+    retried = plane.userns_guard("migrate", "retry", "deployment/web", "-n", blog.name, "--restart", "--yes")
+    assert retried.returncode == 0, retried.stdout + retried.stderr
+    blog.wait_until_running(["web"], in_user_namespace=True)

@@ -128,7 +128,7 @@ def test_it_holds_then_waits_for_the_webhook_then_deletes_and_a_successor_carrie
     first.until(lambda: not first.watch.unready)
     ((reason, message),) = scene.events()
     assert (scene.record(), reason) == (record, "FallbackToHostUsers")
-    assert "image app runs with ID 100000" in message
+    assert "image app has ID 100000" in message
     assert f"migrate retry deployment/web -n {scene.namespace}" in message
 
 

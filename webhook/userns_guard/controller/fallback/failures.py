@@ -38,7 +38,7 @@ def start_failure(pod: PodWithStatus, events: Sequence[Event], cluster: Cluster,
     if found is None or found.user_namespace:
         return found
     misconfigured = any(each.state.waiting and each.state.waiting.reason == _CONFIG_ERROR for each in status.containers)
-    return found if found.cause in UNEXPLAINED and not misconfigured else None
+    return found if found.cause in UNEXPLAINED and not found.recognised and not misconfigured else None
 
 
 def tries(pod: PodWithStatus, events: Sequence[Event], cause: str) -> int:
