@@ -40,9 +40,9 @@ RULE = Rule(
     explanation="""
 Some nodes pass the version checks and still fail some or all such pods. Talos and Bottlerocket ship with user
 namespaces switched off, and kubelets 1.30 to 1.32 have the feature gate off. Failures are also reported from nodes that
-run in a container (kind, k3d, minikube's docker driver), from GKE Image Streaming and from Fargate. A probe or an
-administrator's label settles it. Where no node matches, an autoscaler may bring one, so the pod is not refused. Nor is
-a pod for Fargate, which gets a new node.
+run in a container (kind, k3d, minikube's docker driver), from GKE Image Streaming and from Fargate. A probe, an
+administrator's label, or a pod that is ready there in a user namespace settles it. Where no node matches, an autoscaler
+may bring one, so the pod is not refused. Nor is a pod for Fargate, which gets a new node.
 
 Kernels 5.19 to 6.2 can run a pod that mounts no tmpfs: no Secret, projected, downward API or memory volume, and no
 ServiceAccount token. They count as unproven for such a pod, and for one that names a ServiceAccount, which may switch

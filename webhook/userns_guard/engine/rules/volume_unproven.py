@@ -16,7 +16,8 @@ RULE = Rule(
     explanation="""
 The driver is unknown, the PVC is missing, the volume is a directory on the node, it is CephFS, FUSE or ZFS, or only
 some candidate nodes can idmap it. Settle it with `userns-guard probe class`, with the annotation
-`userns-guard.io/idmap` on the StorageClass or PersistentVolume, or with a `storage` entry in the policy.
+`userns-guard.io/idmap` on the StorageClass or PersistentVolume, or with a `storage` entry in the policy. A ready pod in
+a user namespace settles the PVCs that it mounts.
 """,
     bad="""
 containers:
