@@ -143,7 +143,13 @@ CASES = [
     claimed("claim-on-directory", "uncertain", "volume-unproven", STARTS, _DIRECTORY),
     claimed("claim-on-local", "uncertain", "volume-unproven", STARTS, {"local": {"path": settings.DIRECTORY}}),
     claimed("claim-marked-supported", "ready", "", STARTS, _DIRECTORY, {"userns-guard.io/idmap": "supported"}),
-    claimed("claim-on-ext4", "ready", "", STARTS, {"local": {"path": settings.DIRECTORY, "fsType": "ext4"}}),
+    claimed(
+        "claim-on-ext4",
+        "uncertain",
+        "volume-unproven",
+        STARTS,
+        {"local": {"path": settings.DIRECTORY, "fsType": "ext4"}},
+    ),
     Case(
         "claim-missing",
         "uncertain",
