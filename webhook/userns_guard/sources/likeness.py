@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from hashlib import blake2b
+from typing import TypeVar, cast
 
 import msgspec
 from msgspec.structs import replace
@@ -14,11 +15,14 @@ from userns_guard.model import keys
 from userns_guard.model.cluster import Cluster
 from userns_guard.model.errors import InputError
 from userns_guard.model.pod import ClaimReference
+from userns_guard.model.wire import Wire
 from userns_guard.model.workload import Workload
 from userns_guard.policy.exceptions import ExceptionEntry, read_annotation
 from userns_guard.policy.policy import Policy
 
-_TOKEN_VOLUME = re.compile(rb"kube-api-access-\w{5}")
+W = TypeVar("W", bound=Wire)
+
+_TOKEN_VOLUME = re.compile(rb'"kube-api-access-\w{5}"')
 _READ_BY_THE_ENGINE = (keys.INJECT, keys.FARGATE_PROFILE)
 
 
@@ -28,6 +32,7 @@ class Likeness:
     def __init__(self, policy: Policy, cluster: Cluster) -> None:
         self._policy, self._cluster = policy, cluster
         self._selected: dict[str, dict[str, set[str]]] = {}  # by namespace: the labels that exceptions name
+        self._parts: dict[tuple[type[Wire], bytes], Wire] = {}
 
     def of(self, pod: Workload, template: Workload | None, *, proves_its_claims: bool) -> bytes:
         if template:
@@ -37,7 +42,24 @@ class Likeness:
         else:
             spec = self._with_claims_followed(pod, proves_its_claims)
             text = msgspec.json.encode((spec, pod.exception_names, self._labels(pod)))
-        return blake2b(_TOKEN_VOLUME.sub(b"", text), digest_size=16).digest()
+        return _digest(_without_token_suffix(text))
+
+    def compact(self, pod: Workload) -> Workload:
+        """The pod with one shared copy of each part that another pod has too, as those of one operator mostly do."""
+        spec = replace(
+            pod.spec,
+            init_containers=tuple(map(self._shared, pod.spec.init_containers)),
+            containers=tuple(map(self._shared, pod.spec.containers)),
+            volumes=tuple(map(self._shared, pod.spec.volumes)),
+            tolerations=tuple(map(self._shared, pod.spec.tolerations)),
+        )
+        return replace(pod, spec=spec)
+
+    def _shared(self, part: W) -> W:
+        text = _without_token_suffix(msgspec.json.encode(part))
+        if (known := self._parts.get(key := (type(part), _digest(text)))) is None:
+            known = self._parts[key] = msgspec.json.decode(text, type=type(part))
+        return cast("W", known)
 
     def _with_claims_followed(self, pod: Workload, proven: bool) -> object:
         """The pod's spec, with what each PVC leads to in place of its name."""
@@ -78,3 +100,12 @@ class Likeness:
         for selector in filter(None, (entry.selector for entry in entries)):
             yield from ((key, (value,)) for key, value in selector.match_labels.items())
             yield from ((wanted.key, wanted.values) for wanted in selector.match_expressions)
+
+
+def _without_token_suffix(text: bytes) -> bytes:
+    """Admission gives each pod's token volume a random name."""
+    return _TOKEN_VOLUME.sub(b'"kube-api-access-token"', text)
+
+
+def _digest(text: bytes) -> bytes:
+    return blake2b(text, digest_size=16).digest()

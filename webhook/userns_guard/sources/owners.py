@@ -145,7 +145,7 @@ class Owners:
         pod = _as_submitted(pod, template, self._node_label)
         if (likeness := (key, self._likeness.of(pod, template, proves_its_claims=proves))) not in self._seen:
             self._seen.add(likeness)
-            deployed.pods.append(TemplateOrPod(_lean(pod), document, template is not None))
+            deployed.pods.append(TemplateOrPod(self._likeness.compact(_lean(pod)), document, template is not None))
 
     def workloads(self, unlisted: Collection[str] = ()) -> Workloads:
         rewritten = frozenset(self._rewritten)
