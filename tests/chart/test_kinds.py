@@ -5,10 +5,15 @@ import pytest
 from tests.support.api import ApiError
 from tests.support.helm import template
 from tests.support.installation import Installation
-from tests.support.objects import ASKS, HIGH_UID, namespace_labels, node, pod
+from tests.support.objects import ASKS, HIGH_UID, INJECT_LABEL, namespace_labels, node, pod
 from tests.support.waiting import wait_for
 
-WORKER = {"group": "example.org", "kind": "Worker", "podSpec": "spec.runner.podTemplate.spec"}
+WORKER = {
+    "group": "example.org",
+    "kind": "Worker",
+    "podSpec": "spec.runner.podTemplate.spec",
+    "podLabels": "spec.runner.podLabels",
+}
 # Worker is the policy's, Rollout the catalog's. The chart is told of neither Gadget nor CloneSet.
 GROUPS = {"Worker": "example.org", "Gadget": "example.org", "Rollout": "argoproj.io", "CloneSet": "apps.kruise.io"}
 
@@ -60,6 +65,18 @@ def test_a_kind_that_the_chart_is_told_of_is_judged(release, requiring, kind):
     assert refusal(release.api.create, custom(kind, **ASKS), requiring) == ""
     change = {"spec": custom(kind, **ASKS | HIGH_UID)["spec"]}
     assert "id-out-of-range" in refusal(release.api.patch, f"{GROUPS[kind]}/v1/{kind}", "app", change, requiring)
+
+
+def test_a_kinds_inject_label_is_found_at_its_own_path(release, requiring):
+    def relabel(value):
+        change = {"spec": {"runner": {"podLabels": {INJECT_LABEL: value}}}}
+        return release.api.patch("example.org/v1/Worker", "labelled", change, requiring)
+
+    item = custom("Worker", "labelled")
+    item["spec"]["runner"]["podLabels"] = {INJECT_LABEL: "true"}
+    assert release.api.create(item, requiring).warnings == []
+    assert "Backing out is allowed" in str(relabel(None).warnings)
+    assert "userns-required" in refusal(relabel, "false")
 
 
 def test_while_the_webhook_is_down_only_a_change_to_a_known_pod_spec_waits(release, requiring):

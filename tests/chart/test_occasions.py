@@ -11,6 +11,7 @@ from tests.support.installation import Installation
 from tests.support.objects import (
     ASKS,
     HIGH_UID,
+    INJECT_LABEL,
     OPERATOR,
     namespace_labels,
     node,
@@ -137,6 +138,14 @@ def test_undo_is_refused_if_it_brings_back_what_cannot_start(team):
     team.deploy("Deployment", running("good", **ASKS | HIGH_UID), running("bad", hostUsers=None))
     team.enforce(REQUIRE)
     assert "denied the request: id-out-of-range" in team.undo("Deployment").stderr
+
+
+def test_a_new_inject_label_on_the_same_pod_spec_is_no_earlier_revision(team):
+    team.deploy("Deployment", running("good"))
+    team.enforce(REQUIRE | {"inject": "true"})
+    opt_out = template_patch("Deployment", metadata={"labels": {INJECT_LABEL: "false"}})
+    with pytest.raises(ApiError, match="denied the request: userns-required"):
+        team.api.patch("Deployment", "app", opt_out, team.name)
 
 
 def test_another_workloads_revision_is_no_way_in(team):
