@@ -25,7 +25,7 @@ DEPLOYERS = {
     "Flux HelmRelease": lambda name: helm_release(name, "apps", name, ("HelmRepository", "charts")),
 }
 CLUSTER = (
-    node("worker"),
+    node("worker", {"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}),
     namespace("apps", mode="enforce"),
     storage_class("disk", "ebs.csi.aws.com", {"storageclass.kubernetes.io/is-default-class": "true"}),
 )
@@ -59,7 +59,8 @@ def measure(name, deployer, charts, folder):
         if before[key]["asks"]:
             counts["workloads that asked already"] += 1
         elif before[key]["verdict"] != "ready" or before[key]["exempt"]:
-            counts["workloads not ready, and " + ("CHANGED" if how else "untouched")] += 1
+            rules = ", ".join(sorted({each["rule"] for each in before[key]["findings"] if each["level"] != "note"}))
+            counts[f"workloads not ready ({rules or 'exempt'}), and {'CHANGED' if how else 'untouched'}"] += 1
         else:
             counts.update(["ready workloads", f"ready workloads moved by {how}" if how else "ready workloads left"])
             if not how:

@@ -1,6 +1,7 @@
 """A Helm release behind a real API server: edited in Git and verified, or changed in place."""
 
 import pytest
+import yaml
 
 from tests.migrate.harness import failing, migrate
 from tests.support.kubelet import NO_USER_NAMESPACES, asks, sandbox_failure
@@ -61,6 +62,14 @@ def test_a_wave_is_edited_upgraded_and_verified_and_one_that_fails_is_reverted(s
     bad.upgrade()
     site.settle()
     assert {name: [asks(pod) for pod in site.pods(name)] for name in site.kinds} == {"api": [True], "web": [False]}
+
+
+def test_apply_leaves_an_operators_workload_to_edit(site):
+    entry = {"namespace": site.namespace, "group": "monitoring.coreos.com", "kind": "Prometheus", "name": "main"}
+    plan = site.save_plan()
+    plan.write_text(yaml.safe_dump(yaml.safe_load(plan.read_text()) | {"waves": [{"workloads": [entry]}]}))
+    status, output = site.apply(plan)
+    assert (status, "an operator manages it" in output, "Nothing was moved." in output) == (0, True, True), output
 
 
 def test_after_a_change_in_place_helm_can_set_the_field_and_take_it_out(site):

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from tests.migrate.harness import migrate
-from tests.support.objects import node, operators_pod, owned, policy, workload, write
+from tests.support.objects import namespace, node, operators_pod, owned, policy, workload, write
 from tests.support.processes import run
 from tests.support.programs import ROOT, program
 from tests.support.repositories import chart, checkout, deployment, helm_release, resource, tools_path, write_files
@@ -153,3 +153,12 @@ def test_patches_build_in_an_overlay_with_a_namespace_and_a_prefix_and_reach_no_
         built = build(components=[f"userns/wave-{wave['number']}"])
         moved = {item["metadata"]["name"] for item in built if "hostUsers" in item["spec"]["template"]["spec"]}
         assert moved == {row["name"] for row in wave["workloads"]}
+
+
+def test_the_plan_says_where_the_label_would_do_nothing_and_counts_what_it_has_moved(plan):
+    strict = namespace("strict", labels={"pod-security.kubernetes.io/enforce": "restricted"})
+    moved = placed("moved")
+    moved["spec"]["template"]["metadata"]["labels"] = {"userns-guard.io/inject": "true"}
+    made = plan([strict, placed("a", "strict"), placed("b"), moved, policy(mode="enforce")])
+    rows = {row["name"]: row["notInjected"] for wave in made["waves"] for row in wave["workloads"]}
+    assert (rows, made["askingAlready"]) == ({"a": "that would relax Pod Security's checks on it", "b": ""}, 1)
