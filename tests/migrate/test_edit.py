@@ -21,6 +21,7 @@ from tests.support.repositories import (
     deployment,
     flux_kustomization,
     helm_release,
+    package,
     resource,
     tools_path,
     write_files,
@@ -114,6 +115,7 @@ class Checkout:
 def repo(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", tools_path())
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     return Checkout(tmp_path)
 
@@ -403,12 +405,15 @@ def test_a_values_file_with_its_chart(repo, named):
     assert repo.moves("--chart", repo.folder / "chart", at="values.yaml") == {"values.yaml": ["+hostUsers: false"]}
 
 
-@pytest.mark.parametrize("where", ["repository", "registry"])
+@pytest.mark.parametrize("where", ["URL", "OCI", "added", "archive"])
 def test_a_values_files_chart_is_pulled(repo, where):
     repo.holds({"values.yaml": "image: mine\n"})
     repo.plan("web")
     with ChartServer("1.0.0", "2.0.0") as server:
-        args = "--chart", f"{getattr(server, where)}/web", "--chart-version", "1.0.0"
+        run(program("helm"), "repo", "add", "stable", server.repository, check=True)
+        (archive := repo.folder.with_name("web.tgz")).write_bytes(package(chart()))
+        names = {"URL": f"{server.repository}/web", "OCI": f"{server.registry}/web", "added": "stable/web"}
+        args = "--chart", names.get(where, archive), "--chart-version", "1.0.0"
         assert repo.moves(*args, at="values.yaml") == {"values.yaml": ["+hostUsers: false"]}
 
 
