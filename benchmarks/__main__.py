@@ -19,6 +19,7 @@ GROUPS = {
         rendering.beside_helm,
         live.beside_kubectl,
         live.largest_report,
+        live.largest_controller,
         live.pod_creation,
     )
 }

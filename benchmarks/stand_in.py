@@ -100,7 +100,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.server.config_maps[item["metadata"]["name"]] = item
         self._send(item)
 
-    do_PUT = do_POST  # noqa: N815
+    do_PUT = do_PATCH = do_POST  # noqa: N815
 
     def log_message(self, *_: object) -> None:
         pass
