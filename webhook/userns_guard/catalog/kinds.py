@@ -208,6 +208,11 @@ class Kinds:
         entry = self.get(group, kind)
         return bool(entry and entry is not self.pod and "." not in group and all(m.kind == kind for m in entry.makes))
 
+    def is_replaced(self, pod: Meta) -> bool:
+        """Whether the pod's controller is known to make another when it is deleted."""
+        entry = self.get(self.owner(pod.controller).group, pod.controller.kind) if pod.controller else None
+        return entry is not None and entry.replaces_pods
+
     def is_short_lived(self, owner: Owner) -> bool:
         entry = self.get(owner.group, owner.kind)
         return entry is not None and entry.short_lived

@@ -13,17 +13,14 @@ from userns_guard.controller.issuer import SERVED, STAGED, Issuer, SecretUpdate
 from userns_guard.kube.client import Client
 from userns_guard.kube.errors import ConflictError
 from userns_guard.kube.reflector import Reflector, WatchedObject
-from userns_guard.kube.resources import SECRETS, Resource
+from userns_guard.kube.resources import SECRETS, WEBHOOK_CONFIGURATIONS
 from userns_guard.model import keys
 from userns_guard.model.errors import GuardError
 from userns_guard.model.stored import VERSION, why_too_new
-from userns_guard.model.wire import Meta, Object, Wire
+from userns_guard.model.webhooks import WebhookConfiguration
+from userns_guard.model.wire import Meta
 from userns_guard.serving.pki import TlsSecret
 
-_RESOURCES = [
-    Resource("admissionregistration.k8s.io/v1", kind, f"{kind.lower()}s", namespaced=False)
-    for kind in ("ValidatingWebhookConfiguration", "MutatingWebhookConfiguration")
-]
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----")
 # Each API server learns of a new bundle by a watch of its own, and none tells us when it has.
 _PROPAGATION_DELAY = timedelta(seconds=15)
@@ -31,19 +28,6 @@ _PROPAGATION_DELAY = timedelta(seconds=15)
 _LASTING_LABELS = ("app.kubernetes.io/managed-by", "app.kubernetes.io/instance", "app.kubernetes.io/name")
 
 log = logging.getLogger(__name__)
-
-
-class _WebhookClientConfig(Wire):
-    ca_bundle: bytes = b""
-
-
-class _Webhook(Wire):
-    name: str = ""
-    client_config: _WebhookClientConfig = _WebhookClientConfig()
-
-
-class _WebhookConfiguration(Object):
-    webhooks: tuple[_Webhook, ...] = ()
 
 
 def certificates_in(pem: bytes) -> list[bytes]:
@@ -57,7 +41,9 @@ class CaBundles:
     """
 
     def __init__(self, client: Client, name: str, overlap: timedelta) -> None:
-        self.configurations = [WatchedObject(client, resource, _WebhookConfiguration, name) for resource in _RESOURCES]
+        self.configurations = [
+            WatchedObject(client, resource, WebhookConfiguration, name) for resource in WEBHOOK_CONFIGURATIONS
+        ]
         self._client, self._overlap = client, overlap
         self._last_wanted: dict[bytes, datetime] = {}
         self._everywhere_since: dict[bytes, datetime] = {}
@@ -93,13 +79,16 @@ class CaBundles:
         found = filter(None, [watched.current for watched in self.configurations])
         return [certificates_in(entry.client_config.ca_bundle) for each in found for entry in each.webhooks]
 
-    def _write(self, watched: WatchedObject[_WebhookConfiguration], cas: Sequence[bytes]) -> None:
-        config, configuration = _WebhookClientConfig(b"\n".join([*cas, b""])), watched.current
-        if configuration is None or all(entry.client_config == config for entry in configuration.webhooks):
+    def _write(self, watched: WatchedObject[WebhookConfiguration], cas: Sequence[bytes]) -> None:
+        bundle, configuration = b"\n".join([*cas, b""]), watched.current
+        if configuration is None or all(entry.client_config.ca_bundle == bundle for entry in configuration.webhooks):
             return
         patch = {
             "metadata": {"resourceVersion": configuration.metadata.resource_version},
-            "webhooks": [to_builtins(_Webhook(entry.name, config)) for entry in configuration.webhooks],
+            "webhooks": [
+                {"name": entry.name, "clientConfig": {"caBundle": to_builtins(bundle)}}
+                for entry in configuration.webhooks
+            ],
         }
         self._client.patch(watched.resource, watched.name, "", patch, kind="strategic-merge")
         log.info("caBundle written", extra={"kind": watched.resource.kind, "authorities": len(cas)})

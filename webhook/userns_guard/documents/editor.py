@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from userns_guard.documents.layout import Layout, Node
+from userns_guard.documents.layout import TextLayout, WrittenValue
 from userns_guard.documents.reader import parse
 from userns_guard.documents.writer import to_yaml
 from userns_guard.model.errors import InputError
@@ -32,7 +32,7 @@ def with_data(text: str, source: str, data: Any, index: int = 0) -> str:
     before = {document.index: document.data for document in parse(text, source)}
     if _same(before.get(index), data):
         return text
-    layout = Layout(text, source)
+    layout = TextLayout(text, source)
     # A change to an anchored value reaches its aliases. That is the smallest edit, where all of them are to change.
     for unshare in (False, True):
         edited = _Editor(layout, unshare).document(index, before.get(index), data)
@@ -59,7 +59,7 @@ def _canonical(data: Any) -> bytes:
 
 
 class _Editor:
-    def __init__(self, layout: Layout, unshare: bool) -> None:
+    def __init__(self, layout: TextLayout, unshare: bool) -> None:
         self._layout, self._text, self._unshare = layout, layout.text, unshare
 
     def document(self, index: int, old: Any, new: Any) -> str:
@@ -75,7 +75,7 @@ class _Editor:
         untouched_end = all(splice.end < len(self._text) for splice in splices)
         return text.removesuffix(layout.newline) if layout.lacks_last_newline and untouched_end else text
 
-    def _change(self, node: Node, old: Any, new: Any) -> Iterator[_Splice]:
+    def _change(self, node: WrittenValue, old: Any, new: Any) -> Iterator[_Splice]:
         if _same(old, new):
             return
         grows = isinstance(old, dict) and isinstance(new, dict) and old.keys() <= new.keys()
@@ -92,7 +92,7 @@ class _Editor:
         else:
             yield from self._replaced(node, new)
 
-    def _mapping(self, node: Node, old: dict[str, Any], new: dict[str, Any]) -> Iterator[_Splice]:
+    def _mapping(self, node: WrittenValue, old: dict[str, Any], new: dict[str, Any]) -> Iterator[_Splice]:
         written = {child.key: child for child in node.children}
         yield from self._removed(node, [i for i, child in enumerate(node.children) if child.key in old.keys() - new])
         for key in filter(new.__contains__, written):
@@ -103,7 +103,7 @@ class _Editor:
             is_plain = old.keys() <= new.keys() and not any(isinstance(value, dict | list) for value in added.values())
             yield self._inserted(node, self._above_nested(node) if is_plain else len(node.children), added)
 
-    def _above_nested(self, node: Node) -> int:
+    def _above_nested(self, node: WrittenValue) -> int:
         """A plain setting is easier to find above the nested ones. After a merge it must come last, to win."""
         if not node.flow and all(child.key != "<<" for child in node.children):
             for position, child in enumerate(node.children):
@@ -111,7 +111,7 @@ class _Editor:
                     return position
         return len(node.children)
 
-    def _sequence(self, node: Node, old: list[Any], new: list[Any]) -> Iterator[_Splice]:
+    def _sequence(self, node: WrittenValue, old: list[Any], new: list[Any]) -> Iterator[_Splice]:
         matcher = SequenceMatcher(None, [*map(_canonical, old)], [*map(_canonical, new)], autojunk=False)
         for _, start, end, new_start, new_end in matcher.get_opcodes():
             items = new[new_start:new_end]
@@ -124,7 +124,7 @@ class _Editor:
             if more := items[len(stay) :]:
                 yield self._inserted(node, end, more)
 
-    def _inserted(self, node: Node, position: int, entries: dict[str, Any] | list[Any]) -> _Splice:
+    def _inserted(self, node: WrittenValue, position: int, entries: dict[str, Any] | list[Any]) -> _Splice:
         """New entries of a mapping or a list, before the one at `position`."""
         layout, first = self._layout, node.children[0]
         column = layout.column(first.entry)
@@ -143,7 +143,7 @@ class _Editor:
             return _Splice(last.end, last.end, f",\n{line}")
         return _Splice(last.end, rest.end(), f"{rest[0]}{line},\n" if rest[1] else f",{rest[0]}{line}\n")
 
-    def _removed(self, node: Node, positions: list[int]) -> Iterator[_Splice]:
+    def _removed(self, node: WrittenValue, positions: list[int]) -> Iterator[_Splice]:
         layout, children = self._layout, node.children
         starts = [position for position in positions if position - 1 not in positions]
         ends = [position + 1 for position in positions if position + 1 not in positions]
@@ -155,7 +155,7 @@ class _Editor:
             else:
                 yield _Splice(children[start - 1].end, children[-1].end)
 
-    def _replaced(self, node: Node, new: Any) -> Iterator[_Splice]:
+    def _replaced(self, node: WrittenValue, new: Any) -> Iterator[_Splice]:
         anchor = f"&{node.anchor} " if node.anchor else ""
         nested = (isinstance(new, dict | list) and new) or (isinstance(new, str) and "\n" in new)
         if not (nested and node.in_block_mapping) or (node.flow and node.children):
@@ -169,7 +169,7 @@ class _Editor:
         yield _Splice(self._layout.after_colon(node), node.end, opening)
         yield _Splice(at := self._layout.line_end(node.end), at, lines)
 
-    def _merged(self, node: Node, added: dict[str, Any]) -> Iterator[_Splice]:
+    def _merged(self, node: WrittenValue, added: dict[str, Any]) -> Iterator[_Splice]:
         """Leaves a shared mapping as it is, as the base of a new one that has more keys."""
         layout, shared = self._layout, self._text[node.start : node.end]
         if node.flow or not node.in_block_mapping:
@@ -180,7 +180,7 @@ class _Editor:
         yield _Splice(layout.after_colon(node), node.end, f"\n{' ' * column}<<: {deeper}")
         yield _Splice(at := layout.line_end(node.end), at, self._block(added, column))
 
-    def _literal(self, node: Node, old: str, new: str) -> _Splice:
+    def _literal(self, node: WrittenValue, old: str, new: str) -> _Splice:
         start, end = self._layout.line_end(node.start + 1), self._layout.line_end(node.end)
         written = dict(zip(old.splitlines(), self._text[start:end].splitlines(), strict=False))
         margin = next(raw.removesuffix(line) for line, raw in written.items() if line.strip())

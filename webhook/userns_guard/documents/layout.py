@@ -14,7 +14,7 @@ from userns_guard.model.errors import InputError
 _UP_TO_DASH = re.compile(r"(?:\s|#.*)*(?=-)")
 
 
-class Node(Struct):
+class WrittenValue(Struct):
     """A value as it is written. Positions count characters."""
 
     kind: Literal["mapping", "sequence", "scalar", "alias"]
@@ -27,15 +27,15 @@ class Node(Struct):
     key: str = ""
     key_end: int = 0
     in_block_mapping: bool = False
-    children: list["Node"] = []
+    children: list["WrittenValue"] = []
 
-    def walk(self) -> Iterator["Node"]:
+    def walk(self) -> Iterator["WrittenValue"]:
         yield self
         for child in self.children:
             yield from child.walk()
 
 
-class Layout:
+class TextLayout:
     """The text must have passed `reader.parse`, which limits its depth."""
 
     def __init__(self, text: str, source: str) -> None:
@@ -65,7 +65,7 @@ class Layout:
     def opens_line(self, at: int) -> bool:
         return not self.text[self.line_start(at) : at].strip()
 
-    def after_colon(self, node: Node) -> int:
+    def after_colon(self, node: WrittenValue) -> int:
         return self.text.index(":", node.key_end) + 1
 
     def with_comments(self, entry: int) -> int:
@@ -82,19 +82,21 @@ class Layout:
         nested = (node for node in nodes if node.kind == kind and node.in_block_mapping and not node.flow)
         return next((self.column(node.children[0].entry) - self.column(node.entry) for node in nested), default)
 
-    def _node(self, event: Any) -> Node:
+    def _node(self, event: Any) -> WrittenValue:
         start, end = event.start_mark.index, event.end_mark.index
         if isinstance(event, yaml.AliasEvent):
             self.aliased.add(str(event.anchor))
-            return Node("alias", start, end, start)
+            return WrittenValue("alias", start, end, start)
         if isinstance(event, yaml.ScalarEvent):
             if event.style in ("|", ">") and not event.value.endswith("\n\n"):
                 end = start + len(re.sub(r"(\r?\n *)+\Z", "", self.text[start:end]))
             value = resolve(event.value) if event.implicit[0] else event.value
             key = value if isinstance(value, str) else json.dumps(value)
-            return Node("scalar", start, end, start, event.anchor or "", style=event.style or "", key=key)
+            return WrittenValue("scalar", start, end, start, event.anchor or "", style=event.style or "", key=key)
         is_mapping = isinstance(event, yaml.MappingStartEvent)
-        node = Node("mapping" if is_mapping else "sequence", start, end, start, event.anchor or "", event.flow_style)
+        node = WrittenValue(
+            "mapping" if is_mapping else "sequence", start, end, start, event.anchor or "", event.flow_style
+        )
         while not isinstance(inner := next(self._events), yaml.CollectionEndEvent):
             child = self._node(inner)
             if is_mapping:

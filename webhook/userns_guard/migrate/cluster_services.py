@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from userns_guard.kube.resources import INGRESS_CLASSES, SERVICES, WEBHOOK_CONFIGURATIONS, Resource
 from userns_guard.model.errors import InputError
+from userns_guard.model.webhooks import WebhookConfiguration
 from userns_guard.model.wire import Object, Wire
 from userns_guard.model.workload import Workload
 from userns_guard.sources.source import Source, T
@@ -25,28 +26,11 @@ class _Service(Object):
     spec: _ServiceSpec = _ServiceSpec()
 
 
-class _ServiceReference(Wire):
-    namespace: str = ""
-    name: str = ""
-
-
-class _ClientConfig(Wire):
-    service: _ServiceReference = _ServiceReference()
-
-
-class _Webhook(Wire):
-    client_config: _ClientConfig = _ClientConfig()
-
-
-class _WebhookConfiguration(Object):
-    webhooks: tuple[_Webhook, ...] = ()
-
-
 class ClusterServices:
     """Follows each webhook to its Service's pods. Names decide where no webhook can be read, as in a snapshot."""
 
     def __init__(self, source: Source) -> None:
-        found = [each for kind in WEBHOOK_CONFIGURATIONS for each in _read(source, kind, _WebhookConfiguration)]
+        found = [each for kind in WEBHOOK_CONFIGURATIONS for each in _read(source, kind, WebhookConfiguration)]
         called = [hook.client_config.service for each in found for hook in each.webhooks]
         wanted = {(service.namespace, service.name) for service in called}
         services = _read(source, SERVICES, _Service) if wanted else []

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from userns_guard.catalog.kinds import Kinds, qualified_kind
+from userns_guard.catalog.kinds import qualified_kind
 from userns_guard.engine.decide import decide
 from userns_guard.engine.mutation import was_injected
 from userns_guard.kube.resources import PODS
@@ -18,7 +18,6 @@ from userns_guard.model.errors import GuardError
 from userns_guard.model.hold import Hold, NamespaceHolds, held_as
 from userns_guard.model.status import PodWithStatus
 from userns_guard.model.text import closest, listed
-from userns_guard.model.wire import Meta
 from userns_guard.model.workload import Owner, Workload
 from userns_guard.sources.live import LiveSource
 from userns_guard.sources.source import ClusterState
@@ -104,7 +103,7 @@ class Survey:
                 observed.templates.append(controller)
         for item in source.objects(PODS, PodWithStatus):
             if not has_ended(item) and (pod := kinds.pod_workload(item, item.metadata.namespace)):
-                self._add_pod(ObservedPod(item, pod, _is_replaced(item.metadata, kinds)), keep(pod))
+                self._add_pod(ObservedPod(item, pod, kinds.is_replaced(item.metadata)), keep(pod))
         for namespace, active in self._holds.items():
             for hold in active:
                 if (namespace, hold.owner) not in self._found:  # nothing of it runs just now
@@ -178,11 +177,6 @@ def why_not_injected(workloads: Sequence[Workload], state: ClusterState) -> str:
         if not decision.inject:
             return decision.withheld or "neither its pods nor its namespace have the label userns-guard.io/inject=true"
     return ""
-
-
-def _is_replaced(pod: Meta, kinds: Kinds) -> bool:
-    entry = kinds.get(kinds.owner(pod.controller).group, pod.controller.kind) if pod.controller else None
-    return entry is not None and entry.replaces_pods
 
 
 def _spellings(owner: Owner) -> tuple[str, ...]:

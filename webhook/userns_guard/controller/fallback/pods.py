@@ -35,7 +35,7 @@ _NO_CLUSTER = Cluster()
 PodListener = Callable[[Workload, PodWithStatus], None]
 
 
-class UnreadyPod(Struct, gc=False):
+class WatchedPod(Struct, gc=False):
     """An injected pod that is not ready. Times are by time.monotonic()."""
 
     namespace: str
@@ -58,7 +58,7 @@ class PodWatch:
     def __init__(
         self, client: Client, policy: Callable[[], Policy], clock: Callable[[], float] = time.monotonic
     ) -> None:
-        self.unready: dict[str, UnreadyPod] = {}
+        self.unready: dict[str, WatchedPod] = {}
         self.listeners: list[PodListener] = []
         self._policy, self._clock = policy, clock
         self._ready: dict[str, tuple[int, str]] = {}  # in a user namespace: the likeness, and the node
@@ -112,7 +112,7 @@ class PodWatch:
     def _note_unready(self, pod: Workload, item: PodWithStatus, policy: Policy) -> None:
         key, known = pod.meta.key, self.unready.get(pod.meta.key)
         if known is None or known.uid != pod.meta.uid:
-            known = self.unready[key] = UnreadyPod(sys.intern(pod.namespace), pod.meta.uid, likeness_of(pod))
+            known = self.unready[key] = WatchedPod(sys.intern(pod.namespace), pod.meta.uid, likeness_of(pod))
         failure = failures.start_failure(item, (), _NO_CLUSTER, policy)
         known.ended = failure is not None and item.status.phase == "Failed"
         if failure and failure.cause == failures.STEERING:

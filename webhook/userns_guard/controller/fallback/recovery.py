@@ -18,7 +18,7 @@ from prometheus_client import CollectorRegistry, Counter
 from userns_guard.controller.audit import BoundedGauge
 from userns_guard.controller.fallback import failures
 from userns_guard.controller.fallback.holds import HoldKeeper, RateLimit
-from userns_guard.controller.fallback.pods import CRASH_LOOP, PodWatch, UnreadyPod
+from userns_guard.controller.fallback.pods import CRASH_LOOP, PodWatch, WatchedPod
 from userns_guard.diagnose import Diagnosis, events_of
 from userns_guard.engine.mutation import was_injected
 from userns_guard.kube.errors import ClusterError, ConflictError
@@ -96,18 +96,18 @@ class Recovery:
         settings = self._keeper.settings(namespace)
         return settings.mode == "enforce" and not settings.exempt
 
-    def _due(self, unready: list[tuple[str, UnreadyPod]]) -> list[tuple[str, UnreadyPod]]:
+    def _due(self, unready: list[tuple[str, WatchedPod]]) -> list[tuple[str, WatchedPod]]:
         """Namespaces take turns, so that one with thousands of failing pods holds up no other."""
         now, turns = self._clock(), collections.Counter[str]()
 
-        def turn(item: tuple[str, UnreadyPod]) -> int:
+        def turn(item: tuple[str, WatchedPod]) -> int:
             turns[item[1].namespace] += 1
             return turns[item[1].namespace]
 
         longest_first = sorted((item for item in unready if item[1].look_at <= now), key=lambda item: item[1].look_at)
         return sorted(longest_first, key=turn)[:_PODS_A_ROUND]
 
-    def _look_at(self, name: str, known: UnreadyPod) -> _NextLook:
+    def _look_at(self, name: str, known: WatchedPod) -> _NextLook:
         policy, view = self._keeper.policy(), self._keeper.view
         item = self._client.get(PODS, name, known.namespace, shape=PodWithStatus)
         pod = policy.known_kinds.pod_workload(item, known.namespace) if item else None
@@ -129,7 +129,7 @@ class Recovery:
             return self._replace(pod, known, hold)
         return self._hold(pod, known, failure)
 
-    def _hold(self, pod: Workload, known: UnreadyPod, failure: Diagnosis) -> _NextLook:
+    def _hold(self, pod: Workload, known: WatchedPod, failure: Diagnosis) -> _NextLook:
         node, created = pod.spec.node_name, pod.meta.creation_timestamp or ""
         if sibling_node := self._watch.node_of_ready_sibling(known.likeness, other_than=node):
             where = f"on node {node}" if node else "on any node that is left"
@@ -140,7 +140,7 @@ class Recovery:
             self._keeper.announce(pod, "FallbackSkipped", message, (pod.top_owner, node))
             return _NextLook() if known.ended else _NextLook(_LATER, "node")
         retried = any(h.ended >= created and h.covers(pod) for h in self._keeper.holds_of(pod.namespace).holds)
-        if retried and (known.ended or not self._is_replaced(pod)):
+        if retried and (known.ended or not self._keeper.policy().known_kinds.is_replaced(pod.meta)):
             return _NextLook()  # it failed before `migrate retry`, and says nothing of the new attempt
         if not self._hold_limit.take(pod.namespace):
             return _NextLook(_LATER, "rate-limited")
@@ -149,8 +149,8 @@ class Recovery:
         self._keeper.place(pod.namespace, Hold.of([pod], failure.cause, message, timestamp()))
         return _NextLook(_SOON)
 
-    def _replace(self, pod: Workload, known: UnreadyPod, hold: Hold) -> _NextLook:
-        if known.ended or not self._is_replaced(pod):
+    def _replace(self, pod: Workload, known: WatchedPod, hold: Hold) -> _NextLook:
+        if known.ended or not self._keeper.policy().known_kinds.is_replaced(pod.meta):
             outcome = f"Pod {pod.name} is not deleted, as nothing is known to replace it; new pods get host users."
             self._keeper.announce_hold(pod, hold, outcome)
             return _NextLook() if known.ended else _NextLook(_MUCH_LATER, "not-replaced")
@@ -175,11 +175,6 @@ class Recovery:
         if not self._deletion_limit.take(pod.namespace):
             return _NextLook(_LATER, "rate-limited")
         return self._delete(pod)
-
-    def _is_replaced(self, pod: Workload) -> bool:
-        kinds, reference = self._keeper.policy().known_kinds, pod.meta.controller
-        entry = kinds.get(kinds.owner(reference).group, reference.kind) if reference else None
-        return entry is not None and entry.replaces_pods
 
     def _comebacks(self, pod: Workload, hold: Hold) -> int:
         """Counts the pods that were injected after the webhook should have known, this one included."""
