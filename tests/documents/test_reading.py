@@ -100,6 +100,11 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}
         ("a: " + "[" * 1_000_000, "f:1: nested more than 200 levels"),
         ("[" * 1_000_000, "f:1: nested more than 200 levels"),
         (LAUGHS, "f:10: aliases expand to more than 1,000,000 values"),
+        (f"a: &a {'x' * 10**6}\nb:\n" + "- *a\n" * 3000, "f:19: aliases expand to more than 16 MiB"),
+        (
+            f"a: &a {{? {'é' * 10**6} : 1}}\nb: &b [*a, *a]\nc:\n" + "- <<: *b\n" * 9,
+            "f:7: aliases expand to more than 16",
+        ),
     ],
     ids=lambda value: ascii(value)[:24],
 )

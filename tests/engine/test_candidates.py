@@ -1,6 +1,7 @@
 """Candidate nodes, held against the real scheduler, and the index behind them against one that was built afresh."""
 
 import random
+from itertools import product, starmap
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,11 +11,14 @@ from tests.support.control_plane import ControlPlane
 from tests.support.judging import NOW, chosen_policy, inventory
 from tests.support.objects import affinity, asking, mounting, node, pod
 from tests.support.waiting import wait_for
+from userns_guard.catalog.platforms import platforms, pool_of
 from userns_guard.engine.decide import decide
 from userns_guard.engine.resolve.candidates import allowed_by_spec
+from userns_guard.engine.resolve.node_support import support_index, support_of
 from userns_guard.model.cluster import Cluster, Scheduling
 from userns_guard.model.decision import Occasion
 from userns_guard.model.node_index import NodeIndex
+from userns_guard.model.selectors import Taint, Toleration, any_tolerates
 
 NAMES = ["n0", "n1", "n2", "n3", "n4"]
 KEYS, VALUES = ["a", "b", "c"], ["1", "2", "x"]
@@ -108,3 +112,51 @@ def test_an_index_that_has_lived_answers_as_a_fresh_one_does(seed):
                 for nodes in (fresh, lived.nodes, lived.nodes.copy())
             )
             assert others == [first, first]
+
+
+@given(st.integers(0, 2**32))
+def test_what_is_kept_up_to_date_is_what_each_node_says_for_itself(seed):
+    rng, settings, index = random.Random(seed), chosen_policy().policy.nodes, NodeIndex()
+    changes = {
+        "a": ["0", "7", "8", "007", "1000", "x", "1_0", str(2**63 - 1), str(2**63)],
+        "userns-guard.io/compatible": ["true", "false", "12345"],
+        "node-role.kubernetes.io/edge": [""],
+        platforms().pool_labels[0]: ["one", "two"],
+    } | {caveat.label[0]: [caveat.label[1]] for caveat in platforms().caveats if caveat.label}
+    index.update(inventory(*(random_node(rng, f"n{number}") for number in range(40))).cluster.nodes)
+    for _ in range(15):
+        name, key = rng.choice(list(index)), rng.choice(list(changes))
+        labels = {other: value for other, value in index[name].labels.items() if other != key}
+        labels |= {key: rng.choice(changes[key])} if rng.random() < 0.8 else {}
+        index[name] = replace(index[name], labels=labels)
+        if rng.random() < 0.2:
+            del index[rng.choice(list(index))]
+
+        def where(test):
+            return sum(index.named(name) for name, each in index.items() if test(each))
+
+        support = support_index(index, "", settings, tmpfs=True)
+        assert support.incompatible == where(lambda each: support_of(each, settings).status == "incompatible")
+        assert support.unproven == where(lambda each: support_of(each, settings).status == "unproven")
+        cause = support.cause(index.everything)
+        assert cause.pools == tuple(sorted({pool_of(each.labels) for each in index.values()}))
+        assert (cause.nodes, cause.node_count) == (tuple(sorted(index)[:3]), len(index))
+        assert index.having_label("a") == where(lambda each: "a" in each.labels)
+        numbers = {name: int(each.labels["a"]) for name, each in index.items() if each.labels.get("a", "").isdigit()}
+        for bound in (-1, 0, 1, 7, 8, 999, 2**63 - 1, 2**70):
+            below, above = map(index.names, index.labelled_around("a", bound))
+            assert below == sorted(name for name, number in numbers.items() if number < min(bound, 2**63))
+            assert above == sorted(name for name, number in numbers.items() if bound < number < 2**63)
+
+
+@given(st.integers(0, 2**32))
+def test_looking_a_taint_up_agrees_with_trying_every_toleration(seed):
+    choose = random.Random(seed).choice
+    operators = ["", "Equal", "Exists", "Gt", "Lt"]
+    tolerations = [
+        Toleration(choose(["", *KEYS]), choose(operators), choose(["", *VALUES]), choose(["", *EFFECTS]))
+        for _ in range(4)
+    ]
+    tolerates = any_tolerates(tolerations)
+    for taint in starmap(Taint, product(KEYS, ["", *VALUES], EFFECTS)):
+        assert tolerates(taint) == any(toleration.tolerates(taint) for toleration in tolerations)

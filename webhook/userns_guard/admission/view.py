@@ -15,6 +15,7 @@ from userns_guard.engine.decide import namespace_settings
 from userns_guard.engine.resolve.mounts import MAX_REPLICAS
 from userns_guard.kube.errors import ClusterError
 from userns_guard.kube.resources import CRON_JOBS, JOBS, Resource, resource_of
+from userns_guard.model.cache import BoundedCache
 from userns_guard.model.cluster import CLAIMS, NAMESPACES, STORAGE_CLASSES, VOLUMES, Cluster, Part
 from userns_guard.model.storage import ClaimObject, claim_record
 from userns_guard.model.wire import Object, OwnerReference
@@ -25,7 +26,6 @@ from userns_guard.sources.watched import WatchedCluster
 
 T = TypeVar("T")
 
-_MAX_JOBS_REMEMBERED = 10_000
 # A StatefulSet's PVCs are usually missing because they do not exist yet, so only the first few are fetched.
 _REPLICAS_FETCHED = 8
 # Once every record that a review reads has been fetched, it no longer matters how old the cache of these is.
@@ -57,7 +57,7 @@ class ClusterView:
         self.watched = source if isinstance(source, WatchedCluster) else None
         self.cluster = source.cluster if isinstance(source, WatchedCluster) else source
         self.lock = self.watched.lock if self.watched else threading.Lock()
-        self._cron_jobs: dict[str, str] = {}  # by the Job's UID
+        self._cron_jobs: BoundedCache[str, str] = BoundedCache(mib=2)  # by the Job's UID
 
     @contextmanager
     def around(
@@ -98,9 +98,7 @@ class ClusterView:
         if (name := self._cron_jobs.get(job.uid)) is None:
             found = self.list_now(JOBS, namespace, Object, {"fieldSelector": f"metadata.name={job.name}"}, deadline)
             name = next((cron_job_of(each.metadata) for each in found if each.metadata.uid == job.uid), "")
-            if len(self._cron_jobs) >= _MAX_JOBS_REMEMBERED:
-                self._cron_jobs.clear()
-            self._cron_jobs[job.uid] = name
+            self._cron_jobs.put(job.uid, name)
         return name
 
     def detached(self, cluster: Cluster) -> Cluster:

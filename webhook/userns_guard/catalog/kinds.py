@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from userns_guard.catalog import Data, load
 from userns_guard.model import keys
+from userns_guard.model.cache import cached
 from userns_guard.model.errors import GuardError
 from userns_guard.model.patterns import NAME_PATTERN, matches
 from userns_guard.model.pod import Container, PodSpec, VolumeMount
@@ -274,7 +275,7 @@ def is_policy_engine(group: str) -> bool:
     return any(matches(group, pattern) for pattern in kind_catalog().policy_engines)
 
 
-@lru_cache(maxsize=256)
+@cached(mib=1)
 def qualified_kind(group: str, kind: str) -> str:
     """Spells a kind for a reader: with its group where that alone tells it from a built-in kind."""
     shadows = any(entry.kind == kind and entry.group != group for entry in kind_catalog().built_in)

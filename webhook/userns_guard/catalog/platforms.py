@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from functools import cache, lru_cache
+from functools import cache
 
 from userns_guard.catalog import Data, load
+from userns_guard.model.cache import cached
 from userns_guard.model.node import Node
 from userns_guard.model.patterns import matches
 
@@ -67,7 +68,7 @@ def caveats_of(node: Node) -> list[Caveat]:
     return [caveat for caveat in platforms().caveats if caveat.applies_to(node)]
 
 
-@lru_cache(maxsize=1024)
+@cached(mib=1)
 def nested_runtime_in(image: str, privileged: bool) -> str:
     """Returns the name of the container runtime that an image is known to run, or ""."""
     *folders, last = image.partition("@")[0].split("/")
@@ -78,6 +79,11 @@ def nested_runtime_in(image: str, privileged: bool) -> str:
         ):
             return runtime.name
     return ""
+
+
+def pool_label_patterns() -> tuple[str, ...]:
+    """Returns patterns for the keys of the labels that `pool_of` reads."""
+    return *platforms().pool_labels, f"{_ROLE_LABEL}*"
 
 
 def pool_of(node_labels: Mapping[str, str]) -> str:

@@ -2,12 +2,13 @@
 
 import posixpath
 from collections.abc import Iterable
-from functools import cache, lru_cache
+from functools import cache
 from typing import Literal
 
 from msgspec.structs import replace
 
 from userns_guard.catalog import Data, load
+from userns_guard.model.cache import cached
 from userns_guard.model.patterns import matches
 from userns_guard.model.storage import Backend
 
@@ -87,12 +88,12 @@ def filesystem_of(backend: Backend, access_modes: tuple[str, ...], own: tuple[Dr
     return known["unknown"]
 
 
-@lru_cache(maxsize=256)
-def entries_for(driver: str, own: tuple[DriverEntry, ...] = ()) -> tuple[DriverEntry, ...]:
+@cached(mib=1)
+def entries_for(driver: str, own: tuple[DriverEntry, ...]) -> tuple[DriverEntry, ...]:
     return tuple(entry for entry in (*own, *storage_catalog().drivers) if _any_matches([driver], entry.patterns))
 
 
-@lru_cache(maxsize=64)
+@cached(mib=1)
 def filesystem_at(host_path: str) -> Filesystem:
     """Only the top mount is idmapped, so what counts is the filesystem that the path itself lies on."""
     known = storage_catalog().host_paths

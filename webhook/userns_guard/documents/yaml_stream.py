@@ -36,6 +36,7 @@ _LONGEST_NUMBER = 400  # past this even a float overflows, and kubectl keeps the
 MAX_DEPTH = 200
 TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 MAX_ALIASED_VALUES = 1_000_000
+MAX_ALIASED_MIB = 16
 
 Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
@@ -81,9 +82,9 @@ class _Builder:
         self.next_event = Loader(text).get_event
         self._source = source
         self._unique_keys = unique_keys
-        self._anchors: dict[str, tuple[Any, int]] = {}  # the value, and how many values it expands to
-        self._values = 0
-        self._aliased = 0
+        self._anchors: dict[str, tuple[Any, int, int]] = {}  # the value, and the values and bytes that it expands to
+        self._values = self._bytes = 0
+        self._aliased_values = self._aliased_bytes = 0
 
     def document(self, event: Any) -> Any:
         self._anchors.clear()
@@ -93,10 +94,11 @@ class _Builder:
         return value
 
     def _value(self, event: Any, depth: int) -> Any:
-        kind, before = type(event), self._values
+        kind, values_before, bytes_before = type(event), self._values, self._bytes
         self._values += 1
         value: Any
         if kind is ScalarEvent:
+            self._bytes += len(event.value.encode())
             value = resolve(event.value) if event.implicit[0] or event.tag in _TYPED_TAGS else event.value
         elif kind is AliasEvent:
             return self._alias(event)
@@ -110,7 +112,7 @@ class _Builder:
             while type(item := self.next_event()) is not SequenceEndEvent:
                 value.append(self._value(item, depth + 1))
         if event.anchor:
-            self._anchors[event.anchor] = value, self._values - before
+            self._anchors[event.anchor] = value, self._values - values_before, self._bytes - bytes_before
         return value
 
     def _mapping(self, depth: int) -> dict[str, Any]:
@@ -145,11 +147,15 @@ class _Builder:
     def _alias(self, event: Any) -> Any:
         if event.anchor not in self._anchors:
             raise self._error(event, f"*{event.anchor} refers to no anchor above it; if it is text, put it in quotes")
-        value, size = self._anchors[event.anchor]
-        self._values += size
-        self._aliased += size
-        if self._aliased > MAX_ALIASED_VALUES:
+        value, values, size = self._anchors[event.anchor]
+        self._values += values
+        self._bytes += size
+        self._aliased_values += values
+        self._aliased_bytes += size
+        if self._aliased_values > MAX_ALIASED_VALUES:
             raise self._error(event, f"aliases expand to more than {MAX_ALIASED_VALUES:,} values")
+        if self._aliased_bytes > MAX_ALIASED_MIB * 2**20:
+            raise self._error(event, f"aliases expand to more than {MAX_ALIASED_MIB} MiB")
         return value
 
     def _error(self, event: Any, cause: str) -> InputError:

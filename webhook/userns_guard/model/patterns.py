@@ -1,8 +1,10 @@
 """Names and shell patterns, as exceptions and the catalog use them."""
 
 import re
-from fnmatch import fnmatchcase
+from fnmatch import translate
 from typing import NamedTuple
+
+from userns_guard.model.cache import cached
 
 _CHARACTERS = r"([a-z0-9*?]|\[!?[-a-z0-9.]+\])"
 _DNS_LABEL_GLOB = rf"{_CHARACTERS}+(-+{_CHARACTERS}+)*"
@@ -35,7 +37,12 @@ DRIVER_GLOB = Syntax(f"^[^{_SPACE},]+$", 317)
 
 def matches(text: str, pattern: str) -> bool:
     """Most patterns are plain names, which need no regular expression."""
-    return fnmatchcase(text, pattern) if is_pattern(pattern) else text == pattern
+    return _compiled(pattern).match(text) is not None if is_pattern(pattern) else text == pattern
+
+
+@cached(mib=16)  # fnmatch would keep 32,768 patterns of any size, and a namespace's annotation can bring new ones
+def _compiled(pattern: str) -> re.Pattern[str]:
+    return re.compile(translate(pattern))
 
 
 def is_pattern(text: str) -> bool:

@@ -1,7 +1,7 @@
 """How Kubernetes objects choose one another: label selectors, node selectors, taints and tolerations."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from userns_guard.model.wire import Wire
 
@@ -87,6 +87,23 @@ class Toleration(Wire):
         if self.operator in ("Gt", "Lt"):
             return compares(taint.value, self.operator, self.value)
         return self.operator == "Exists" or self.value == taint.value
+
+
+def any_tolerates(tolerations: Sequence[Toleration]) -> Callable[[Taint], bool]:
+    """Returns a test that looks a taint up, so that 500 tolerations and 5,000 taints are not compared in pairs."""
+    comparing = [each for each in tolerations if each.operator in ("Gt", "Lt")]
+    tolerated: dict[tuple[str, str], set[str | None]] = {}  # the values, by key and effect; None stands for any
+    for each in tolerations:
+        if each.operator not in ("Gt", "Lt"):
+            tolerated.setdefault((each.key, each.effect), set()).add(None if each.operator == "Exists" else each.value)
+
+    def test(taint: Taint) -> bool:
+        for slot in ((taint.key, taint.effect), (taint.key, ""), ("", taint.effect), ("", "")):
+            if (values := tolerated.get(slot)) and (None in values or taint.value in values):
+                return True
+        return any(each.tolerates(taint) for each in comparing)
+
+    return test
 
 
 def compares(value: str, operator: str, bound: str) -> bool:

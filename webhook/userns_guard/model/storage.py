@@ -2,12 +2,12 @@
 
 import sys
 from collections.abc import Hashable, Mapping
-from functools import lru_cache
 from typing import TypeVar, cast
 
 from msgspec import Struct, field
 
 from userns_guard.model import keys
+from userns_guard.model.cache import cached
 from userns_guard.model.probe import ProbeEvidence, evidence_of, read_record
 from userns_guard.model.selectors import NodeSelector, NodeSelectorTerm, Requirement
 from userns_guard.model.wire import Object, Wire
@@ -208,9 +208,9 @@ def _flat(parameters: Mapping[str, str]) -> tuple[str, ...]:
 
 def _shared(value: H) -> H:
     """Returns an equal value that was seen before, so that 50,000 PVs hold one copy of what they have in common."""
-    return cast("H", _first_seen(value))
+    return cast("H", _first_seen(type(value), value))
 
 
-@lru_cache(maxsize=16384, typed=True)
-def _first_seen(value: Hashable) -> Hashable:
+@cached(mib=4)
+def _first_seen(_type: type, value: Hashable) -> Hashable:
     return value

@@ -5,8 +5,10 @@ from datetime import date
 from functools import lru_cache
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from userns_guard.model import keys
+from userns_guard.model.cache import BoundedCache, size_of
 from userns_guard.model.cluster import Namespace
 from userns_guard.model.decision import Mode
 from userns_guard.model.errors import InputError
@@ -18,7 +20,7 @@ from userns_guard.policy.policy import Policy
 
 LABEL_VALUES = {keys.MODE: ("audit", "enforce"), keys.REQUIRE: ("true", "false"), keys.INJECT: ("true", "false")}
 
-_MAX_CACHED = 20_000
+_GRANT_BYTES = 256  # with its places in the lists, and without its entry
 
 
 class Misconfiguration(Struct, frozen=True):
@@ -53,15 +55,16 @@ def settings_of(namespace: Namespace, policy: Policy, today: date, rules: Collec
     cache = _cache_for(policy, today)
     settings = cache.get(namespace.name)
     if settings is None or settings.namespace != namespace:
-        if len(cache) >= _MAX_CACHED:
-            cache.clear()
-        settings = cache[namespace.name] = _read_settings(namespace, policy, today, rules)
+        settings = _read_settings(namespace, policy, today, rules)
+        annotated = [grant for grant in settings.grants if grant.origin == "annotation"]
+        size = size_of(replace(settings, grants=tuple(annotated), _by_name={}, _by_pattern=[]))
+        cache.put(namespace.name, settings, size + _GRANT_BYTES * len(settings.grants))
     return settings
 
 
 @lru_cache(maxsize=2)
-def _cache_for(_policy: Policy, _today: date) -> dict[str, Settings]:
-    return {}
+def _cache_for(_policy: Policy, _today: date) -> BoundedCache[str, Settings]:
+    return BoundedCache(mib=16)
 
 
 def _read_settings(namespace: Namespace, policy: Policy, today: date, rules: Collection[str]) -> Settings:

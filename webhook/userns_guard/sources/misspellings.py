@@ -1,13 +1,13 @@
 """Unknown kinds and fields pass, as Kubernetes gains new ones. But a near miss of what we judge would read as clean."""
 
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import Any
 
 from userns_guard.catalog.kinds import Kinds
 from userns_guard.documents.reader import Document, Step, steps_of
 from userns_guard.kube.resources import CONTROLLERS, PODS, resource_of
 from userns_guard.model import keys
+from userns_guard.model.cache import cached
 from userns_guard.model.cluster import PARTS
 from userns_guard.model.pod import Container, PodSecurityContext, PodSpec, SecurityContext, Volume
 from userns_guard.model.text import misspelling_of, shorten, suggestion
@@ -33,7 +33,7 @@ def check_kind(document: Document, kinds: Kinds, *, holds_pod_template: bool) ->
         raise document.error("kind", f'there is no kind "{shorten(kind, 80)}" in {api_version}; {advice}')
 
 
-@lru_cache(maxsize=256)
+@cached(mib=1)
 def is_meant_as_policy(api_version: str, kind: str) -> bool:
     """Whether this is a Policy, perhaps misspelt. The policy's own reader then says what is wrong."""
     return bool(misspelling_of(kind, ["Policy"])) and keys.resembles_ours(api_version)
@@ -53,7 +53,7 @@ def check_fields(document: Document, entry: KindEntry) -> None:
             raise document.error((*steps, key), f"{key} has no effect here; it belongs at {pod_spec_path}.{meant}")
 
 
-@lru_cache(maxsize=256)
+@cached(mib=1)
 def _kind_meant(group: str, kind: str, kinds: Kinds) -> str | None:
     # A custom kind's group has a dot, and may be as near to one of Kubernetes' as it likes.
     built_in = group in _BUILT_IN_GROUPS or ("." not in group and misspelling_of(group, _BUILT_IN_GROUPS))
@@ -64,7 +64,7 @@ def _kind_meant(group: str, kind: str, kinds: Kinds) -> str | None:
     return next((e.kind for e in kinds if (e.group, e.kind.lower()) == (group, letters) and e.kind != kind), None)
 
 
-@lru_cache(maxsize=1024)
+@cached(mib=1)
 def _field_meant(key: str, known: tuple[str, ...]) -> str | None:
     """Returns the field that was meant, or None if the key is spelt right or resembles none of ours."""
     if key in known:

@@ -1,17 +1,23 @@
 """The nodes that the scheduler would consider for a pod, capacity aside."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from userns_guard.catalog.platforms import platforms
 from userns_guard.engine.resolve.mounts import Mount
 from userns_guard.model import keys
+from userns_guard.model.cache import cached
 from userns_guard.model.cluster import Cluster, Scheduling
 from userns_guard.model.node_index import NodeIndex, NodeSet
 from userns_guard.model.patterns import matches
 from userns_guard.model.pod import PodSpec
-from userns_guard.model.selectors import NodeSelector, NodeSelectorTerm, Requirement, Taint, Toleration, compares
+from userns_guard.model.selectors import NodeSelector, NodeSelectorTerm, Requirement, Toleration, any_tolerates
 from userns_guard.model.workload import Workload
+
+# Every other constraint costs about the same among 5,000 nodes as among ten.
+MAX_EXPRESSIONS = 2000
+MAX_COMPARING_TOLERATIONS = 16
 
 
 class Scenario(NamedTuple):
@@ -69,6 +75,16 @@ def gets_a_new_node(workload: Workload) -> bool:
     return scheduler in platforms().node_per_pod_schedulers or keys.FARGATE_PROFILE in workload.pod_meta.labels
 
 
+def exceeded_limit(spec: PodSpec) -> str:
+    """Says, as a clause, why the pod is too costly to compare with the nodes. Returns "" if it is not."""
+    terms, tolerations = spec.node_terms, spec.tolerations
+    if terms and sum(len(term.match_expressions) + len(term.match_fields) for term in terms) > MAX_EXPRESSIONS:
+        return f"the pod's node affinity has more expressions than the {MAX_EXPRESSIONS:,} that are checked"
+    if len([each for each in tolerations if each.operator in ("Gt", "Lt")]) > MAX_COMPARING_TOLERATIONS:
+        return f"the pod has more Gt and Lt tolerations than the {MAX_COMPARING_TOLERATIONS} that are checked"
+    return ""
+
+
 def allowed_by_spec(spec: PodSpec, scheduling: Scheduling, nodes: NodeIndex) -> NodeSet:
     tolerated = _tolerated(spec.tolerations + scheduling.tolerations, bool(spec.node_name), nodes)
     return tolerated & _selected_by_spec(spec, scheduling, nodes)
@@ -76,10 +92,7 @@ def allowed_by_spec(spec: PodSpec, scheduling: Scheduling, nodes: NodeIndex) -> 
 
 def starting_or_leaving(tolerations: tuple[Toleration, ...], nodes: NodeIndex) -> NodeSet:
     """Returns the nodes that count as candidates although a transient taint keeps the pod off them for now."""
-    return nodes.remember(
-        ("transient", tolerations),
-        lambda: nodes.with_taint(lambda taint: _is_transient(taint) and _repels(taint, tolerations, bound=False)),
-    )
+    return _repelled(tolerations, False, nodes).for_now
 
 
 def _selected_by_spec(spec: PodSpec, scheduling: Scheduling, nodes: NodeIndex) -> NodeSet:
@@ -133,27 +146,36 @@ def meeting(requirement: Requirement, nodes: NodeIndex) -> NodeSet:
             found |= nodes.labelled(key, value)
         return found if operator == "In" else ~found
     if operator in ("Exists", "DoesNotExist"):
-        found = nodes.remember(("exists", key), lambda: nodes.labelled_where(key, lambda _: True))
-        return found if operator == "Exists" else ~found
+        return nodes.having_label(key) if operator == "Exists" else ~nodes.having_label(key)
     if operator in ("Gt", "Lt") and len(values) == 1:
-        return nodes.remember(
-            requirement, lambda: nodes.labelled_where(key, lambda v: compares(v, operator, values[0]))
-        )
+        with suppress(ValueError):  # then it matches no node
+            below, above = nodes.labelled_around(key, int(values[0]))
+            return above if operator == "Gt" else below
     return 0
 
 
+class _Repelled(NamedTuple):
+    for_good: NodeSet
+    for_now: NodeSet  # by the taint of a node that is starting or leaving
+
+
 def _tolerated(tolerations: tuple[Toleration, ...], bound: bool, nodes: NodeIndex) -> NodeSet:
-    return nodes.remember(
-        ("tolerated", tolerations, bound),
-        lambda: nodes.everything & ~nodes.with_taint(lambda t: _repels(t, tolerations, bound) and not _is_transient(t)),
-    )
+    return nodes.everything & ~_repelled(tolerations, bound, nodes).for_good
 
 
-def _repels(taint: Taint, tolerations: tuple[Toleration, ...], bound: bool) -> bool:
-    # A pod that names its node bypasses the scheduler, and the kubelet heeds only NoExecute.
-    effects = ("NoExecute",) if bound else ("NoExecute", "NoSchedule")
-    return taint.effect in effects and not any(toleration.tolerates(taint) for toleration in tolerations)
+def _repelled(tolerations: tuple[Toleration, ...], bound: bool, nodes: NodeIndex) -> _Repelled:
+    def work_out() -> _Repelled:
+        # A pod that names its node bypasses the scheduler, and the kubelet heeds only NoExecute.
+        effects = ("NoExecute",) if bound else ("NoExecute", "NoSchedule")
+        tolerates, found = any_tolerates(tolerations), [0, 0]
+        for taint, tainted in nodes.by_taint.items():
+            if taint.effect in effects and not tolerates(taint):
+                found[_is_transient(taint.key)] |= tainted
+        return _Repelled(*found)
+
+    return nodes.by_taint.answers.remember((tolerations, bound), work_out)
 
 
-def _is_transient(taint: Taint) -> bool:
-    return any(matches(taint.key, pattern) for pattern in platforms().transient_taints)
+@cached(mib=2)
+def _is_transient(taint_key: str) -> bool:
+    return any(matches(taint_key, pattern) for pattern in platforms().transient_taints)

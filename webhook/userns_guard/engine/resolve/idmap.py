@@ -1,7 +1,6 @@
 """Whether a mount can be idmapped where the pod lands: by an annotation, a probe, a ready pod, then the catalog."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Literal
 
 from msgspec import Struct
@@ -14,6 +13,7 @@ from userns_guard.engine.resolve.mounts import Mount
 from userns_guard.engine.resolve.node_support import has_backports
 from userns_guard.engine.resolve.placement import Placement
 from userns_guard.model import keys
+from userns_guard.model.cache import cached
 from userns_guard.model.cluster import NODES
 from userns_guard.model.decision import Cause
 from userns_guard.model.node import NodeTraits
@@ -117,13 +117,8 @@ def _problem_on_nodes(mount: Mount, filesystem: Filesystem, placement: Placement
     if not need:
         return None
     nodes, candidates = placement.support.nodes, placement.after_steering
-    able, unable = nodes.remember(
-        ("idmap", filesystem),
-        lambda: (
-            nodes.with_traits(lambda traits: _can_idmap(traits, filesystem) is True),
-            nodes.with_traits(lambda traits: _can_idmap(traits, filesystem) is False),
-        ),
-    )
+    by_ability = nodes.grouped(("idmap", filesystem), lambda node: [_can_idmap(node.traits, filesystem)])
+    able, unable = by_ability.get(True, 0), by_ability.get(False, 0)
     if mount.probe:  # it passed on some node, whatever the version numbers say
         unable = 0 if unable == nodes.everything else unable
     if mount.probe or mount.proven:
@@ -140,7 +135,7 @@ def _problem_on_nodes(mount: Mount, filesystem: Filesystem, placement: Placement
     return None
 
 
-@lru_cache(maxsize=64)
+@cached(mib=1)
 def _need(filesystem: Filesystem) -> str:
     """Says what the filesystem needs of a node beyond what every user namespace needs."""
     if filesystem.containerd:

@@ -1,17 +1,25 @@
 """Whether a node can run a user namespace: by the administrator's label, a probe, a ready pod, then what it reports."""
 
 import re
-from collections.abc import Iterable, Iterator
-from functools import reduce
+from collections.abc import Iterator
+from heapq import nsmallest
 from typing import Literal
 
 from msgspec import Struct
 
-from userns_guard.catalog.platforms import caveats_of, is_before, parse_runtime, parse_version, platforms, pool_of
+from userns_guard.catalog.platforms import (
+    caveats_of,
+    is_before,
+    parse_runtime,
+    parse_version,
+    platforms,
+    pool_label_patterns,
+    pool_of,
+)
 from userns_guard.model import keys
 from userns_guard.model.decision import Cause, NodeVerdict
 from userns_guard.model.node import Node, NodeTraits
-from userns_guard.model.node_index import NodeIndex, NodeSet
+from userns_guard.model.node_index import NodeGroups, NodeIndex, NodeSet
 from userns_guard.model.text import counted, listed
 from userns_guard.policy.policy import NodeSettings
 
@@ -139,38 +147,47 @@ def _gate_is_off_by_default(kubelet_version: str) -> bool:
     return bool(version and not is_before(version, known.kubelet) and is_before(version, known.kubelet_by_default))
 
 
-def _split(groups: Iterable[NodeSet], by: NodeSet) -> list[NodeSet]:
-    return [part for group in groups for part in (group & by, group & ~by) if part]
+def _features_of(node: Node) -> Iterator[str]:
+    traits = node.traits
+    features = {
+        "gate-off": _gate_is_off_by_default(traits.info.kubelet_version),
+        "windows": traits.windows,
+        "rootless": traits.info.running_in_user_namespace,
+        "host-network": traits.supports_host_network,
+    }
+    return (feature for feature, present in features.items() if present)
+
+
+def _probed_range_of(node: Node) -> list[int]:
+    return [node.traits.probe.ids_per_pod if node.traits.probe else 0]
 
 
 class SupportIndex:
-    """The support of every node for one runtime handler, as sets of nodes."""
+    """The support of every node for one runtime handler, as sets of nodes. It holds until a node changes."""
 
     def __init__(self, nodes: NodeIndex, handler: str | None, settings: NodeSettings, tmpfs: bool) -> None:
+        def support_and_status(node: Node) -> tuple[Support, NodeVerdict]:
+            label = node.labels.get(settings.label)
+            support = assess(node, label if label in ("true", "false") else None, handler, settings, tmpfs)
+            return support, support.status
+
         self.nodes, self.handler = nodes, handler
-        allowed, refused = nodes.labelled(settings.label, "true"), nodes.labelled(settings.label, "false")
-        by_label = {"true": allowed, "false": refused, None: nodes.everything & ~allowed & ~refused}
-        with_caveat = [nodes.labelled_like(*caveat.label) for caveat in platforms().caveats if caveat.label]
+        labels = [settings.label, *(caveat.label[0] for caveat in platforms().caveats if caveat.label)]
+        self._by_support: NodeGroups[Support | NodeVerdict] = nodes.grouped(
+            ("support", handler, settings, tmpfs), support_and_status, labels
+        )
+        self._by_probed_range = nodes.grouped("probed range", _probed_range_of)
+        self.incompatible = self._by_support.get("incompatible", 0)
+        self.unproven = self._by_support.get("unproven", 0)
 
-        self._by_support: dict[Support, NodeSet] = {}
-        self._by_probed_range: dict[int, NodeSet] = {}
-        for traits, alike in nodes.by_traits.items():
-            for label, labelled in by_label.items():
-                for group in reduce(_split, with_caveat, [alike & labelled]):
-                    support = assess(nodes.one_of(group), label, handler, settings, tmpfs)
-                    self._by_support[support] = self._by_support.get(support, 0) | group
-            size = traits.probe.ids_per_pod if traits.probe else 0
-            self._by_probed_range[size] = self._by_probed_range.get(size, 0) | alike
+        features = nodes.grouped("features", _features_of)
+        self.gate_may_be_off = features.get("gate-off", 0) & (self.unproven | self.incompatible)
+        self.windows = features.get("windows", 0)
+        self.rootless = features.get("rootless", 0)
+        self.with_host_network = features.get("host-network", 0)
 
-        # The groups do not overlap, so their sum is their union.
-        self.incompatible = sum(group for s, group in self._by_support.items() if s.status == "incompatible")
-        self.unproven = sum(group for s, group in self._by_support.items() if s.status == "unproven")
-        gate_off = nodes.with_traits(lambda traits: _gate_is_off_by_default(traits.info.kubelet_version))
-        self.gate_may_be_off = gate_off & (self.unproven | self.incompatible)
-        self.windows = nodes.with_traits(lambda traits: traits.windows)
-        self.rootless = nodes.with_traits(lambda traits: traits.info.running_in_user_namespace)
-        self.with_host_network = nodes.with_traits(lambda traits: traits.supports_host_network)
         # What steering can keep a pod off
+        allowed, refused = nodes.labelled(settings.label, "true"), nodes.labelled(settings.label, "false")
         self.barred_by_label = nodes.everything & ~allowed if settings.strict else refused
         self.barred_by_status = nodes.labelled(keys.STATUS, "incompatible")
 
@@ -179,11 +196,14 @@ class SupportIndex:
         return [size or unprobed for size, group in self._by_probed_range.items() if group & nodes] or [unprobed]
 
     def cause(self, nodes: NodeSet) -> Cause:
-        return self.nodes.remember(("cause", nodes), lambda: self._cause(self.nodes.names(nodes)))
+        by_pool = self.nodes.grouped("pool", lambda node: [pool_of(node.labels)], pool_label_patterns())
 
-    def _cause(self, names: list[str]) -> Cause:
-        pools = {pool_of(self.nodes[name].labels) for name in names}
-        return Cause(pools=tuple(sorted(pools)), node_count=len(names), nodes=tuple(names[:_NAMES_IN_A_CAUSE]))
+        def work_out() -> Cause:
+            pools = sorted(pool for pool, group in by_pool.items() if group & nodes)
+            names = self.nodes.names(nodes, _NAMES_IN_A_CAUSE)
+            return Cause(pools=tuple(pools), node_count=nodes.bit_count(), nodes=tuple(names))
+
+        return by_pool.answers.remember(nodes, work_out)
 
     def sample(self, nodes: NodeSet) -> str:
         cause = self.cause(nodes)
@@ -191,13 +211,17 @@ class SupportIndex:
 
     def describe(self, nodes: NodeSet) -> str:
         """Names some of the nodes with the reasons for their status, commonest first."""
-        return self.nodes.remember((self, nodes), lambda: self._describe(nodes))
+        return self._by_support.answers.remember(nodes, lambda: self._describe(nodes))
 
     def _describe(self, nodes: NodeSet) -> str:
-        groups = [(support.reasons, group & nodes) for support, group in self._by_support.items() if group & nodes]
-        groups.sort(key=lambda pair: (-pair[1].bit_count(), pair[0]))
-        parts = [f"{self.sample(group)}: {', '.join(reasons)}" for reasons, group in groups[:_REASONS_SHOWN]]
-        if others := sum(group.bit_count() for _, group in groups[_REASONS_SHOWN:]):
+        groups = [
+            (-among.bit_count(), support.reasons, support.basis, among)
+            for support, group in self._by_support.items()
+            if (among := group & nodes) and type(support) is Support
+        ]
+        shown = nsmallest(_REASONS_SHOWN, groups)
+        parts = [f"{self.sample(group)}: {', '.join(reasons)}" for _, reasons, _, group in shown]
+        if others := nodes.bit_count() - sum(group.bit_count() for *_, group in shown):
             parts.append(f"{counted(others, 'node')} for other reasons")
         return "; ".join(parts)
 

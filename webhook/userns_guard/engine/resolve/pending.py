@@ -7,13 +7,13 @@ counts nodes: a constraint is safe only if every topology domain that it could u
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from userns_guard.engine.resolve.candidates import meeting
 from userns_guard.engine.resolve.mounts import Mount
 from userns_guard.model import keys
 from userns_guard.model.node_index import NodeIndex, NodeSet
 from userns_guard.model.pod import PodSpec
-from userns_guard.model.selectors import Requirement
 from userns_guard.model.workload import Workload
+
+MAX_DOMAINS = 10_000
 
 
 class PendingRisk(NamedTuple):
@@ -38,17 +38,26 @@ def pending_risk(
     nodes: NodeIndex,
 ) -> PendingRisk | None:
     """`choices` holds each set of nodes that a replica may have to choose from, and what limits it to those."""
-    constraints = [*_pod_constraints(workload.spec, workload.path), *_volume_constraints(volumes)]
+    by_key: dict[str, _Constraint] = {}
+    for constraint in (*_pod_constraints(workload.spec, workload.path), *_volume_constraints(volumes)):
+        by_key.setdefault(constraint.topology_key, constraint)
+    # One constraint at a time gives the better message. The last round catches what they need together.
+    groups = [[key] for key in by_key] + ([list(by_key)] if len(by_key) > 1 else [])
+    steps = 0
     for choice, limit in choices:
         removed, kept = choice & barred, choice & ~barred
         if not removed:
             continue
         if not kept:
             return PendingRisk(limit, removed)
-        # One constraint at a time gives the better message. The last round catches what they need together.
-        for group in (*([each] for each in constraints), constraints):
-            if group and _loses_a_domain({each.topology_key for each in group}, removed, kept, nodes):
-                return PendingRisk(f"{group[0].title} may need them", removed, group[0].path)
+        for group in groups:
+            first = by_key[group[0]]
+            for domain in _domains(group, removed, nodes):
+                if not domain & kept:
+                    return PendingRisk(f"{first.title} may need them", removed, first.path)
+                if (steps := steps + len(group)) > MAX_DOMAINS:
+                    reason = f"its constraints cover more topology domains than the {MAX_DOMAINS:,} that are checked"
+                    return PendingRisk(reason, removed, first.path)
     return None
 
 
@@ -80,15 +89,14 @@ def _volume_constraints(volumes: Sequence[Mount]) -> Iterator[_Constraint]:
                 yield from (_Constraint(wanted.key, title, mount.path) for wanted in term.match_expressions)
 
 
-def _loses_a_domain(topology_keys: set[str], removed: NodeSet, kept: NodeSet, nodes: NodeIndex) -> bool:
-    """Whether some removed node has no kept node that shares its values of all these labels."""
+def _domains(topology_keys: list[str], among: NodeSet, nodes: NodeIndex) -> Iterator[NodeSet]:
+    """Yields, for the nodes in `among`, each set of all nodes that share their values of these labels."""
     if keys.HOSTNAME in topology_keys:
-        return True
-    while removed:
-        labels, domain = nodes.one_of(removed).labels, nodes.everything
+        yield among  # each is a domain by itself, so no other node can stand in for one
+        return
+    while among:
+        labels, domain = nodes.one_of(among).labels, nodes.everything
         for key in topology_keys:
-            domain &= nodes.labelled(key, labels[key]) if key in labels else ~meeting(Requirement(key, "Exists"), nodes)
-        if not domain & kept:
-            return True
-        removed &= ~domain
-    return False
+            domain &= nodes.labelled(key, labels[key]) if key in labels else ~nodes.having_label(key)
+        yield domain
+        among &= ~domain

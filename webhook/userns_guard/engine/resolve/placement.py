@@ -7,6 +7,7 @@ from msgspec import Struct
 from userns_guard.engine.mutation import STATUS_NOT_INCOMPATIBLE, label_requirement
 from userns_guard.engine.resolve.candidates import (
     Scenario,
+    exceeded_limit,
     gets_a_new_node,
     scenarios_of,
     starting_or_leaving,
@@ -34,7 +35,7 @@ class Placement(Struct, gc=False):
     # Incompatible nodes that it gets in every scenario: all of its candidates, all of one replica's, or any of a
     # DaemonSet's.
     unavoidable: NodeSet = 0
-    # Why it may run on a node that does not exist yet, as a clause
+    # Why it may run on a node that is not among the candidates, as a clause
     unmatched: str = ""
     # Nodes that it could use with host users, but not with hostNetwork in a user namespace
     lost_to_host_network: NodeSet = 0
@@ -69,6 +70,9 @@ def place(
     if gets_a_new_node(workload):
         placement.unmatched = "the pod gets a Fargate node of its own"
         return placement
+    if limit := exceeded_limit(spec):
+        placement.unmatched = limit
+        return placement
     every_node = workload.entry.every_node
     shared, replicas = volume_reach(placement.volumes, nodes)
     scenarios = scenarios_of(workload, scheduling, shared, cluster)
@@ -87,7 +91,8 @@ def _surely_mounts_tmpfs(workload: Workload) -> bool:
     names_account = spec.service_account_name not in (("",) if workload.is_pod else ("", "default"))
     if spec.automount_service_account_token or (spec.automount_service_account_token is None and not names_account):
         return True
-    return any(volume.is_tmpfs and volume.name in spec.mounted_volumes() for volume in spec.volumes)
+    mounted = spec.mounted_volumes()
+    return any(volume.is_tmpfs and volume.name in mounted for volume in spec.volumes)
 
 
 def _declaring_host_network(placement: Placement, scenarios: list[Scenario]) -> list[Scenario]:
