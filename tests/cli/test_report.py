@@ -10,8 +10,8 @@ from tests.support.programs import CINEMA
 from userns_guard.cli import output
 
 
-def first_screen(folder):
-    done = userns_guard("report", "--from", folder, cwd=CINEMA, check=True)
+def first_screen(folder, *options):
+    done = userns_guard("report", "--from", folder, *options, cwd=CINEMA, check=True)
     return " ".join(" ".join(done.stdout.splitlines()[:24]).split())
 
 
@@ -19,16 +19,14 @@ def test_before_tells_its_story_on_the_first_screen():
     screen = first_screen("before")
     assert screen.startswith("11 workloads: 0 in a user namespace, 0 ready, 0 uncertain, 11 blocked.")
     assert "tickets audit safe Refuses nothing, as no workload asks yet." in screen
-    assert (
-        "1. Upgrade pool default 6 workloads; also needed by 5 more 2. Probe StorageClass local-path 3 workloads"
-        in screen
-    )
+    assert "nodes in pool default (11 workloads; frees 6 alone)" in screen
+    assert "2. Probe StorageClass local-path (3 workloads; 1 and 2 together free 9)" in screen
     assert "Not observed" in screen
     assert "kernel 5.15 is older than 6.3; containerd 1.7.24 is older than 2.0" in screen
 
 
 def test_after_tells_its_story_on_the_first_screen():
-    screen = first_screen("after")
+    screen = first_screen("after", "--all")
     assert "9 ready, 0 uncertain, 2 blocked. An exception keeps host users for 2." in screen
     assert "nfs unsupported 2" in screen
     assert "Deployment tickets/posters: blocked; an exception keeps its host users" in screen

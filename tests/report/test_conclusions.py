@@ -99,7 +99,7 @@ def test_holes_in_the_ledger_are_said(tmp_path):
 def test_a_fix_names_every_pool_that_an_operators_pods_need(tmp_path):
     nodes = [node(pool, {"pool": pool}, **OLD_KERNEL) for pool in "ab"]
     pods = [owned(pod(nodeSelector={"pool": pool}), "Cluster", "pg", "db.example/v1") for pool in "ab"]
-    assert [fix.action for fix in report_of(tmp_path, *nodes, *pods).fixes] == ["Upgrade pools a, b"]
+    assert [fix.action for fix in report_of(tmp_path, *nodes, *pods).fixes] == ["Upgrade 2 nodes in pools a, b"]
 
 
 def test_fixes_come_in_the_order_that_frees_the_most(tmp_path):
@@ -115,9 +115,9 @@ def test_fixes_come_in_the_order_that_frees_the_most(tmp_path):
         namespace(exceptions=[exception("excepted")]),
     )
     assert [(fix.action, fix.frees, fix.helps) for fix in report.fixes] == [
-        ("Upgrade pool old", 3, 5),
-        ("Move data off NFS volumes", 2, 2),
-        ("Resolve host-namespace", 1, 1),
+        ("Upgrade 1 node in pool old", 3, 5),
+        ("Move the data off NFS volumes", 2, 2),
+        ("Remove hostNetwork, hostPID and hostIPC where they are not needed", 1, 1),
     ]
 
 

@@ -15,6 +15,7 @@ from userns_guard.exceptions import annotation
 from userns_guard.exceptions.drafts import draft_exceptions
 from userns_guard.exceptions.register import format_register, register_warnings, whole_register
 from userns_guard.policy.exceptions import ExceptionEntry, PodSelector
+from userns_guard.sources.files import RenderOptions
 from userns_guard.sources.live import LiveSource
 from userns_guard.sources.source import Source
 
@@ -177,9 +178,14 @@ def remove(
 @command.command()
 @options.namespace_option()
 @source_options
-def suggest(namespace: str, where: SourceOptions) -> None:
-    """Draft exceptions for blocked workloads. You fill in the reason and the approver."""
-    state = where.read(namespace)
+@options.render_options
+def suggest(namespace: str, where: SourceOptions, rendering: RenderOptions | None) -> None:
+    """Draft exceptions for blocked workloads: first those that cannot move, then those that can be fixed.
+
+    You fill in the reason and the approver.
+    """
+    with where.open(namespace, render=rendering) as source:
+        state = source.read()
     drafts = draft_exceptions(state, datetime.now(UTC))
     show(drafts)
     for gap in state.gaps():

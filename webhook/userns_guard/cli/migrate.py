@@ -19,7 +19,7 @@ from userns_guard.cli.source import SourceOptions, source_options
 from userns_guard.documents.output import to_json
 from userns_guard.kube.errors import ClusterError
 from userns_guard.kube.kubeconfig import ClusterAccess
-from userns_guard.migrate import components, plan_file
+from userns_guard.migrate import components, plan_file, plan_text
 from userns_guard.migrate import output as text
 from userns_guard.migrate.apply import apply_waves, prepare
 from userns_guard.migrate.checks import CommandCheck, HealthCheck, PrometheusCheck
@@ -120,6 +120,7 @@ def command() -> None:
 @options.namespace_option()
 @_plan_options
 @options.output_option("text", "json")
+@options.all_option
 @click.option("--save", type=_PATH, metavar="FILE", help="Write the plan to this file, for apply and verify.")
 @click.option("--patches", type=_PATH, metavar="DIR", help="Write a Kustomize component for each wave.")
 @source_options
@@ -128,6 +129,7 @@ def plan(
     namespace: str,
     wanted: PlanOptions,
     output: str,
+    whole: bool,
     save: Path | None,
     patches: Path | None,
     where: SourceOptions,
@@ -141,13 +143,13 @@ def plan(
     if patches:
         components.check_empty(patches)
     with where.open(namespace, render=rendering) as source:
-        report = make_plan(source, state := source.read(), wanted)
+        report = make_plan(source, state := source.read(), wanted, where.commands(rendering))
     if save:
         plan_file.save_plan(report.plan, save)
     if patches:
         known = [Target(each.namespace, each.kind, each.name) for each in state.workloads.deployed]
         components.Components(known, state.policy.known_kinds).write(report.plan, patches)
-    show(to_json(report) if output == "json" else text.plan(report))
+    show(to_json(report) if output == "json" else plan_text.plan(report, whole=whole))
 
 
 command.add_command(edit)
@@ -221,7 +223,7 @@ def apply(
     if any(outcome.stops_run for outcome in outcomes.values()):
         return 1
     try:
-        show(text.remaining_risk(_new_plan(run, namespace, PlanOptions())))
+        show(plan_text.remaining_risk(_new_plan(run, namespace, PlanOptions())))
     except GuardError as error:  # the run itself went well
         complain("warning", f"the remaining risk could not be worked out: {error}")
     return 0

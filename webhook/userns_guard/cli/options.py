@@ -31,6 +31,9 @@ from_option = click.option(
     metavar="PATH",
     help="Read the cluster's objects from this file or folder instead. May be repeated.",
 )
+all_option = click.option(
+    "--all", "whole", is_flag=True, help="List every workload, where the output would otherwise be a summary."
+)
 charts_option = click.option(
     "--charts",
     type=click.Path(exists=True, file_okay=False, path_type=Path),

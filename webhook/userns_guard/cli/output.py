@@ -20,9 +20,9 @@ _QUIET_SECONDS = 0.5
 _REDRAW_SECONDS = 0.1
 
 
-def render(output: str, command: str, records: object) -> None:
+def render(output: str, command: str, records: object, **options: bool) -> None:
     """Prints a command's result in the format `output`, and imports no other format."""
-    show(getattr(import_module(f"userns_guard.report.formats.{output}"), command)(records))
+    show(getattr(import_module(f"userns_guard.report.formats.{output}"), command)(records, **options))
 
 
 def show(text: str) -> None:

@@ -1,6 +1,6 @@
 """The options by which a command chooses its source: the live cluster, or files with --from."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import wraps
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ import click
 from userns_guard.cli import options
 from userns_guard.cli.output import progress
 from userns_guard.kube.kubeconfig import ClusterAccess
+from userns_guard.report.commands import Commands
 from userns_guard.sources.files import RenderOptions
 from userns_guard.sources.live import LiveSource
 from userns_guard.sources.offline import FileSource
@@ -40,9 +41,23 @@ class SourceOptions(NamedTuple):
                     client, namespace or (client.default_namespace if or_current else ""), self.policy, step
                 )
 
+    def commands(self, render: RenderOptions | None = None) -> Commands:
+        """Suggested commands repeat these options, so that they are about the same cluster."""
+        access = self.access
+        cluster = [("--kubeconfig", access.kubeconfig), ("--context", access.context), ("--as", access.as_user)]
+        cluster += [("--as-group", group) for group in access.as_groups]
+        reading = [*(("--from", path) for path in self.from_paths), ("--policy", self.policy and self.policy.origin)]
+        if render:
+            reading += [("--charts", str(render.charts or "")), *(("--root", str(r)) for r in render.roots)]
+        return Commands(_given(cluster), (*_given(reading), *(["--render"] if render else [])))
+
     def read(self, namespace: str) -> ClusterState:
         with self.open(namespace) as source:
             return source.read()
+
+
+def _given(pairs: Iterable[tuple[str, str | None]]) -> tuple[str, ...]:
+    return tuple(word for option, value in pairs if value for word in (option, value))
 
 
 def source_options(command: Callable[..., Any]) -> Callable[..., Any]:

@@ -27,7 +27,7 @@ _COLOURS = {"good": "green", "doubtful": "yellow", "bad": "red"}
 _NARROWEST_COLUMN = 30
 _WIDEST_COLUMN = 60
 # Characters that JSON allows unescaped but a terminal acts on, and the bytes of a file name that is not UTF-8
-_TO_ESCAPE = "[\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+_TO_ESCAPE = "[\x7f-\x9f\u061c\u200b-\u200f\u2028-\u202e\u2060-\u2069\ufeff\ud800-\udfff]"
 _MARKUP = r"(?i)[\\`*_\[\]<>|~&$@]|:(?=//)|(?<=www)\."
 _STARTS_A_FORMULA = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # the full-width forms count in some locales
 
@@ -56,23 +56,35 @@ def coloured(word: str) -> str:
     return style(word, _COLOURS.get(TONES.get(word.strip(), "")))
 
 
-def text_table(table: Table) -> Iterator[str]:
-    """On a terminal the last column wraps. In a pipe each row stays one line, for grep."""
+def text_table(table: Table, width: int = 0) -> Iterator[str]:
+    """No line is longer than `width`. Without one the last column wraps on a terminal, and in a pipe nothing does."""
     if not table.rows:
         return
     rows = [[column.upper() for column in table.columns], *([*map(printable, row)] for row in table.rows)]
     widths = [min(max(len(row[index]) for row in rows), _WIDEST_COLUMN) for index in range(len(table.columns) - 1)]
-    indent = 2 + sum(width + 2 for width in widths)
-    room = shutil.get_terminal_size((0, 0)).columns - indent
+    indent = 2 + sum(size + 2 for size in widths)
+    room = (width or shutil.get_terminal_size((0, 0)).columns) - indent
     yield style(table.title, bold=True)
+    too_wide = any(len(cell) > _WIDEST_COLUMN for row in rows for cell in row[:-1])
+    if width and (too_wide or room < min(_NARROWEST_COLUMN, max(len(row[-1]) for row in rows))):
+        yield from _as_sentences(table, width)
+        return
     for number, (*cells, last) in enumerate(rows):
-        cells = [cell.ljust(width) for cell, width in zip(cells, widths, strict=True)]
+        cells = [cell.ljust(size) for cell, size in zip(cells, widths, strict=True)]
         if number and table.status is not None:
             cells[table.status] = coloured(cells[table.status])
-        if len(last) > room >= _NARROWEST_COLUMN:
+        if len(last) > room >= (1 if width else _NARROWEST_COLUMN):
             last = ("\n" + " " * indent).join(textwrap.wrap(last, room, break_on_hyphens=False))
         line = "  ".join(["", *cells, last]).rstrip()
         yield line if number else style(line, dim=True)
+    yield ""
+
+
+def _as_sentences(table: Table, width: int) -> Iterator[str]:
+    for first, *cells in table.rows:
+        named = (f"{column}: {cell}" for column, cell in zip(table.columns[1:], cells, strict=True) if cell)
+        text = printable("; ".join([first, *named]))
+        yield from textwrap.wrap(text, width, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False)
     yield ""
 
 

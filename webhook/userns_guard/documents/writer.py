@@ -24,7 +24,17 @@ class _Dumper(yaml.SafeDumper):
     def represent_text(self, text: str) -> yaml.ScalarNode:
         """PyYAML would leave `n` and `1e5` bare, which kubectl does not read as text."""
         style = "|" if "\n" in text else None if isinstance(resolve(text), str) else '"'
-        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style if _is_printable(text) else '"')
+
+    def write_double_quoted(self, text: str, split: bool = True) -> None:
+        """PyYAML would write direction marks as they are, and a terminal or a reviewer's browser acts on them."""
+        self.allow_unicode = _is_printable(text)
+        super().write_double_quoted(text, split)
+        self.allow_unicode = True
+
+
+def _is_printable(text: str) -> bool:
+    return text.replace("\n", "").isprintable()
 
 
 _Dumper.add_representer(str, _Dumper.represent_text)

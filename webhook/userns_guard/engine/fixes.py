@@ -1,13 +1,13 @@
 """The advice that `check` and `diagnose` share. Each piece is an instruction with no full stop."""
 
-import shlex
 from collections.abc import Sequence
 
 from userns_guard.catalog.storage import filesystems
 from userns_guard.engine.mutation import was_injected
 from userns_guard.engine.resolve.mounts import Mount
 from userns_guard.model import keys
-from userns_guard.model.workload import Workload
+from userns_guard.model.text import shell_words
+from userns_guard.model.workload import Owner, Workload
 
 PING_GROUP_RANGE = 'Set it to "0 65535"'
 REMOVE_HOST_USERS_TRUE = "Remove hostUsers: true, which is the default anyway"
@@ -22,19 +22,29 @@ def either(*choices: str) -> str:
     return ", or ".join([first, *(other[0].lower() + other[1:] for other in others)])
 
 
-def probe_command(subject: str, names: Sequence[str] = (), *options: str) -> str:
-    """Returns a `probe` command in backticks. Whatever the names hold, a shell passes each on as one argument."""
+def probe_words(subject: str, names: Sequence[str] = (), *options: str) -> tuple[str, ...]:
+    """The words of a `probe` command, in an order in which no name can be taken for an option."""
     words = (*options, "--", *names) if any(name.startswith("-") for name in names) else (*names, *options)
-    return f"`{shlex.join(('userns-guard', 'probe', subject, *words))}`"
+    return ("userns-guard", "probe", subject, *words)
+
+
+def probe_command(subject: str, names: Sequence[str] = (), *options: str) -> str:
+    """Returns a `probe` command in backticks, for a sentence."""
+    return f"`{shell_words(*probe_words(subject, names, *options))}`"
+
+
+def reference_to(owner: Owner) -> str:
+    """Returns the KIND/NAME by which a command takes a workload."""
+    kind = owner.kind if owner.group in _BUILT_IN_GROUPS else f"{owner.kind}.{owner.group}"
+    return f"{kind.lower()}/{owner.name}"
 
 
 def rehearsal_command(workload: Workload) -> str:
     """Returns the command that starts the workload's pod in a user namespace, and with host users to compare."""
     # A pod under review has no name yet, and one that fails may be gone by the time that someone reads this.
     by_owner = workload.is_pod and workload.top_owner.group in _BUILT_IN_GROUPS
-    kind, name, group = workload.top_owner if by_owner else workload.identity
-    spelling = kind.lower() if group in _BUILT_IN_GROUPS else f"{kind.lower()}.{group}"
-    return probe_command("workload", [f"{spelling}/{name}"], "-n", workload.namespace)
+    reference = reference_to(workload.top_owner if by_owner else workload.identity)
+    return probe_command("workload", [reference], "-n", workload.namespace)
 
 
 def way_to_host_users(workload: Workload, needs_exception: bool) -> str:

@@ -5,8 +5,15 @@ from datetime import datetime, timedelta
 
 from userns_guard.documents.writer import to_yaml
 from userns_guard.engine.decide import decide
-from userns_guard.engine.rules import RULES_BY_NAME, userns_required, windows
-from userns_guard.model.decision import Decision, Occasion
+from userns_guard.engine.rules import (
+    RULES_BY_NAME,
+    host_namespace,
+    raw_block_volume,
+    userns_required,
+    volume_no_idmap,
+    windows,
+)
+from userns_guard.model.decision import Decision, Finding, Occasion
 from userns_guard.model.text import printable
 from userns_guard.policy.exceptions import ExceptionEntry
 from userns_guard.sources.owners import DeployedWorkload, TemplateOrPod
@@ -18,13 +25,16 @@ _HEADER = """\
 # Each of these keeps host users. Fill in reason and approvedBy; until then they are invalid.
 # Put them under `exceptions:` in the policy, or in that namespace's userns-guard.io/exceptions annotation.
 """
+_CANNOT_MOVE = "# --- Cannot move: these depend on something that a user namespace does not allow. ---\n"
+_CAN_BE_FIXED = "# --- Can be fixed: prefer the fix, and keep a draft only for the time until it is done. ---\n"
+_LASTING_RULES = (host_namespace.RULE.name, raw_block_volume.RULE.name, volume_no_idmap.RULE.name)
 
 
 def draft_exceptions(state: ClusterState, now: datetime) -> str:
     """Returns the drafts as YAML, or "" if no workload needs an exception."""
     policy = state.policy
     expires = now.date() + timedelta(days=min(USUAL_DAYS, policy.namespace_exceptions.max_days))
-    drafts = []
+    drafts: dict[str, list[str]] = {_CANNOT_MOVE: [], _CAN_BE_FIXED: []}
     for owner in state.workloads.deployed:
         judged = [
             (item, decide(item.workload, state.cluster, policy, Occasion.CHANGE, now))
@@ -32,14 +42,18 @@ def draft_exceptions(state: ClusterState, now: datetime) -> str:
         ]
         # A template that counts as injected is admitted, although what other webhooks add may keep its pods from that.
         injected = any(decision.inject for _, decision in judged[: len(owner.templates)])
-        if needing := [each for each in judged if _needs_exception(*each, template_is_injected=injected)]:
+        if needing := [each[1] for each in judged if _needs_exception(*each, template_is_injected=injected)]:
             names = owner.exception_patterns
             entry = ExceptionEntry(
                 namespace=owner.namespace, workloads=names, reason="", approved_by="", expires=expires
             )
-            comments = dict.fromkeys(_evidence(owner, needing))
-            drafts.append("".join(f"# {printable(line)}\n" for line in comments) + to_yaml([entry]))
-    return "\n".join([_HEADER, *drafts]) if drafts else ""
+            findings = [finding for decision in needing for finding in decision.findings if _is_in_the_way(finding)]
+            lasting = list(filter(_is_lasting, findings))
+            comments = dict.fromkeys(_evidence(owner, lasting or findings))
+            draft = "".join(f"# {printable(line)}\n" for line in comments) + to_yaml([entry])
+            drafts[_CANNOT_MOVE if lasting else _CAN_BE_FIXED].append(draft)
+    parts = [part for heading, entries in drafts.items() if entries for part in (heading, *entries)]
+    return "\n".join([_HEADER, *parts]) if parts else ""
 
 
 def _needs_exception(item: TemplateOrPod, decision: Decision, *, template_is_injected: bool) -> bool:
@@ -51,12 +65,21 @@ def _needs_exception(item: TemplateOrPod, decision: Decision, *, template_is_inj
     return decision.verdict == "blocked" or (decision.verdict == "uncertain" and required)
 
 
-def _evidence(owner: DeployedWorkload, needing: Sequence[tuple[TemplateOrPod, Decision]]) -> Iterator[str]:
-    blocked = any(decision.verdict == "blocked" for _, decision in needing)
+def _is_in_the_way(finding: Finding) -> bool:
+    return not finding.waived and finding.level != "note" and RULES_BY_NAME[finding.rule].judges == "fitness"
+
+
+def _is_lasting(finding: Finding) -> bool:
+    """Where nodes are the cause, as for a filesystem that needs a newer kernel, an upgrade fixes it."""
+    return finding.rule in _LASTING_RULES and not (finding.cause and finding.cause.node_count)
+
+
+def _evidence(owner: DeployedWorkload, findings: Sequence[Finding]) -> Iterator[str]:
+    blocked = any(finding.level == "blocker" for finding in findings)
     yield f"{owner.title} is {'blocked' if blocked else 'uncertain'}:"
-    for _, decision in needing:
-        for finding in decision.findings:
-            if not finding.waived and finding.level != "note" and RULES_BY_NAME[finding.rule].judges == "fitness":
-                yield f"  {finding.rule}: {finding.message}"
+    for finding in findings:
+        yield f"  {finding.rule}: {finding.message}"
+        if not _is_lasting(finding):
+            yield f"    {finding.fix}"
     if any(item.workload.asks and not item.has_template for item in owner.templates_and_pods):
         yield "  Remove its hostUsers: false too, as asking is refused under such an exception."

@@ -129,18 +129,18 @@ def format_register(rows: Sequence[ExceptionRow], output: str) -> str:
 
 def register_table(rows: Sequence[ExceptionRow]) -> Table:
     cells = [
-        (r.namespace, _scope(r), r.status, str(r.expires), r.approved_by, f"{r.origin} #{r.entry}", _why(r))
+        (r.namespace, exception_scope(r), r.status, str(r.expires), r.approved_by, f"{r.origin} #{r.entry}", _why(r))
         for r in rows
     ]
     return Table("Exceptions", ("Namespace", "Workloads", "Status", "Expires", "Approved by", "From", "Why"), cells, 2)
 
 
 def _csv_row(row: ExceptionRow) -> tuple[Cell, ...]:
-    what = (row.namespace, _scope(row), _grant(row), row.status, str(row.expires), row.days_left)
+    what = (row.namespace, exception_scope(row), _grant(row), row.status, str(row.expires), row.days_left)
     return (*what, row.approved_by, row.reason, "; ".join(row.controls), row.origin, row.entry, "; ".join(row.covers))
 
 
-def _scope(row: ExceptionRow) -> str:
+def exception_scope(row: ExceptionRow) -> str:
     chosen = list(row.workloads or ())
     if row.selector:
         terms = [f"{key}={value}" for key, value in row.selector.match_labels.items()]
@@ -155,6 +155,13 @@ def _grant(row: ExceptionRow) -> str:
 
 def _why(row: ExceptionRow) -> str:
     controls = f" Controls: {'; '.join(row.controls)}." if row.controls else ""
-    return (
-        f"{row.reason.strip().rstrip('.')}.{controls} {_grant(row)} for {counted(len(row.covers), 'workload')} today."
-    )
+    return f"{row.reason.strip().rstrip('.')}.{controls} {exception_effect(row)}"
+
+
+def exception_effect(row: ExceptionRow) -> str:
+    workloads = counted(len(row.covers), "workload")
+    if row.status == "void":
+        return "It has no effect, as the policy does not let an annotation grant it."
+    if row.status == "expired":
+        return f"It has expired, and no longer covers a change to {workloads}."
+    return f"{_grant(row)} for {workloads} today."

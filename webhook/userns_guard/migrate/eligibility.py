@@ -30,6 +30,7 @@ class Exclusion(NamedTuple):
     category: Category
     why: str
     remedy: str = ""
+    finding: FindingRow | None = None  # where one is the reason
 
 
 class Eligibility:
@@ -83,7 +84,8 @@ class Eligibility:
         way = by_hand.remedy if by_hand else f"--include {target.argument} moves it."
         if privileged.RULE.name in self.rules_to_accept and _looks_like_ci_runner(deployed):
             gain = "Once privileged is confined to a user namespace, a build can no longer take over the node."
-            return Exclusion("ci-runner", gain, f"Readiness proves nothing here: run a real build with --check. {way}")
+            test = f"Readiness proves nothing here: run a real build with --check. {way}"
+            return Exclusion("ci-runner", gain, test, next(f for f in self._findings if f.rule == privileged.RULE.name))
         return unsafe._replace(remedy=f"{unsafe.remedy} {way}")
 
     def why_not_injected(self) -> str:
@@ -108,7 +110,7 @@ def can_patch(deployed: DeployedWorkload) -> bool:
 
 
 def _because_of(finding: FindingRow, category: Category) -> Exclusion:
-    return Exclusion(category, f"{finding.rule}: {finding.message}", finding.fix)
+    return Exclusion(category, f"{finding.rule}: {finding.message}", finding.fix, finding)
 
 
 def _why_by_hand(deployed: DeployedWorkload) -> Exclusion | None:

@@ -14,6 +14,7 @@ from userns_guard.migrate.run import GONE, Migration, Outcome
 from userns_guard.migrate.workload import Target
 from userns_guard.model.errors import GuardError
 from userns_guard.model.hold import ROLLED_BACK, Hold, held_as
+from userns_guard.model.text import shell_words
 from userns_guard.model.wire import timestamp
 from userns_guard.sources.live import read_namespace
 from userns_guard.sources.source import not_allowed
@@ -177,6 +178,7 @@ def _how_to_restart(observed: ObservedWorkload, waiting: Sequence[ObservedPod]) 
     if not any(pod.is_replaced for pod in waiting):
         return " Its present pods keep host users until they end." if waiting else ""
     namespace, kind, name = observed.target
-    kubectl = f"`kubectl rollout restart {kind.lower()}/{name} -n {namespace}`, or " * (kind in _RESTARTED_BY_KUBECTL)
+    restart = shell_words("kubectl", "rollout", "restart", f"{kind.lower()}/{name}", "-n", namespace)
+    kubectl = f"`{restart}`, or " * (kind in _RESTARTED_BY_KUBECTL)
     ours = f"`userns-guard migrate retry {observed.target.argument} --restart`"
     return f" To replace its present pods, run {kubectl}{ours}."

@@ -5,6 +5,7 @@ from datetime import UTC, date, datetime
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import asdict
 
 from userns_guard.catalog.kinds import qualified_kind
 from userns_guard.documents.output import SCHEMA, JsonRecord
@@ -22,6 +23,8 @@ from userns_guard.model.patterns import matches
 from userns_guard.model.selectors import LabelSelector
 from userns_guard.model.stored import UnreadableRecordError
 from userns_guard.model.workload import Workload
+from userns_guard.report.causes import Case, Remedies, Remedy, topic_of
+from userns_guard.report.commands import Commands
 from userns_guard.report.nodes import NodeRow, node_rows
 from userns_guard.sources.live import LiveSource
 from userns_guard.sources.owners import DeployedWorkload
@@ -84,6 +87,13 @@ class RemainingRow(TargetRow, kw_only=True):
         return Target(self.namespace, qualified_kind(self.group, self.kind), self.name)
 
 
+class CauseRow(Remedy, kw_only=True):
+    """One reason for which workloads are left, with all of them."""
+
+    category: Category
+    include: str = ""  # the argument of --include for one of them, where that would move it
+
+
 class PlanReport(JsonRecord, kw_only=True):
     """The plan, with all that the user should know before running it."""
 
@@ -97,6 +107,7 @@ class PlanReport(JsonRecord, kw_only=True):
     waves: tuple[WaveRow, ...]
     asking_already: int
     remaining: tuple[RemainingRow, ...]
+    causes: tuple[CauseRow, ...]
 
     @property
     def plan(self) -> Plan:
@@ -110,12 +121,15 @@ class _ToMove(NamedTuple):
     ownership: Ownership
 
 
-def make_plan(source: Source, state: ClusterState, options: PlanOptions) -> PlanReport:
+def make_plan(
+    source: Source, state: ClusterState, options: PlanOptions, commands: Commands | None = None
+) -> PlanReport:
     client = source.client if isinstance(source, LiveSource) else None
     found = fetch_all(client, state.namespace) if client else _workloads_in_files(state)
     workloads = {live.target: live for live in found}
     included = find_targets(options.include, state.namespace, workloads, "the workloads that migrate can change")
     to_move, remaining, asking = {}, [], 0
+    left: list[tuple[Eligibility, Exclusion]] = []
     for deployed in _selected(state, options):
         target, eligibility = Target(deployed.namespace, deployed.kind, deployed.name), Eligibility(deployed, state)
         live = workloads.get(target) if can_patch(deployed) else None
@@ -132,6 +146,7 @@ def make_plan(source: Source, state: ClusterState, options: PlanOptions) -> Plan
             raise GuardError(f"{target} cannot be included: {exclusion.why} {exclusion.remedy}".rstrip())
         elif exclusion:
             remaining.append(_remaining_row(deployed, exclusion, state))
+            left.append((eligibility, exclusion))
         elif live or not can_patch(deployed):
             to_move[target] = _ToMove(live, eligibility, _ownership(deployed, live))
 
@@ -141,6 +156,7 @@ def make_plan(source: Source, state: ClusterState, options: PlanOptions) -> Plan
         WaveRow(number=number, name=name, workloads=tuple(_planned_row(*to_move[t], not client) for t in targets))
         for number, (name, targets) in enumerate(in_waves(candidates, options.first), 1)
     )
+    nodes = node_rows(state.cluster, state.policy)
     return PlanReport(
         as_of=datetime.now(UTC).date(),
         source=state.source,
@@ -152,11 +168,34 @@ def make_plan(source: Source, state: ClusterState, options: PlanOptions) -> Plan
             *(f"Not judged: {entry}" for entry in state.unjudged),
             *(() if client else (FROM_FILES_NOTE,)),
         ),
-        nodes=tuple(node for node in node_rows(state.cluster, state.policy) if node.status != "compatible"),
+        nodes=tuple(node for node in nodes if node.status != "compatible"),
         waves=tuple(waves),
         asking_already=asking,
         remaining=tuple(remaining),
+        causes=tuple(_causes(left, Remedies(state.cluster, nodes, commands or Commands()))),
     )
+
+
+def _causes(left: Sequence[tuple[Eligibility, Exclusion]], remedies: Remedies) -> Iterator[CauseRow]:
+    """The commonest first."""
+    alike: dict[object, list[tuple[Eligibility, Exclusion]]] = {}
+    for eligibility, each in left:
+        if each.category not in ("excepted", "exempt"):
+            cause = topic_of(each.finding) if each.finding else (each.why, each.remedy)
+            alike.setdefault((each.category == "ci-runner", cause), []).append((eligibility, each))
+    for group in sorted(alike.values(), key=len, reverse=True):
+        first, titles = group[0][1], tuple(eligibility.row.title for eligibility, _ in group)
+        if first.finding:
+            cases = [Case(eligibility.row, each.finding) for eligibility, each in group if each.finding]
+            remedy = remedies.of(topic_of(first.finding), cases)
+        else:
+            remedy = Remedy(action=first.remedy, why=first.why, rules=(), workloads=titles)
+        # Two old nodes block some workloads and make others uncertain, and are still one cause.
+        category = min((each.category for _, each in group), key=lambda each: each == "uncertain")
+        movable = (each.deployed for each, _ in group if can_patch(each.deployed))
+        named = next(movable, None) if category in ("uncertain", "ci-runner") else None
+        include = Target(named.namespace, named.kind, named.name).argument if named else ""
+        yield CauseRow(**asdict(remedy), category=category, include=include)
 
 
 def _workloads_in_files(state: ClusterState) -> Iterator[LiveWorkload]:

@@ -20,7 +20,7 @@ from userns_guard.model import keys, wire
 from userns_guard.model.errors import GuardError
 from userns_guard.model.hold import Fingerprint, fingerprint
 from userns_guard.model.stored import VERSION, NewerVersionError, UnreadableRecordError, decode_record
-from userns_guard.model.text import closest, listed, shorten
+from userns_guard.model.text import closest, listed, shell_words, shorten
 from userns_guard.model.workload import Workload
 from userns_guard.sources.live import read_namespace
 
@@ -48,8 +48,8 @@ class Target(NamedTuple):
 
     @property
     def argument(self) -> str:
-        """The form that the command line takes."""
-        return f"{self.namespace}/{self.kind.lower()}/{self.name}"
+        """The form that the command line takes, quoted for a shell."""
+        return shell_words(f"{self.namespace}/{self.kind.lower()}/{self.name}")
 
 
 class MigrationRecord(msgspec.Struct, rename="camel", frozen=True, omit_defaults=True):

@@ -109,6 +109,12 @@ class Cluster(Struct):
     # The API server drops hostUsers, so no pod can ask.
     gate_off: bool = False
 
+    @property
+    def default_class(self) -> StorageClass | None:
+        """Of several defaults Kubernetes takes the newest, then the first by name."""
+        defaults = sorted((each for each in self.storage_classes.values() if each.default), key=lambda each: each.name)
+        return max(defaults, key=lambda each: each.created, default=None)
+
     def store(self, part: Part) -> MutableMapping[str, Any]:
         store: MutableMapping[str, Any] = getattr(self, part.attribute)
         return store

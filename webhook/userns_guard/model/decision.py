@@ -36,6 +36,7 @@ class Cause(Struct, frozen=True, gc=False, rename="camel", omit_defaults=True, k
     storage_class: str = ""
     filesystem: str = ""
     host_path: str = ""
+    access_mode: str = ""  # that a probe of the StorageClass must ask for, where the usual one would not do
     # The user or group ID at fault
     id: int | None = None
 

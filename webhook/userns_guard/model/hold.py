@@ -7,7 +7,7 @@ import msgspec
 
 from userns_guard.model.pod import Volume
 from userns_guard.model.stored import VERSION
-from userns_guard.model.text import shorten
+from userns_guard.model.text import shell_words, shorten
 from userns_guard.model.wire import Wire
 from userns_guard.model.workload import Owner, Workload
 
@@ -72,7 +72,7 @@ class Hold(Wire, kw_only=True):
     @property
     def retry_command(self) -> str:
         kind = f"{self.kind}.{self.group}" if "." in self.group else self.kind
-        return f"userns-guard migrate retry {kind.lower()}/{self.name}"
+        return shell_words("userns-guard", "migrate", "retry", f"{kind.lower()}/{self.name}")
 
     def is_about(self, workload: Workload) -> bool:
         return self.owner in (workload.top_owner, workload.identity)

@@ -1,5 +1,6 @@
 """Wording that messages share, and the guard that keeps users' text from acting on a terminal or a header."""
 
+import shlex
 from collections.abc import Iterable, Sequence
 
 
@@ -8,6 +9,16 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else " " if c.isspace() else ascii(c)[1:-1] for c in text)
+
+
+def shell_words(*words: str) -> str:
+    """Joins words for a command that a person may paste. A shell passes each on as it is, whatever it holds."""
+    return " ".join(shlex.quote(word) if word.isprintable() else _as_bytes(word) for word in words)
+
+
+def _as_bytes(word: str) -> str:
+    data = word.encode(errors="replace")
+    return "$'" + "".join(chr(byte) if bytes([byte]).isalnum() else f"\\x{byte:02x}" for byte in data) + "'"
 
 
 def shorten(text: str, limit: int) -> str:

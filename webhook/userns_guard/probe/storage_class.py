@@ -16,7 +16,7 @@ from userns_guard.model.node_index import NodeIndex
 from userns_guard.model.pod import PodSpec
 from userns_guard.model.probe import USUAL_ACCESS
 from userns_guard.model.storage import ClaimObject, PersistentVolumeObject, PersistentVolumeSpec, volume_record
-from userns_guard.model.text import listed
+from userns_guard.model.text import listed, shell_words
 from userns_guard.model.wire import Object, Wire
 from userns_guard.policy.policy import NodeSettings
 from userns_guard.probe.node import ObservedNode, linux_nodes
@@ -161,7 +161,7 @@ class _VolumeTest:
             raise ProbeFailedError(f"its volume cannot be idmapped on node {node}, and works with host users.", _FIX)
         if run.output is None or not run.output.ids_per_pod:
             why = run.problem or "the pod started without one."
-            fix = f"Run `userns-guard probe node {node}`, or choose another with --node."
+            fix = f"Run `userns-guard probe node {shell_words(node)}`, or choose another with --node."
             raise InconclusiveError(f"node {node} did not run the pod in a user namespace: {why}", fix)
         if not (problem := run.problem or self._wrong_owner(run)):
             self._written.append(file)

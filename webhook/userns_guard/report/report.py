@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from datetime import date, datetime
 from typing import Literal
 
+from msgspec.structs import replace
+
 from userns_guard.documents.output import SCHEMA, JsonRecord
 from userns_guard.engine.resolve.idmap import volume_problem
 from userns_guard.engine.resolve.mounts import class_mount
@@ -12,8 +14,11 @@ from userns_guard.exceptions.register import ExceptionRow, exception_rows
 from userns_guard.ledger import records
 from userns_guard.model.cluster import Cluster
 from userns_guard.model.probe import USUAL_ACCESS
+from userns_guard.model.storage import Claim
 from userns_guard.model.text import counted
 from userns_guard.policy.policy import Policy
+from userns_guard.report.causes import Remedies
+from userns_guard.report.commands import Commands
 from userns_guard.report.fixes import Fix, best_fixes
 from userns_guard.report.namespaces import NamespaceRow, WorkloadCounts, counts_of, namespace_rows
 from userns_guard.report.nodes import NodeRow, PoolRow, node_rows, pool_rows
@@ -67,11 +72,15 @@ class Report(JsonRecord, kw_only=True):
     seen: tuple[records.LedgerRow, ...]
 
 
-def build_report(state: ClusterState, ledger: records.Ledger | None, now: datetime) -> Report:
+def build_report(
+    state: ClusterState, ledger: records.Ledger | None, now: datetime, commands: Commands | None = None
+) -> Report:
     """`ledger` is None where it could not be read, and empty where there is none."""
     cluster, policy, today = state.cluster, state.policy, now.date()
     judged = judge_workloads(state.workloads.deployed, cluster, policy, now)
-    rows, nodes, coverage = tuple(each.row for each in judged), node_rows(cluster, policy), _coverage_of(ledger)
+    commands = commands or Commands()
+    rows = tuple(_with_whole_retry_command(each.row, commands) for each in judged)
+    nodes, coverage = node_rows(cluster, policy), _coverage_of(ledger)
     return Report(
         as_of=today,
         source=state.source,
@@ -81,7 +90,7 @@ def build_report(state: ClusterState, ledger: records.Ledger | None, now: dateti
         unjudged=tuple(state.unjudged),
         notes=(*(() if rows else (NO_WORKLOAD,)), *state.gaps(), *_ledger_gaps(coverage)),
         namespaces=namespace_rows(state, judged, ledger, today),
-        fixes=best_fixes(rows),
+        fixes=best_fixes(rows, Remedies(cluster, nodes, commands)),
         pools=pool_rows(nodes),
         nodes=nodes,
         storage_classes=_class_rows(cluster, policy),
@@ -92,8 +101,14 @@ def build_report(state: ClusterState, ledger: records.Ledger | None, now: dateti
     )
 
 
+def _with_whole_retry_command(row: OwnerRow, commands: Commands) -> OwnerRow:
+    if not row.hold:
+        return row
+    return replace(row, hold=replace(row.hold, retry=commands.in_namespace(row.hold.retry, row.namespace)))
+
+
 def _class_rows(cluster: Cluster, policy: Policy) -> tuple[ClassRow, ...]:
-    claims = Counter(claim.storage_class for claim in cluster.claims.values())
+    claims = Counter(_class_of(claim, cluster) for claim in cluster.claims.values())
     rows = []
     for name, storage_class in sorted(cluster.storage_classes.items()):
         mount = class_mount(storage_class, (USUAL_ACCESS,), policy.storage)
@@ -116,6 +131,14 @@ def _class_rows(cluster: Cluster, policy: Policy) -> tuple[ClassRow, ...]:
             )
         )
     return tuple(rows)
+
+
+def _class_of(claim: Claim, cluster: Cluster) -> str:
+    if claim.storage_class is not None:
+        return claim.storage_class
+    if claim.volume:  # a bound PVC never takes the default StorageClass
+        return volume.storage_class if (volume := cluster.volumes.get(claim.volume)) else ""
+    return default.name if (default := cluster.default_class) else ""
 
 
 def _ledger_gaps(coverage: LedgerCoverage) -> Iterator[str]:

@@ -41,6 +41,7 @@ class OwnerRow(WorkloadRow, kw_only=True):
     user_namespace: Progress
     # The rules that would refuse a pod made to replace one of today's. That takes a service down, pod by pod.
     replacements_refused_by: tuple[str, ...]
+    enforced: bool  # its namespace is in enforce mode
     steered: bool  # enforce mode steers its new pods
     stateful: bool  # its template mounts a PVC
     needs_steering: bool  # the verdict relies on steering, but audit mode does not steer
@@ -53,6 +54,11 @@ class OwnerRow(WorkloadRow, kw_only=True):
     @property
     def refused_by(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(finding.rule for finding in self.findings if finding.refuses))
+
+    @property
+    def lacks_steering(self) -> bool:
+        """Its verdict holds only once its namespace is in enforce mode."""
+        return self.needs_steering and not self.enforced and self.verdict != "blocked"
 
     @property
     def would_be_refused(self) -> bool:
@@ -115,6 +121,7 @@ def judge_workload(deployed: DeployedWorkload, cluster: Cluster, policy: Policy,
         state="in-user-namespace" if moved else verdict,
         replacements_refused_by=tuple(sorted(refused_by)),
         injected=bool(deciding) and not own_template_withheld and any(each.inject for each in mutated),
+        enforced=changes[0][1].mode == "enforce",
         steered=any(decision.steering for decision in mutated),
         stateful=any(decision.mounts_pvc for _, decision in changes[: len(deployed.templates)]),
         needs_steering=any(decision.needs_steering for _, decision in changes),
@@ -124,7 +131,7 @@ def judge_workload(deployed: DeployedWorkload, cluster: Cluster, policy: Policy,
         failing_in_user_namespace=failing,
         failure=failure,
     )
-    return replace(row, user_namespace=_progress(row, deployed, enforced=changes[0][1].mode == "enforce"))
+    return replace(row, user_namespace=_progress(row, deployed))
 
 
 def _failing(deployed: DeployedWorkload, now: datetime) -> tuple[int, str]:
@@ -135,7 +142,7 @@ def _failing(deployed: DeployedWorkload, now: datetime) -> tuple[int, str]:
     return len(errors) + len(stuck), min(errors or stuck, default="")
 
 
-def _progress(row: OwnerRow, deployed: DeployedWorkload, *, enforced: bool) -> Progress:
+def _progress(row: OwnerRow, deployed: DeployedWorkload) -> Progress:
     if row.failing_in_user_namespace:
         return "failing"
     if row.hold:
@@ -143,7 +150,7 @@ def _progress(row: OwnerRow, deployed: DeployedWorkload, *, enforced: bool) -> P
     if row.withheld and not row.injected:
         return "withheld"
     if deployed.on_host_users and (row.asks or row.injected):
-        return "awaiting-restart" if row.asks or enforced else "awaiting-enforce"
+        return "awaiting-restart" if row.asks or row.enforced else "awaiting-enforce"
     if deployed.unready:
         return "starting"
     return "ready" if row.running_in_user_namespace else "none"

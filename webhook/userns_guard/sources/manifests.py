@@ -101,6 +101,7 @@ def read_manifests(
         with suppress(InputError):  # whoever needs the policy reports that
             policy = found.policy if (found := reader.inventory.policy()) else None
     reader.find_workloads(policy.known_kinds if policy else catalog_kinds())
+    reader.refuse_overlapping_snapshots()
     if repositories:
         roots = {file.source for file in repositories.files if file.is_root}
         reader.inventory.ambiguous = find_ambiguous(reader.inventory.manifests, roots)
@@ -124,6 +125,7 @@ class _ManifestReader(Struct):
     # What may be a workload waits until the policy is known. The flag says whether its file mentions hostUsers.
     waiting: list[tuple[File, Document, bool]] = []
     unjudged: UnjudgedFinder = field(default_factory=UnjudgedFinder)
+    snapshot_files: set[str] = set()
 
     def read(self, file: File) -> None:
         if not file.may_hold_manifests:
@@ -191,6 +193,17 @@ class _ManifestReader(Struct):
                 else:
                     self.inventory.skipped_workloads[self._set_aside(file, document.text, error, ours=True)] += 1
 
+    def refuse_overlapping_snapshots(self) -> None:
+        """Of two objects with one name the later counts, so one cluster's workload would hide another's."""
+        first_in: dict[tuple[str, Owner], str] = {}
+        for workload, document in self.inventory.manifests if len(self.snapshot_files) > 1 else ():
+            if document.source in self.snapshot_files:
+                other = first_in.setdefault((workload.namespace, workload.identity), document.source)
+                if other != document.source:
+                    both = f"this snapshot and {other} both hold {workload.kind} {workload.namespace}/{workload.name}"
+                    way = "Give one snapshot of a cluster at a time; only those of different namespaces are merged"
+                    raise InputError(document.source, None, f"{both}. {way}")
+
     def _set_aside(self, file: File, text: str | None, error: InputError, *, ours: bool = False) -> str:
         """Returns why the file or object is skipped. A repository holds much that was never meant for kubectl."""
         if file.named:
@@ -218,6 +231,7 @@ class _ManifestReader(Struct):
                 document = parse(document.text, document.source, unique_keys=True)[0]
             self.inventory.policies.append(document)
         elif kind == snapshot.KIND and api_version.startswith(keys.PREFIX):
+            self.snapshot_files.add(document.source)
             self.inventory.snapshots.append(header := read_strictly(document, snapshot.SnapshotHeader))
             self.inventory.cluster.unlisted |= {part.plural for part in PARTS if part.plural in header.unlisted}
             self.inventory.cluster.holds.update(header.holds or {})

@@ -40,6 +40,8 @@ class VolumeProblem(Struct, gc=False):
     @property
     def cause(self) -> Cause:
         storage, nodes = self.mount.cause, self.nodes
+        if self.certainty == "unproven" and _SHARED.intersection(self.mount.access_modes):
+            storage = replace(storage, access_mode="ReadWriteMany")
         return replace(storage, pools=nodes.pools, node_count=nodes.node_count, nodes=nodes.nodes) if nodes else storage
 
     @property

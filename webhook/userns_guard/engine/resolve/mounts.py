@@ -183,9 +183,7 @@ class _Tracer(Struct, gc=False):
         if claim.volume and not claim.storage_class:  # a bound PVC never takes the default StorageClass
             return Mount(trail=f"{trail} -> PV {claim.volume} {self._absence(VOLUMES)}", is_claim=True)
         if claim.storage_class is None:
-            # Of several defaults Kubernetes takes the newest, then the first by name.
-            defaults = sorted((known for known in classes.values() if known.default), key=lambda known: known.name)
-            storage_class = max(defaults, key=lambda known: known.created, default=None)
+            storage_class = self.cluster.default_class
             dead_end = f"{trail} names no StorageClass, and a default {self._absence(STORAGE_CLASSES)}"
         elif claim.storage_class:
             storage_class = classes.get(claim.storage_class)

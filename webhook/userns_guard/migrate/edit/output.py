@@ -6,7 +6,7 @@ from click import style
 
 from userns_guard.migrate.edit.wave import Edited
 from userns_guard.migrate.plan_file import PlanEntry, Wave
-from userns_guard.model.text import counted, printable
+from userns_guard.model.text import counted, printable, shell_words
 
 _RESULTS = {
     "edited": ("edited", "green"),
@@ -29,7 +29,7 @@ def next_step(plan: str, number: int, results: Mapping[PlanEntry, Edited], *, fi
     lines = []
     if files:
         lines.append("Rendered again, these workloads differ by that setting, and nothing else differs.")
-        verify = f"Commit and deploy it, then run `userns-guard migrate verify {plan} --wave {number}`."
+        verify = f"Commit and deploy it, then run `userns-guard migrate verify {shell_words(plan)} --wave {number}`."
         lines.append(f"Changed {counted(files, 'file')}. {verify}" if written else "No file was changed (--diff).")
     else:
         lines.append("No file was changed.")

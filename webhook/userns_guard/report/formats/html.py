@@ -2,13 +2,17 @@
 
 import base64
 import hashlib
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from importlib.resources import files
 
 import jinja2
 
 from userns_guard.documents.output import TONES
-from userns_guard.model.text import printable
-from userns_guard.report.formats import tables, wording
+from userns_guard.exceptions.register import ExceptionRow, exception_effect, exception_scope
+from userns_guard.model.text import counted, printable
+from userns_guard.report.causes import pools_of
+from userns_guard.report.formats import groups, tables, wording
 from userns_guard.report.report import Report
 from userns_guard.report.workloads import OwnerRow
 
@@ -26,14 +30,22 @@ def report(report: Report) -> str:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, finalize=_as_text
     )
+    environment.filters |= {"counted": counted, "scope": exception_scope, "effect": exception_effect}
+    fixes = _numbers_by_workload(fix.workloads for fix in report.fixes)
+    exceptions = _numbers_by_workload(row.covers for row in report.exceptions)
     page = environment.from_string(_asset("report.html")).render(
         report=report,
         states=_STATES,
+        groups=groups,
         tables=tables,
         tones=TONES,
         wording=wording,
         rules=sorted({finding.rule for workload in report.workloads for finding in workload.findings}),
-        workloads=[_workload(workload) for workload in report.workloads],
+        data={
+            "workloads": [_workload(row, fixes[row.title], exceptions[row.title]) for row in report.workloads],
+            "fixes": [printable(fix.action) for fix in report.fixes],
+            "exceptions": [*map(_exception, report.exceptions)],
+        },
         style=style,
         script=script,
         content_policy=f"default-src 'none'; img-src data:; style-src '{_hash(style)}'; script-src '{_hash(script)}'",
@@ -41,8 +53,22 @@ def report(report: Report) -> str:
     return page + "\n"
 
 
-def _workload(workload: OwnerRow) -> dict[str, object]:
-    pods = f"{workload.running_in_user_namespace:,} of {workload.running:,}" if workload.running else ""
+def _numbers_by_workload(lists: Iterable[Sequence[str]]) -> defaultdict[str, list[int]]:
+    """For each workload, the numbers of the lists that name it, from 1."""
+    numbers = defaultdict(list)
+    for number, titles in enumerate(lists, 1):
+        for title in titles:
+            numbers[title].append(number)
+    return numbers
+
+
+def _exception(row: ExceptionRow) -> str:
+    ends = "until" if row.days_left >= 0 else "ended"
+    return printable(f"{row.status.capitalize()} exception for {exception_scope(row)}, {ends} {row.expires}")
+
+
+def _workload(workload: OwnerRow, fixes: list[int], exceptions: list[int]) -> dict[str, object]:
+    pods = f"{workload.running_in_user_namespace:,} of {counted(workload.running, 'pod')} in a user namespace"
     return {
         "namespace": printable(workload.namespace),
         "kind": printable(workload.shown_kind),
@@ -50,10 +76,12 @@ def _workload(workload: OwnerRow) -> dict[str, object]:
         "state": workload.state,
         "standing": printable("; ".join(wording.remarks(workload))),
         "refused": workload.would_be_refused,
-        "pods": pods,
+        "pods": pods if workload.running_in_user_namespace else "",
+        "fixes": fixes,
+        "exceptions": exceptions,
         "findings": [
-            [printable(text) for text in (wording.level(f), f.rule, f.message, f.fix, wording.location(f))]
-            for f in workload.findings
+            [*map(printable, (wording.level(f), f.rule, f.message, f.fix, wording.location(f), ", ".join(pools_of(f))))]
+            for f in sorted(workload.findings, key=lambda f: (not f.counts, f.level != "blocker"))
         ],
     }
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from userns_guard.documents.output import Table, escape_markdown, markdown_table
-from userns_guard.report.formats import tables, wording
+from userns_guard.model.text import counted, listed
+from userns_guard.report.formats import groups, tables, wording
 
 if TYPE_CHECKING:
     from userns_guard.report.check import CheckResult
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from userns_guard.report.rows import FindingRow
 
 _FINDING_COLUMNS = ("Level", "Rule", "Where", "Finding")
+_NAMES_SHOWN = 10
 
 
 def check(result: CheckResult) -> str:
@@ -30,32 +32,46 @@ def check(result: CheckResult) -> str:
     return "\n".join([*lines, *_items([*result.notes, wording.policy_and_date(result)])])
 
 
-def report(report: Report) -> str:
-    findings = [
-        (workload.title, wording.state_and_remarks(workload), *_finding(finding))
-        for workload in report.workloads
-        for finding in workload.findings
-    ]
-    lines = [
-        "# User namespace readiness",
-        "",
-        f"**{wording.headline(report.summary)}**",
-        wording.running(report.summary),
-    ]
-    lines += ["", *_items(wording.caveats(report))]
-    for table in (
-        tables.namespaces(report),
-        tables.refusals(report),
-        tables.unjudged(report),
-        tables.fixes(report),
-        tables.pools(report),
-        tables.storage(report),
-        tables.seen(report),
-        Table("Workloads with findings", ("Workload", "State", *_FINDING_COLUMNS), findings),
-        tables.exceptions(report),
-    ):
-        lines += markdown_table(table)
-    return "\n".join(lines)
+def report(report: Report, *, whole: bool = False) -> str:
+    lines = ["# User namespace readiness", "", f"**{wording.headline(report.summary)}**"]
+    lines += [wording.running(report.summary), wording.enforce_summary(report), "", *_fixes(report, whole)]
+    lines += markdown_table(tables.namespaces(report, whole=whole))
+    lines += _groups("What enforce would refuse", groups.refusals(report), whole)
+    lines += _groups("Also worth knowing", groups.remarks(report), whole)
+    for table in (tables.unjudged, tables.exceptions, tables.pools, tables.storage, tables.seen):
+        lines += markdown_table(table(report))
+    if whole:
+        rows = [
+            (workload.title, wording.state_and_remarks(workload), *cells)
+            for workload in report.workloads
+            for cells in [*map(_finding, workload.findings)] or [("",) * len(_FINDING_COLUMNS)]
+        ]
+        lines += markdown_table(Table("Workloads", ("Workload", "State", *_FINDING_COLUMNS), rows))
+    return "\n".join([*lines, "## Basis", "", *_items(wording.caveats(report))])
+
+
+def _fixes(report: Report, whole: bool) -> Iterator[str]:
+    if report.fixes:
+        yield from ("## What to fix, in this order", "")
+    for number, fix in enumerate(report.fixes, 1):
+        figures = f"{counted(fix.helps, 'workload')}; {wording.gain(report.fixes, number)}."
+        yield from (f"### {number}. {escape_markdown(fix.action)}", "")
+        yield from _items([fix.why, figures, _names(fix.workloads, whole)])
+        # A command is one line that starts with a program's name, so it cannot close the fence.
+        yield from (f"{fix.purpose}:", "", "```sh", *fix.commands, "```", "")
+
+
+def _groups(title: str, found: Sequence[groups.Group], whole: bool) -> Iterator[str]:
+    if found:
+        yield from (f"## {title}", "")
+        for statement, workloads, command in found:
+            yield from (f"- {escape_markdown(statement)}", f"  - {escape_markdown(_names(workloads, whole))}")
+            yield from ("", "    ```sh", f"    {command}", "    ```") if command else ()
+        yield ""
+
+
+def _names(workloads: Sequence[str], whole: bool) -> str:
+    return listed(workloads, limit=len(workloads) if whole else _NAMES_SHOWN)
 
 
 def _finding(finding: FindingRow) -> tuple[str, ...]:

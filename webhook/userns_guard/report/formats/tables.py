@@ -14,39 +14,28 @@ if TYPE_CHECKING:
     from userns_guard.report.report import Report
 
 _URGENT_FIRST = ("unsafe", "unknown", "safe", "exempt")
-_OCCASIONS = {"replacement": "replacement pods", "change": "its next change", "seen": "its next run (gone now)"}
-_NAMESPACES_IN_FULL = 10
+_NAMESPACES_IN_FULL = 5
+_NAMES_IN_A_ROW = 12
 
 
 def by_urgency(report: Report) -> list[NamespaceRow]:
     return sorted(report.namespaces, key=lambda row: _URGENT_FIRST.index(row.enforce))
 
 
-def namespaces(report: Report) -> Table:
-    """Where there are many, those with the same result share a row."""
-    many = len(report.namespaces) > _NAMESPACES_IN_FULL
+def namespaces(report: Report, *, whole: bool) -> Table:
+    """Unless `whole` is set, those with the same result share a row."""
     alike: dict[tuple[str, ...], list[str]] = {}
     for row in by_urgency(report):
-        apart = "" if many and not row.refusals else row.name
-        alike.setdefault((apart, row.mode, row.enforce, wording.effect(row)), []).append(row.name)
+        brief = not whole and len(report.namespaces) > _NAMESPACES_IN_FULL and row.enforce == "safe"
+        effect = "Refuses nothing." if brief else wording.effect(row)
+        alike.setdefault((row.name * whole, row.mode, row.enforce, effect), []).append(row.name)
     rows = [
         (names[0], mode, enforce, effect)
         if len(names) == 1
-        else (counted(len(names), "namespace"), mode, enforce, f"{effect} ({', '.join(names)})")
+        else (counted(len(names), "namespace"), mode, enforce, f"{effect} ({listed(names, limit=_NAMES_IN_A_ROW)})")
         for (_, mode, enforce, effect), names in alike.items()
     ]
     return Table("Can I turn on enforce?", ("Namespace", "Mode", "Enforce", "What it does"), rows, 2)
-
-
-def refusals(report: Report) -> Table:
-    rows: list[tuple[str, ...]] = []
-    for namespace in report.namespaces:
-        occasions: dict[tuple[str, str], list[str]] = {}
-        for each in namespace.refusals:
-            workload = f"{each.kind} {namespace.name}/{each.name}"
-            occasions.setdefault((workload, ", ".join(each.rules)), []).append(_OCCASIONS[each.occasion])
-        rows += [(workload, " and ".join(when), rules) for (workload, rules), when in occasions.items()]
-    return Table("What enforce would refuse", ("Workload", "Refused", "Rules"), rows)
 
 
 def unjudged(result: CheckResult | Report) -> Table:
@@ -54,16 +43,8 @@ def unjudged(result: CheckResult | Report) -> Table:
     return Table("Not judged", ("Object", "Where", "Why"), rows)
 
 
-def fixes(report: Report) -> Table:
-    rows: list[tuple[str, ...]] = []
-    for number, fix in enumerate(report.fixes, 1):
-        more = f"; also needed by {fix.helps - fix.frees:,} more" if fix.helps > fix.frees else ""
-        rows.append((f"{number}. {fix.action}", f"{counted(fix.frees, 'workload')}{more}"))
-    return Table("What to fix, in this order", ("Fix", "Frees"), rows)
-
-
 def pools(report: Report) -> Table:
-    rows = [(pool.name, pool.status, listed(pool.nodes, limit=2), "; ".join(pool.reasons)) for pool in report.pools]
+    rows = [(pool.name, pool.status, listed(pool.nodes), "; ".join(pool.reasons)) for pool in report.pools]
     return Table("Nodes", ("Pool", "Status", "Nodes", "Why"), rows, 1)
 
 

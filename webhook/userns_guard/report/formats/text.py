@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from click import style
 
-from userns_guard.documents.output import coloured, text_table
+from userns_guard.documents.output import coloured
 from userns_guard.model.text import printable
-from userns_guard.report.formats import tables, wording
+from userns_guard.report.formats import wording
 
 if TYPE_CHECKING:
     from userns_guard.report.check import CheckResult
@@ -38,25 +38,10 @@ def check(result: CheckResult) -> str:
     return "\n".join([*lines, style(wording.check_summary(result), colour, bold=True), ""])
 
 
-def report(report: Report) -> str:
-    lines = [style(wording.headline(report.summary), bold=True), wording.running(report.summary), ""]
-    for table in (tables.namespaces(report), tables.refusals(report), tables.unjudged(report), tables.fixes(report)):
-        lines += text_table(table)
-    lines += [*map(printable, wording.caveats(report)), ""]
-    for table in (tables.pools(report), tables.storage(report), tables.seen(report)):
-        lines += text_table(table)
-    if found := [
-        workload
-        for workload in report.workloads
-        if workload.findings or workload.needs_steering or wording.progress(workload)
-    ]:
-        lines.append(style("Workloads with findings", bold=True))
-        for workload in found:
-            lines.append(printable(f"{workload.title}: {wording.state_and_remarks(workload)}"))
-            for finding in workload.findings:
-                lines += _finding(finding, urgent=finding.counts)
-        lines.append("")
-    return "\n".join([*lines, *text_table(tables.exceptions(report))])
+def report(report: Report, *, whole: bool = False) -> str:
+    from userns_guard.report.formats.summary import in_full, summary  # `check` starts sooner without it
+
+    return in_full(report) if whole else summary(report)
 
 
 def _finding(finding: FindingRow, *, urgent: bool) -> Iterator[str]:

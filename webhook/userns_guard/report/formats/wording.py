@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
@@ -9,10 +10,14 @@ from userns_guard.model.text import counted, listed
 
 if TYPE_CHECKING:  # `check` starts sooner without the report's modules
     from userns_guard.report.check import CheckResult
+    from userns_guard.report.fixes import Fix
     from userns_guard.report.namespaces import NamespaceRow, WorkloadCounts
     from userns_guard.report.report import Report
     from userns_guard.report.rows import FindingRow, WorkloadRow
     from userns_guard.report.workloads import OwnerRow
+
+_ANSWERS = ("unsafe", "unknown", "safe")
+LACKS_STEERING = "relies on steering, which audit mode does not do"
 
 
 def outcome(workload: WorkloadRow) -> str:
@@ -90,7 +95,7 @@ def running(counts: WorkloadCounts) -> str:
 def progress(workload: OwnerRow) -> str:
     """What keeps a workload from being ready in a user namespace, or "" if nothing is under way."""
     hold, labelled = workload.hold, "labelled, and " * (workload.inject_label == "true")
-    held = f"held on host users ({hold.cause}): {hold.message} `{hold.retry}` ends that" if hold else ""
+    held = f"held on host users ({hold.cause}): {hold.message.rstrip('.')}" if hold else ""
     failing = f"{counted(workload.failing_in_user_namespace, 'pod')} failing in a user namespace ({workload.failure})"
     return {
         "failing": f"{failing}; {held}" if held else failing,
@@ -101,7 +106,25 @@ def progress(workload: OwnerRow) -> str:
     }.get(workload.user_namespace, "")
 
 
-def effect(namespace: NamespaceRow) -> str:
+def gain(fixes: Sequence[Fix], number: int) -> str:
+    """What the fix with this number frees, and which other fixes that figure assumes."""
+    fix = fixes[number - 1]
+    alone = f"frees {fix.frees_alone:,} alone"
+    # One that frees nothing yet is shown with the first that completes it.
+    last = next((n for n in range(number, len(fixes) + 1) if fixes[n - 1].frees), number)
+    if last == 1:
+        return alone
+    together = f"1 {'and' if last == 2 else 'to'} {last} together free {fixes[last - 1].frees_so_far:,}"
+    return f"{alone}; {together}" if fix.frees_alone else together
+
+
+def enforce_summary(report: Report) -> str:
+    found = {answer: [row.name for row in report.namespaces if row.enforce == answer] for answer in _ANSWERS}
+    parts = [f"{answer} in {counted(len(names), 'namespace')}" for answer, names in found.items() if names]
+    return f"Enforce mode is {', '.join(parts)}." if parts else ""
+
+
+def effect(namespace: NamespaceRow, doubts_shown: int = 3) -> str:
     """What enforce mode does in a namespace."""
     if namespace.enforce == "exempt":
         return "Nothing is refused or changed here."
@@ -118,7 +141,7 @@ def effect(namespace: NamespaceRow) -> str:
     else:
         clauses = ["Refuses nothing, as no workload asks yet"]
     if namespace.doubts:
-        clauses.append(f"Not known: {listed(namespace.doubts)}")
+        clauses.append(f"Not known: {listed(namespace.doubts, limit=doubts_shown)}")
     if namespace.injected:
         clauses.append(f"Gives a user namespace to new pods of {counted(namespace.injected, 'workload')}")
     if namespace.steered:
@@ -155,11 +178,12 @@ def remarks(workload: OwnerRow) -> list[str]:
     under_way = progress(workload)
     possible = (
         (under_way, under_way),
+        (workload.hold, f"`{workload.hold.retry}` ends the hold" if workload.hold else ""),
         (workload.denied, "enforce refuses its next change"),
         (workload.replacements_refused_by, "enforce refuses its replacement pods"),
         (workload.excepted, "an exception keeps its host users"),
         (workload.exempt, "exempt"),
         (workload.goes_by != workload.name, f'exceptions match it as "{workload.goes_by}"'),
-        (workload.needs_steering and workload.verdict != "blocked", "relies on steering, which audit mode does not do"),
+        (workload.lacks_steering, LACKS_STEERING),
     )
     return [words for holds, words in possible if holds]

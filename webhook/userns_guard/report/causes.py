@@ -1,0 +1,190 @@
+"""Turns findings into their causes, so that each is said once, with what to do about it."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+from userns_guard.documents.output import JsonRecord
+from userns_guard.engine.fixes import reference_to
+from userns_guard.engine.rules import RULES_BY_NAME, node_incompatible, node_mixed, node_unproven
+from userns_guard.engine.rules import volume_no_idmap as no_idmap
+from userns_guard.engine.rules import volume_unproven as unproven
+from userns_guard.model import keys
+from userns_guard.model.cluster import Cluster
+from userns_guard.model.decision import Cause
+from userns_guard.model.text import counted, listed, sentence
+from userns_guard.model.workload import Owner
+from userns_guard.report.commands import Commands
+from userns_guard.report.nodes import NodeRow
+from userns_guard.report.rows import FindingRow, WorkloadRow
+
+_NODES_IN_A_COMMAND = 12
+_NODE_STATUS = {node_incompatible.RULE.name: "incompatible", node_unproven.RULE.name: "unproven"}
+_STORAGE_RULES = (no_idmap.RULE.name, unproven.RULE.name)
+
+# For a cause that is no particular node or storage. Only a test can settle those in the first table.
+TESTS = {
+    "capability-void": "Test the workloads without their added capabilities",
+    "device-access": "Test the GPUs and other devices in a user namespace",
+    "host-path": "Test the hostPath mounts, or replace them with PVCs",
+    "nested-runtime": "Give the container builders a writable cgroup, and test a real build",
+    "privileged": "Test that the privileged containers need no power over the node",
+}
+CHANGES = {
+    "host-namespace": "Remove hostNetwork, hostPID and hostIPC where they are not needed",
+    "id-out-of-range": "Lower the user and group IDs that are out of range",
+    "mesh-unsupported": "Upgrade Istio",
+    "node-incompatible": "Upgrade the incompatible nodes",
+    "node-mixed": "Upgrade the incompatible nodes",
+    "node-unproven": "Make sure that the nodes yet to come can run a user namespace",
+    "raw-block-volume": "Mount the raw block volumes as filesystems",
+    "volume-no-idmap": "Remove the mounts that cannot be idmapped",
+    "volume-unproven": "Create the missing PVCs and StorageClasses, or add them to the files",
+    "windows": "Leave the Windows workloads as they are",
+}
+_OFTEN_NEEDED = ("host-namespace", "raw-block-volume", "volume-no-idmap")
+
+
+class Topic(NamedTuple):
+    """What findings have in common when one action settles them all."""
+
+    rule: str
+    storage_class: str = ""
+    filesystem: str = ""
+    on_nodes: bool = False
+
+
+class Case(NamedTuple):
+    workload: WorkloadRow
+    finding: FindingRow
+
+
+class Remedy(JsonRecord, kw_only=True):
+    action: str
+    why: str
+    rules: tuple[str, ...]
+    nodes: tuple[str, ...] = ()
+    purpose: str = ""  # of the commands; a few words to stand before them
+    commands: tuple[str, ...] = ()
+    workloads: tuple[str, ...] = ()  # as KIND NAMESPACE/NAME
+
+
+def topic_of(finding: FindingRow) -> Topic:
+    cause = finding.cause or Cause()
+    rule = node_incompatible.RULE.name if finding.rule == node_mixed.RULE.name else finding.rule
+    if rule in _NODE_STATUS:
+        return Topic(rule, on_nodes=bool(cause.pools))
+    if rule not in _STORAGE_RULES or not cause.filesystem:
+        return Topic(rule)
+    if cause.pools:
+        return Topic(rule, filesystem=cause.filesystem, on_nodes=True)
+    if cause.host_path and rule == no_idmap.RULE.name:
+        return Topic(rule)
+    return Topic(rule, cause.storage_class, "" if cause.storage_class else cause.filesystem)
+
+
+def pools_of(finding: FindingRow) -> tuple[str, ...]:
+    return finding.cause.pools if finding.cause else ()
+
+
+def common_message(findings: Sequence[FindingRow]) -> str:
+    """The findings' own message where they all have the same, and otherwise their rule's summary."""
+    first = findings[0]
+    return (
+        first.message if all(each.message == first.message for each in findings) else RULES_BY_NAME[first.rule].summary
+    )
+
+
+class Remedies:
+    def __init__(self, cluster: Cluster, nodes: Iterable[NodeRow], commands: Commands) -> None:
+        self._classes, self._commands = cluster.storage_classes, commands
+        self._nodes = {node.name: node for node in nodes}
+
+    def of(self, topic: Topic, cases: Sequence[Case], pools: Collection[str] = ()) -> Remedy:
+        """`pools` limits a remedy for nodes to some of those that the findings name."""
+        nodes: list[str] = []
+        why = common_message([case.finding for case in cases])
+        if topic.rule in _NODE_STATUS and topic.on_nodes:
+            pools = sorted(pools or {pool for case in cases for pool in pools_of(case.finding)})
+            nodes = self._nodes_at_fault(topic, cases, pools)
+            why = self._reasons(nodes) or why
+            action, purpose, commands = self._for_nodes(topic, nodes, pools)
+        elif topic.storage_class or topic.filesystem:
+            why = _storage_reason(topic, cases) if why == RULES_BY_NAME[topic.rule].summary else why
+            action, purpose, commands = self._for_storage(topic, cases)
+        else:
+            action, purpose, commands = self._for_rule(topic.rule, cases)
+        return Remedy(
+            action=action,
+            why=why,
+            rules=tuple(sorted({case.finding.rule for case in cases})),
+            nodes=tuple(nodes),
+            purpose=purpose,
+            commands=tuple(commands),
+            workloads=tuple(dict.fromkeys(case.workload.title for case in cases)),
+        )
+
+    def _nodes_at_fault(self, topic: Topic, cases: Sequence[Case], pools: Collection[str]) -> list[str]:
+        """A finding names only its first few nodes. The others are those of its pools that have the same status."""
+        causes = {case.finding.cause for case in cases if case.finding.cause}
+        names = {name for cause in causes for name in cause.nodes}
+        if any(cause.node_count > len(cause.nodes) for cause in causes):
+            names |= {node.name for node in self._nodes.values() if node.status == _NODE_STATUS[topic.rule]}
+        return sorted(name for name in names if self._nodes[name].pool in pools)
+
+    def _reasons(self, nodes: Sequence[str]) -> str:
+        alike = defaultdict(list)
+        for name in nodes:
+            if reasons := self._nodes[name].reasons:
+                alike[reasons].append(name)
+        return " ".join(sentence(f"{listed(names)}: {'; '.join(reasons)}") for reasons, names in alike.items())
+
+    def _for_nodes(self, topic: Topic, nodes: list[str], pools: Sequence[str]) -> tuple[str, str, list[str]]:
+        which = f"{counted(len(nodes), 'node')} in {'pool' if len(pools) == 1 else 'pools'} {listed(pools, limit=8)}"
+        few = 0 < len(nodes) <= _NODES_IN_A_COMMAND
+        command = self._commands.probe("node", nodes) if few else self._commands.probe("node", (), "--all")
+        if topic.rule == node_unproven.RULE.name:
+            return f"Probe {which}", "Run", [command]
+        return f"Upgrade {which}", "Then confirm it", [command]
+
+    def _for_storage(self, topic: Topic, cases: Sequence[Case]) -> tuple[str, str, list[str]]:
+        name, commands = topic.storage_class, self._commands
+        storage = f"StorageClass {name}" if name else f"{topic.filesystem} volumes"
+        if topic.on_nodes:
+            return f"Upgrade the nodes that mount {storage}", "Read how", [commands.explain(topic.rule)]
+        if topic.rule == no_idmap.RULE.name:
+            return f"Move the data off {storage}", *self._or_exceptions(cases)
+        causes = [case.finding.cause for case in cases if case.finding.cause]
+        if name and self._classes[name].provisions:
+            modes = sorted({("--access-mode", each.access_mode) if each.access_mode else () for each in causes})
+            return f"Probe {storage}", "Run", [commands.probe("class", [name], *mode) for mode in modes]
+        action = f"Try {storage} in a user namespace"
+        volumes = sorted({f"pv/{each.persistent_volume}" for each in causes if each.persistent_volume})
+        if marked := [f"storageclass/{name}"] if name else volumes:
+            return action, "If it works", [commands.kubectl("annotate", *marked, f"{keys.IDMAP}=supported")]
+        return action, "Read how", [commands.explain(topic.rule)]
+
+    def _for_rule(self, rule: str, cases: Sequence[Case]) -> tuple[str, str, list[str]]:
+        if rule in _OFTEN_NEEDED:
+            return CHANGES[rule], *self._or_exceptions(cases)
+        if rule in CHANGES:
+            return CHANGES[rule], "Read how", [self._commands.explain(rule)]
+        references: dict[str, dict[str, None]] = defaultdict(dict)
+        for workload, _ in cases:
+            references[workload.namespace][reference_to(Owner(workload.kind, workload.name, workload.group))] = None
+        probes = [self._commands.probe("workload", [*names], "-n", where) for where, names in references.items()]
+        return TESTS[rule], "Start with", probes
+
+    def _or_exceptions(self, cases: Sequence[Case]) -> tuple[str, list[str]]:
+        first, *others = {case.workload.namespace for case in cases}
+        return "Or draft exceptions", [self._commands.suggest_exceptions("" if others else first)]
+
+
+def _storage_reason(topic: Topic, cases: Sequence[Case]) -> str:
+    kinds = " or ".join(sorted({case.finding.cause.filesystem for case in cases if case.finding.cause}))
+    if topic.on_nodes:
+        pools = sorted({pool for case in cases for pool in pools_of(case.finding)})
+        return f"In a user namespace, {kinds} needs a newer kernel or runtime than is known in {listed(pools)}."
+    if topic.rule == no_idmap.RULE.name:
+        return f"These volumes are {kinds}, and cannot be mounted in a user namespace."
+    return f"These volumes are {kinds}, and the API does not show whether they work in a user namespace."
