@@ -29,7 +29,9 @@ def test_after_tells_its_story_on_the_first_screen():
     screen = first_screen("after", "--all")
     assert "9 ready, 0 uncertain, 2 blocked. An exception keeps host users for 2." in screen
     assert "nfs unsupported 2" in screen
-    assert "Deployment tickets/posters: blocked; an exception keeps its host users" in screen
+    assert "tickets/posters: until 2999-12-31; matches posters" in first_screen("after")
+    whole = userns_guard("report", "--from", CINEMA / "after", "--all").stdout
+    assert "Deployment tickets/posters: blocked; an exception keeps its host users" in whole
 
 
 def test_as_of_lets_exceptions_expire():

@@ -14,12 +14,12 @@ from userns_guard.report.formats import html
 MARKUP = "</script><img src=x onerror=alert(1)>"
 DESKTOP, PHONE, A4 = ({"width": width, "height": height} for width, height in ((1280, 800), (390, 844), (718, 1047)))
 BACKGROUND = "getComputedStyle(document.body).backgroundColor"
-# The ordinary words that stand on two lines
+# The ordinary words that stand on two lines. A long link has to break somewhere.
 BROKEN_WORDS = r"""() => {
   const [broken, walker, range] = [[], document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT), new Range()];
   while (walker.nextNode()) {
     const text = walker.currentNode;
-    if (text.parentElement.closest("script, .unseen, .skip")) continue;
+    if (text.parentElement.closest("script, .unseen, .skip") || text.data.includes("://")) continue;
     for (const word of text.data.matchAll(/\b[a-z]{2,20}\b/gi)) {
       range.setStart(text, word.index);
       range.setEnd(text, word.index + word[0].length);
@@ -73,7 +73,7 @@ def page(company_page):
 
 
 def names(page):
-    return page.locator("#rows th").evaluate_all("cells => cells.map(cell => cell.firstChild.data)")
+    return page.locator("#rows th").evaluate_all("cells => cells.map(cell => cell.firstChild.textContent)")
 
 
 def matches(page, number):
@@ -101,12 +101,12 @@ def test_the_first_screen_has_the_fixes_with_their_commands_and_workloads(page):
     ("words", "number"), [("pool general", 100), ("blocked", 22), ("exception", 8), ("nfs ml/", 1)]
 )
 def test_search_finds_a_pool_a_state_and_an_exception(page, words, number):
-    page.get_by_label("Search").fill(words)
+    page.get_by_role("searchbox").fill(words)
     matches(page, number)
 
 
 def test_filters_are_in_the_address_and_follow_it(page):
-    state, search = page.locator("[name=state]"), page.get_by_label("Search")
+    state, search = page.locator("[name=state]"), page.get_by_role("searchbox")
     state.select_option(label="Not ready")
     matches(page, 82 + 22)
     search.press_sequentially("media/")
@@ -218,5 +218,5 @@ def test_ten_thousand_workloads_are_drawn_a_page_at_a_time(opened):
     assert page.evaluate("document.querySelectorAll('*').length") < 6000
     page.get_by_role("button", name="Show more").click()
     assert len(names(page)) == 200
-    page.get_by_label("Search").fill("w09999")
+    page.get_by_role("searchbox").fill("w09999")
     assert names(page) == ["team-199/w09999"]

@@ -68,7 +68,8 @@ function ruleItem(findings) {
 }
 
 function workloadRow(workload) {
-  const title = element("th", "", `${workload.namespace}/${workload.name}`, element("div", "quiet", workload.kind));
+  const name = element("span", "", `${workload.namespace}/`, element("wbr", ""), workload.name);
+  const title = element("th", "", name, element("div", "quiet", workload.kind));
   title.scope = "row";
   const byRule = new Map();
   for (const finding of workload.findings) {
