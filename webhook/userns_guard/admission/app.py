@@ -2,14 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 from fastapi.routing import APIRoute
 from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
 
 from userns_guard.admission.review import NotAReviewError
 from userns_guard.admission.reviewer import Reviewer
@@ -49,10 +48,14 @@ def create_app(reviewer: Reviewer) -> FastAPI:
 
 
 class _RequestRoute(APIRoute):
-    """For an endpoint that takes only the request. Resolving that as a dependency doubles FastAPI's cost."""
+    """For an endpoint that takes only the request. Setting up for dependencies would double FastAPI's cost."""
 
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        return self.endpoint
+    async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["method"] == "POST":
+            response = await self.endpoint(Request(scope, receive))
+            await response(scope, receive, send)
+        else:
+            await super().handle(scope, receive, send)
 
 
 class _RejectedError(Exception):

@@ -1,13 +1,13 @@
 """/mutate: steering and injection, for new pods in enforce mode. Templates are left alone, so GitOps sees no drift."""
 
 from collections.abc import Iterator
-from copy import deepcopy
 from typing import Any, TypedDict
 
+import msgspec
 from msgspec.structs import replace
 
 from userns_guard.admission.context import ReviewContext
-from userns_guard.admission.review import Answer
+from userns_guard.admission.review import Answer, value_at
 from userns_guard.engine import mutation
 from userns_guard.engine.mutation import drops_only_steering, without_steering
 from userns_guard.engine.occasion import occasion_of_creation
@@ -17,7 +17,6 @@ from userns_guard.model.cluster import NAMESPACES
 
 class _Meta(TypedDict, total=False):
     annotations: Any
-    managedFields: Any
 
 
 class _Spec(TypedDict, total=False):
@@ -26,7 +25,7 @@ class _Spec(TypedDict, total=False):
 
 
 class _Editable(TypedDict, total=False):
-    """The parts of a pod that we may change, with the fields that we do not know, and who wrote them."""
+    """The parts of a pod that we may change, with the fields that we do not know."""
 
     metadata: _Meta
     spec: _Spec
@@ -37,15 +36,14 @@ def mutate_pod(context: ReviewContext) -> Answer:
     if not request.is_pod or request.sub_resource or (pod := context.workload(request.object)) is None:
         return Answer()
     before: mutation.Json = dict(wire.decode(request.object, _Editable))
-    again = pod.asks and mutation.was_just_injected(pod.meta, before, now)
-    before.get("metadata", {}).pop("managedFields", None)
-    after = deepcopy(before)
+    after = _copy(before)
     if request.operation != "CREATE":
         # A pod's node affinity is immutable, so applying its manifest again would fail unless we repeat the steering.
         if (stored := context.workload(request.old_object)) and drops_only_steering(stored, pod, policy.nodes.label):
             mutation.set_node_affinity(after, stored.spec.affinity.node_affinity.required)
         return Answer(patch=list(_json_patch(before, after)))
-    if again:
+    again = pod.asks and mutation.has_fresh_mark(pod.meta, now) and not _client_set_host_users(request.object)
+    if again:  # we injected it, and are called once more because a later webhook changed it
         pod = replace(pod, spec=replace(without_steering(pod, policy.nodes.label), host_users=None))
         mutation.withdraw(after, pod.spec.affinity.node_affinity.required)
 
@@ -57,7 +55,7 @@ def mutate_pod(context: ReviewContext) -> Answer:
         return Answer(mode=decision.mode)
 
     if decision.inject and again:
-        after, action = deepcopy(before), "steered"
+        after, action = _copy(before), "steered"
         mutation.steer(after, decision.steering)
     elif decision.inject:
         action = "injected"
@@ -72,12 +70,26 @@ def mutate_pod(context: ReviewContext) -> Answer:
     return Answer(mode=decision.mode, patch=patch)
 
 
+def _client_set_host_users(pod: msgspec.Raw) -> bool:
+    """The API server records which fields the client sent before it calls any webhook."""
+    managers = msgspec.json.decode(value_at(pod, "metadata.managedFields")) or ()
+    return any("f:hostUsers" in manager.get("fieldsV1", {}).get("f:spec", {}) for manager in managers)
+
+
+def _copy(parts: mutation.Json) -> mutation.Json:
+    """Several times quicker than `deepcopy`."""
+    copy: mutation.Json = msgspec.json.decode(msgspec.json.encode(parts))
+    return copy
+
+
 def _json_patch(old: Any, new: Any, path: str = "") -> Iterator[dict[str, Any]]:
     """The JSON Patch between two values. It touches only what differs, so others' fields are never rewritten."""
     if old == new:
         return
     if isinstance(old, dict) and isinstance(new, dict):
         for key in old | new:
+            if key in old and key in new and old[key] == new[key]:
+                continue
             below = f"{path}/{key.replace('~', '~0').replace('/', '~1')}"
             if key not in new:
                 yield {"op": "remove", "path": below}

@@ -35,12 +35,8 @@ def was_injected(pod: Meta) -> bool:
     return pod.creation_timestamp is None or _marked_around(pod, pod.creation_timestamp)
 
 
-def was_just_injected(pod: Meta, written: Json, now: datetime) -> bool:
-    """Whether the API server is calling us again for a pod that we injected, after a later webhook changed it."""
-    # The API server records which fields the client sent before it calls any webhook.
-    managers = (written.get("metadata") or {}).get("managedFields") or ()
-    if any("f:hostUsers" in manager.get("fieldsV1", {}).get("f:spec", {}) for manager in managers):
-        return False
+def has_fresh_mark(pod: Meta, now: datetime) -> bool:
+    """Whether a pod that is being admitted has the annotations that we would have given it a moment ago."""
     return pod.annotations.get(keys.INJECTED_INTO) == _name_of(pod) and _marked_around(pod, timestamp(now))
 
 

@@ -210,4 +210,5 @@ class PodSpec(Wire):
         return [(f"{kind}[{index}]", container) for kind, group in kinds for index, container in enumerate(group)]
 
     def mounted_volumes(self) -> set[str]:
-        return {mount.name for _, container in self.all_containers() for mount in container.volume_mounts}
+        containers = self.init_containers + self.containers + self.ephemeral_containers
+        return {mount.name for container in containers for mount in container.volume_mounts}
