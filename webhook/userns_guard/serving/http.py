@@ -11,7 +11,7 @@ import ssl
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import httptools
 import uvicorn
@@ -174,7 +174,7 @@ class _Connection(asyncio.Protocol):
         self._transport = transport
         if transport.get_extra_info("sslcontext"):
             transport.set_read_buffer_limits(_READ_AHEAD_BYTES)
-        self._http.connection_made(transport)
+        self._http.connection_made(cast("asyncio.Transport", _WholeReplies(transport)))
 
     def data_received(self, data: bytes) -> None:
         self._header_bytes += len(data)
@@ -209,3 +209,22 @@ class _Connection(asyncio.Protocol):
     def on_answered(self) -> None:
         self.since, self._header_bytes = time.monotonic(), 0
         self.answered += 1
+
+
+class _WholeReplies:
+    """A transport that sends a reply's head with its body. Apart, each costs a TLS record, a packet and a wake-up."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport, self._head = transport, b""
+
+    def __getattr__(self, name: str) -> Any:
+        value = vars(self)[name] = getattr(self._transport, name)
+        return value
+
+    def write(self, data: bytes) -> None:
+        # Only here is a body sure to follow: no route answers HEAD.
+        if not self._head and data.startswith(b"HTTP/1.1 200 "):
+            self._head = data
+        else:
+            head, self._head = self._head, b""
+            self._transport.write(head + data)
