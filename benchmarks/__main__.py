@@ -1,44 +1,58 @@
-"""Prints a Markdown table, and exits 1 if a target is missed. Name groups to run only those."""
+"""Prints a Markdown table, a row at a time, and exits 1 if a target is missed. Name groups to run only those."""
 
 import sys
 import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from benchmarks import admission, commands, live, rendering
+from benchmarks import admission, commands, live, pod_creation, rendering
 
-GROUPS = {
-    group.__name__: group
-    for group in (
-        admission.beside_opa,
-        admission.largest_cluster,
-        commands.beside_conftest,
-        commands.start_up,
-        commands.growth,
-        rendering.beside_helm,
-        live.beside_kubectl,
-        live.largest_report,
-        live.largest_controller,
-        live.pod_creation,
-    )
-}
+# Each of these has the machine to itself.
+TIMED = (
+    pod_creation.pod_creation,
+    admission.beside_opa,
+    admission.largest_cluster,
+    commands.start_up,
+    commands.beside_conftest,
+    commands.growth,
+    rendering.beside_helm,
+    live.beside_kubectl,
+)
+# These measure only memory, so they run side by side.
+UNTIMED = (
+    live.largest_controller,
+    live.largest_report,
+)
+GROUPS = {group.__name__: group for group in (*TIMED, *UNTIMED)}
+
+
+def run_group(name: str) -> bool:
+    """Prints the group's rows, and returns whether they all hold."""
+    started, holds = time.monotonic(), True
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            for result in GROUPS[name](Path(folder)):
+                print(result, flush=True)
+                holds &= result.holds
+        except pytest.skip.Exception as missing_program:
+            sys.exit(str(missing_program))
+    print(f"{name} took {time.monotonic() - started:.0f} s", file=sys.stderr)
+    return holds
 
 
 def main(names: list[str]) -> int | str:
     if not set(names) <= set(GROUPS):
         return f"the groups are: {' '.join(GROUPS)}"
-    print("| Work | Median (range) | Target | Behind it |\n| --- | --- | --- | --- |")
-    missed = False
-    for name in names or GROUPS:
-        with tempfile.TemporaryDirectory() as folder:
-            try:
-                for result in GROUPS[name](Path(folder)):
-                    print(result, flush=True)
-                    missed |= not result.holds
-            except pytest.skip.Exception as missing_program:
-                return str(missing_program)
-    return int(missed)
+    names = names or list(GROUPS)
+    print("| Work | Median (range) | Target | Behind it |\n| --- | --- | --- | --- |", flush=True)
+    held = [run_group(name) for name in names if GROUPS[name] in TIMED]
+    with ProcessPoolExecutor(2) as processes:
+        held += processes.map(run_group, [name for name in names if GROUPS[name] in UNTIMED])
+    return int(not all(held))
 
 
-sys.exit(main(sys.argv[1:]))
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

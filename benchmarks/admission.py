@@ -59,11 +59,18 @@ def beside_opa(folder: Path) -> Iterator[Result]:
         assert decided == _rules_refusing(hook, opa, reviews), "the two sides do not decide alike"
         assert sum(map(bool, decided)) == VARIANTS // 10
 
-        our_runs, opa_runs = in_turn(partial(saturate, ours, reviews), partial(saturate, opa, reviews), rounds=BURSTS)
-        our_cpu, opa_cpu = ([run.cpu_a_review for run in runs] for runs in (our_runs, opa_runs))
+        servers = ours._replace(path="/mutate"), ours, opa
+        *_, opa_runs = runs = in_turn(*(partial(saturate, server, reviews) for server in servers), rounds=BURSTS)
+        mutate_cpu, our_cpu, opa_cpu = ([run.cpu_a_review for run in side] for side in runs)
         size = reviews.stat().st_size / VARIANTS / 1000
         detail = f"{median(our_cpu, 1e6)} us against {median(opa_cpu, 1e6)} us for a review of {size:.1f} KB"
         yield Result("Reviews for each second of CPU", ratios(opa_cpu, our_cpu), "x OPA", detail, at_least=3)
+        steered = hook.metric("mutations_total", action="steered") / hook.metric("reviews_total", endpoint="mutate")
+        assert steered > 0.9
+        detail = f"{median(mutate_cpu, 1e6)} us against {median(our_cpu, 1e6)} us; {steered:.0%} get a patch"
+        yield Result(
+            "CPU for a review by `/mutate`", ratios(mutate_cpu, our_cpu), "x `/validate`", detail, at_most=1.25
+        )
 
         rate = statistics.median(run.reviews_a_second for run in opa_runs) / 2
         our_p99, opa_p99 = in_turn(

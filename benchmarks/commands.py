@@ -40,11 +40,10 @@ def beside_conftest(folder: Path) -> Iterator[Result]:
         wall_seconds, program("conftest"), "test", *options, "-d", data, manifests, output=theirs, statuses=(1,)
     )
 
-    check(), conftest()
+    our_time, their_time = in_turn(check, conftest, rounds=3)
     refused = {each["file"] for each in json.loads(ours.read_text())["workloads"] if each["denied"]}
     assert refused == {each["filename"] for each in json.loads(theirs.read_text()) if each.get("failures")}
     assert len(refused) == 500
-    our_time, their_time = in_turn(check, conftest)
     detail = f"{median(our_time)} s against {median(their_time)} s"
     yield Result("`check` on 5,000 manifests", ratios(our_time, their_time), "x conftest", detail, at_most=0.7)
 
@@ -88,14 +87,14 @@ def growth(folder: Path) -> Iterator[Result]:
         "containers": (_with_containers, 400),
         "volumes": (_with_volumes, 2000),
         "exceptions": (_with_exceptions, 1900),
-        "files": (lambda place, count: [_write_manifests(place, count)], 500),
+        "files": (lambda place, count: [_write_manifests(place, count)], 300),
     }
     for what, (write, count) in inputs.items():
         sides = [
             partial(_check, *write(folder / f"{what}-{size}", size), "-o", "json")
             for size in (20, count + 20, 10 * count + 20)
         ]
-        least, some, many = in_turn(*sides, rounds=9)
+        least, some, many = in_turn(*sides)
         start = min(least)
         some, many = ([seconds - start for seconds in side] for side in (some, many))
         detail = f"{median(many, 1e3)} ms for {10 * count:,} against {median(some, 1e3)} ms for {count:,}"

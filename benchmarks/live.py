@@ -1,10 +1,8 @@
-"""`report` and the controller on large clusters, and what the webhook adds to creating a pod."""
+"""`report` and the controller on large clusters."""
 
 import json
-import statistics
 import subprocess
 import sys
-import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
@@ -17,8 +15,7 @@ from benchmarks import peers, world
 from benchmarks.measure import Result, in_turn, median, peak_mib, ratios, wall_seconds
 from benchmarks.stand_in import StandIn, cluster_of
 from tests.support.control_plane import ControlPlane
-from tests.support.installation import Installation
-from tests.support.objects import namespace_labels, running
+from tests.support.objects import running
 from tests.support.processes import USERNS_GUARD, Process, answers, environment, free_port
 from tests.support.programs import program
 
@@ -77,6 +74,7 @@ def beside_kubectl(folder: Path) -> Iterator[Result]:
                 *(program("kubectl"), "get", "pods", "-A", "-o", "json"),
                 *(f"--kubeconfig={plane.kubeconfig}", f"--cache-dir={folder}/cache"),
             ),
+            rounds=2,  # kubectl takes half a minute
         )
     assert _counted_pods(output) == (1000, 10_000)
     detail = f"{median(ours)} s against {median(theirs)} s"
@@ -152,29 +150,3 @@ def largest_controller(folder: Path) -> Iterator[Result]:
             peak = peak_mib(controller.popen.pid)
     detail = "operators' pods, each with a label of its own; falling back is on"
     yield Result("The controller at 150,000 pods", [peak], "MiB", detail, at_most=400)
-
-
-def pod_creation(folder: Path) -> Iterator[Result]:
-    with Installation(folder) as installed:
-        installed.install()
-        installed.start()
-        api, guarded = installed.api, installed.plane.namespace(labels=namespace_labels(mode="enforce"))
-
-        def create_pods(namespace: str, asks: bool) -> float:
-            timings = []
-            for _ in range(100):
-                spec = world.pod_spec(2)[1] | {"hostUsers": not asks}
-                started = time.perf_counter()
-                api.create({"kind": "Pod", "metadata": {"generateName": "app-"}, "spec": spec}, namespace)
-                timings.append(time.perf_counter() - started)
-            return statistics.median(timings)
-
-        create_pods(guarded, asks=True)
-        for work, asks in (("an ordinary pod", False), ("a pod that asks", True)):
-            calls = installed.calls().total()
-            # The chart's selectors leave kube-system out, so it stands for a cluster without the webhook.
-            within, without = in_turn(partial(create_pods, guarded, asks), partial(create_pods, "kube-system", asks))
-            calls = (installed.calls().total() - calls) / (100 * len(within))
-            detail = f"{median(within, 1e3)} ms against {median(without, 1e3)} ms; {calls:g} webhook calls a pod"
-            added = [(a - b) * 1e3 for a, b in zip(within, without, strict=True)]
-            yield Result(f"Added to creating {work}", added, "ms", detail)

@@ -16,8 +16,8 @@ from tests.support.programs import program
 
 CONNECTIONS = 16
 # Many short turns, as a machine's speed drifts within seconds.
-BURSTS, BURST_SECONDS = 15, 2
-STEADY_SECONDS = 4
+BURSTS, BURST_SECONDS = 11, 1
+STEADY_SECONDS = 2
 VARIANTS = 2000
 
 _first_serials = itertools.count(10**7, 10**7)

@@ -48,10 +48,9 @@ def beside_helm(folder: Path) -> Iterator[Result]:
         return sum(template(f"app-{n}", charts / "web", "-f", folder / f"values/{n}.yaml") for n in range(RELEASES))
 
     some, many = (partial(check, _write_repository(folder / str(n), n), n) for n in (RELEASES, 10 * RELEASES))
-    ours, theirs = in_turn(some, helm)
+    theirs, ours, tenfold = in_turn(helm, some, many, rounds=3)
     detail = f"{median(ours)} s against {median(theirs)} s"
     work = f"`check --render` on {RELEASES} releases"
     yield Result(work, ratios(ours, theirs), "x `helm template` on each in turn", detail, at_most=0.7)
-    ours, tenfold = in_turn(some, many, rounds=3)
     detail = f"{median(tenfold)} s for {10 * RELEASES} against {median(ours)} s for {RELEASES}"
     yield Result("`check --render` with ten times the releases", ratios(tenfold, ours), "x", detail, at_most=12)

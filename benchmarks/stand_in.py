@@ -4,6 +4,7 @@ import itertools
 import json
 import threading
 import time
+import zlib
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
@@ -43,7 +44,7 @@ class StandIn(ThreadingHTTPServer):
         self.expired: set[str] = set()  # the next watch event of each of these is a 410
         self.config_maps: dict[str, dict] = {}
         # The load comes from this process too, and making pages again would hold it up.
-        self.cluster_page = cache(self.page)
+        self._packed_page = cache(lambda *which: zlib.compress(self._make_page(*which), level=1))
         # For what the webhook asks for by name, while its view is stale
         named = (contents[plural] for plural in _READ_BY_NAME)
         self.numbers = {make(number)["metadata"]["name"]: number for count, make in named for number in range(count)}
@@ -58,6 +59,9 @@ class StandIn(ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def page(self, plural: str, start: int, end: int) -> bytes:
+        return zlib.decompress(self._packed_page(plural, start, end))
+
+    def _make_page(self, plural: str, start: int, end: int) -> bytes:
         count, make = self.contents.get(plural, (0, dict))
         metadata = {"resourceVersion": "1", "continue": str(end) if end < count else ""}
         return msgspec.json.encode({"metadata": metadata, "items": [make(number) for number in range(start, end)]})
@@ -89,8 +93,7 @@ class _Handler(BaseHTTPRequestHandler):
             count, _ = self.server.contents.get(last, (0, dict))
             start = int(query.get("continue", 0))
             end = min(count, start + int(query.get("limit", count)))
-            page = self.server.cluster_page if last in cluster_of(0, 0) else self.server.page
-            self._reply(200, page(last, start, end))
+            self._reply(200, self.server.page(last, start, end))
             self.server.lists_finished[last] += end == count
 
     def do_POST(self) -> None:
