@@ -18,7 +18,7 @@ from userns_guard.sources.policies import ChosenPolicy
 
 
 @click.command()
-@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@click.argument("paths", type=options.ANY_PATH, metavar="PATH...", nargs=-1, required=True)
 @options.policy_option
 @options.from_option
 @click.option("--live", is_flag=True, help="Read storage, nodes, running pods and the policy from the live cluster.")

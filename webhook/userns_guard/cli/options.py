@@ -19,6 +19,9 @@ Command = Callable[..., Any]
 F = TypeVar("F", bound=Command)
 Callback = Callable[[click.Context, click.Parameter, str | None], object]
 
+# The shell completes it as a file name. Whoever reads it says what is wrong with it.
+ANY_PATH = click.Path(readable=False, allow_dash=True)
+
 _policy = partial(
     click.option, "--policy", type=click.Path(path_type=Path), metavar="FILE", help="Use this policy file."
 )
@@ -27,6 +30,7 @@ policy_file_option = _policy("policy_file")  # for the servers, which reload the
 from_option = click.option(
     "--from",
     "from_paths",
+    type=ANY_PATH,
     multiple=True,
     metavar="PATH",
     help="Read the cluster's objects from this file or folder instead. May be repeated.",
