@@ -4,12 +4,14 @@ Run it with `make generate`. A test fails while any of them is out of date.
 """
 
 import json
+from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 
 from userns_guard.catalog.kinds import kind_catalog
-from userns_guard.catalog.storage import Conditions, DriverEntry, Filesystem, storage_catalog
+from userns_guard.catalog.storage import DriverEntry, Filesystem, storage_catalog
 from userns_guard.engine.rules import RULES, RULES_BY_NAME
-from userns_guard.engine.rules.manual import effect_of, examples_of
+from userns_guard.engine.rules.rule import Rule
 from userns_guard.model.pod import PodSpec
 from userns_guard.policy.schema import policy_schema
 
@@ -55,46 +57,45 @@ def _kinds_for_chart() -> dict[str, dict[str, str]]:
 
 
 def _rules_page() -> str:
-    rows = [[f"[`{rule.name}`](#{rule.name})", rule.level, rule.summary] for rule in RULES]
     parts = [
         "# Rules",
-        "<!-- Made by `make generate` from webhook/userns_guard/rules. -->",
-        "A `blocker` is refused in enforce mode, a `risk` is a warning, and a `note` shows only in reports. The "
-        "policy's\n[`levels`](policy.md) can change a rule's level. `userns-guard explain RULE` prints the same text.",
-        _table(["Rule", "Level", "Finds"], rows),
+        "<!-- Made by `make generate` from webhook/userns_guard/engine/rules. -->",
+        "Enforce mode refuses a workload for a `blocker`, and warns of a `risk`. A `note` shows only in reports. The "
+        "policy's\n`levels` can change a rule's level, or `ignore` it. For a rule's reasons, limits and examples, run "
+        "`explain`:",
+        "```sh\nuserns-guard explain volume-no-idmap\n```",
+        "## Rules that decide the verdict",
+        "These say how a workload would fare in a user namespace. They refuse or warn only if it asks for one.",
+        _rule_table(rule for rule in RULES if rule.judges != "as-written"),
+        "## Rules on the workload as written",
+        _rule_table(rule for rule in RULES if rule.judges == "as-written"),
     ]
-    for rule in RULES:
-        parts += [f"## {rule.name}", rule.explanation.strip(), effect_of(rule)]
-        for title, example in examples_of(rule):
-            parts += [title, f"```yaml\n{example}\n```"]
     return "\n\n".join(parts) + "\n"
+
+
+def _rule_table(rules: Iterable[Rule]) -> str:
+    return _table(["Rule", "Level", "Finds"], [[f"`{rule.name}`", rule.level, rule.summary] for rule in rules])
 
 
 def _storage_page() -> str:
     catalog = storage_catalog()
-    filesystems = [
-        [_code((name, *known.aliases)), known.title, _support(known), known.source]
-        for name, known in catalog.filesystems.items()
-    ]
-    host_paths = [[f"`{path}`", f"`{name}`"] for path, name in catalog.host_paths.items()]
+    filesystems = [[_code((name, *known.aliases)), _support(known)] for name, known in catalog.filesystems.items()]
     parts = [
         "# Storage",
         "<!-- Made by `make generate` from webhook/userns_guard/catalog/storage.yaml. -->",
-        "Every volume that a container mounts must be idmapped. The catalog below says which filesystem a driver "
-        "gives, and\nwhether that can be. [Policy](policy.md#storage) says how to add a driver or settle a doubt.",
-        'The entries come from the sources named, and were not tried against the drivers themselves. "Red Hat" is '
-        'the\nuser-namespace column of its table of supported CSI drivers for OpenShift 4.21. "General knowledge" '
-        "was not checked\nagainst the driver's source.",
+        "Every volume that a container mounts must support idmapped mounts, and that depends on its filesystem.\n"
+        "[The catalog](../webhook/userns_guard/catalog/storage.yaml) has the source and conditions of each entry "
+        "below.\n[Policy](policy.md#storage) says how to add a driver or settle an unproven one.",
         "## Filesystems",
-        _table(["Name", "Shown as", "Idmap", "Source"], filesystems),
+        _table(["Name", "Idmapped mounts"], filesystems),
         "## Drivers",
-        "The first row that matches decides, and a driver that matches none is `unknown`. `block` is a disk formatted "
-        "with the\nvolume's fsType, ext4 when that is empty. A parameter is a bound volume's attribute, or else its "
-        "class's parameter.",
-        _table(["Driver or provisioner", "When", "Gives", "Source"], [_driver_row(e) for e in catalog.drivers]),
+        "`block` is a disk formatted with the volume's fsType, by default ext4. Where a row has several filesystems, "
+        "the\nvolume's parameters or access mode decide. The row `*` is for any driver whose parameters name its "
+        "protocol. What matches\nno entry is `unknown`.",
+        _table(["Gives", "Driver or provisioner"], _driver_rows(catalog.drivers)),
         "## Paths on the node",
         "For a `hostPath` the longest match decides. Any other path is a `node-directory`.",
-        _table(["Path", "Filesystem"], host_paths),
+        _table(["Path", "Filesystem"], [[f"`{path}`", f"`{name}`"] for path, name in catalog.host_paths.items()]),
     ]
     return "\n\n".join(parts) + "\n"
 
@@ -107,22 +108,20 @@ def _support(filesystem: Filesystem) -> str:
     return since or filesystem.idmap
 
 
-def _driver_row(entry: DriverEntry) -> list[str]:
-    when = entry.when or Conditions()
-    tests = {
-        **when.parameters,
-        "access mode": when.access_modes,
-        "fsType": when.fs_type,
-        "mount option": when.mount_options,
-    }
-    conditions = [f"{what} is {_code(values, ' or ')}" for what, values in tests.items() if values]
-    if when.bound is not None:
-        conditions.append("bound" if when.bound else "not yet bound")
-    return [_code(entry.patterns), "; ".join(conditions), f"`{entry.filesystem}`", entry.source]
+def _driver_rows(entries: Iterable[DriverEntry]) -> list[list[str]]:
+    """One row for all the drivers that can give the same filesystems."""
+    gives: dict[str, set[str]] = defaultdict(set)
+    for entry in entries:
+        for driver in entry.patterns:
+            gives[driver].add(entry.filesystem)
+    rows: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for driver, filesystems in sorted(gives.items()):
+        rows[tuple(sorted(filesystems))].append(driver)
+    return [[_code(key, " or "), _code(rows[key])] for key in sorted(rows, key=lambda key: (len(key), key))]
 
 
-def _code(words: tuple[str, ...], between: str = ", ") -> str:
-    return between.join({"": "absent", "?*": "set"}.get(word, f"`{word}`") for word in words)
+def _code(words: Iterable[str], between: str = ", ") -> str:
+    return between.join(f"`{word}`" for word in words)
 
 
 def _table(header: list[str], rows: list[list[str]]) -> str:

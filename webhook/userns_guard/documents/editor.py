@@ -1,7 +1,7 @@
 """Changes a YAML or JSON text so that it holds other data, and leaves every line that need not change as it is.
 
 libyaml says where each value stands, and PyYAML writes the new ones. The result is always read back before it is used.
-docs/architecture.md says why no round-trip library does this.
+CONTRIBUTING.md says why no round-trip library does this.
 """
 
 import json
