@@ -8,13 +8,14 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import admission, commands, live, pod_creation, rendering
+from benchmarks import admission, bounds, commands, live, pod_creation, rendering
 
 # Each of these has the machine to itself.
 TIMED = (
     pod_creation.pod_creation,
     admission.beside_opa,
     admission.largest_cluster,
+    bounds.changing_nodes,
     commands.start_up,
     commands.beside_conftest,
     commands.growth,
@@ -25,6 +26,7 @@ TIMED = (
 UNTIMED = (
     live.largest_controller,
     live.largest_report,
+    bounds.distinct_tolerations,
 )
 GROUPS = {group.__name__: group for group in (*TIMED, *UNTIMED)}
 

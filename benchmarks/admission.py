@@ -17,7 +17,7 @@ from tests.support.webhook import Webhook
 
 
 @contextmanager
-def _ours(folder: Path, contents: Contents) -> Iterator[tuple[Webhook, Server, StandIn]]:
+def our_webhook(folder: Path, contents: Contents) -> Iterator[tuple[Webhook, Server, StandIn]]:
     """As in production: it watches a cluster, and its log, metrics and ledger are on."""
     folder.mkdir()
     with (
@@ -54,7 +54,7 @@ def _rules_refusing(hook: Webhook, server: Server, reviews: Path) -> list[set[st
 
 def beside_opa(folder: Path) -> Iterator[Result]:
     reviews = write_reviews(folder / "reviews")
-    with _ours(folder / "ours", peers.SMALL_CLUSTER) as (hook, ours, _), _opa(folder, hook) as opa:
+    with our_webhook(folder / "ours", peers.SMALL_CLUSTER) as (hook, ours, _), _opa(folder, hook) as opa:
         decided = _rules_refusing(hook, ours, reviews)
         assert decided == _rules_refusing(hook, opa, reviews), "the two sides do not decide alike"
         assert sum(map(bool, decided)) == VARIANTS // 10
@@ -95,8 +95,8 @@ def _pin(nodes: int, pod: dict, number: int) -> None:
 def largest_cluster(folder: Path) -> Iterator[Result]:
     reviews = write_reviews(folder / "reviews")
     with (
-        _ours(folder / "small", peers.SMALL_CLUSTER) as (_, small, _),
-        _ours(folder / "large", cluster_of(nodes=5000, claims=50_000)) as (hook, large, api),
+        our_webhook(folder / "small", peers.SMALL_CLUSTER) as (_, small, _),
+        our_webhook(folder / "large", cluster_of(nodes=5000, claims=50_000)) as (hook, large, api),
     ):
         at_start = peak_mib(large.pid)
         api.heartbeats_a_second = 20

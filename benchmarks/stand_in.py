@@ -40,6 +40,7 @@ class StandIn(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.contents = contents
         self.heartbeats_a_second = 0
+        self.node_at_beat = lambda number, beat: world.node(number, heartbeat=str(beat))
         self.lists_finished: Counter[str] = Counter()
         self.expired: set[str] = set()  # the next watch event of each of these is a 410
         self.config_maps: dict[str, dict] = {}
@@ -127,7 +128,7 @@ class _Handler(BaseHTTPRequestHandler):
             rate = self.server.heartbeats_a_second if plural == "nodes" else 0
             if rate:
                 beat = next(_beats)
-                self._event("MODIFIED", world.node(beat % self.server.contents["nodes"][0], heartbeat=str(beat)))
+                self._event("MODIFIED", self.server.node_at_beat(beat % self.server.contents["nodes"][0], beat))
             due += 1 / (rate or 4)
             time.sleep(max(0, due - time.monotonic()))
         if plural in self.server.expired:

@@ -4,13 +4,14 @@ import base64
 import json
 import time
 from datetime import UTC, datetime
+from functools import partial
 
 import jsonpatch
 
 from tests.support.objects import policy, review, typed, write
 from userns_guard.admission.recorder import Metrics, ReviewRecorder
 from userns_guard.admission.reviewer import Reviewer
-from userns_guard.admission.view import ClusterView, Deadline
+from userns_guard.admission.view import ClusterView, Deadline, LengthyReviewError
 from userns_guard.engine.decide import decide
 from userns_guard.ledger.records import Ledger
 from userns_guard.model.decision import Occasion
@@ -67,7 +68,11 @@ class Admission:
         )
 
     def answer(self, body, endpoint="validate"):
-        reply = self.reviewer.reply(endpoint, json.dumps(body).encode(), time.monotonic(), Deadline(float("inf")))
+        reply_by = partial(self.reviewer.reply, endpoint, json.dumps(body).encode(), time.monotonic())
+        try:
+            reply = reply_by(Deadline(float("inf")))
+        except LengthyReviewError:
+            reply = reply_by(Deadline(float("inf"), lengthy=True))
         return json.loads(reply)["response"]
 
     def validate(self, item, old=None, **request):

@@ -1,4 +1,4 @@
-"""The routes /validate and /mutate. A review is judged on the event loop, unless it is large or has to wait."""
+"""The routes /validate and /mutate. A review is judged on the event loop, unless it is lengthy or has to wait."""
 
 import asyncio
 import time
@@ -12,7 +12,7 @@ from starlette.types import Receive, Scope, Send
 
 from userns_guard.admission.review import NotAReviewError
 from userns_guard.admission.reviewer import Reviewer
-from userns_guard.admission.view import Deadline, WouldBlockError
+from userns_guard.admission.view import Deadline, LengthyReviewError, WouldBlockError
 from userns_guard.documents.reader import MIB
 
 MAX_BODY_BYTES = 32 * MIB
@@ -78,7 +78,11 @@ class _ReviewHandler:
             # A caller that only says that its body is large gets no further than this, and so reserves no memory.
             ended = await _read_into(body, request, SMALL_BODY_BYTES)
             if ended and len(body) <= SMALL_BODY_BYTES:
-                return await self._judge_small(endpoint, body)
+                try:
+                    return await self._judge_small(endpoint, body)
+                except LengthyReviewError:
+                    pass  # its traceback holds the decoded review, which must not wait with it
+                return await self._judge_large(endpoint, body)
             size = len(body) if ended else declared or MAX_BODY_BYTES
             await self._budget.reserve(size)
             try:
@@ -96,6 +100,8 @@ class _ReviewHandler:
         arrived = time.monotonic()
         try:
             return self._judge(endpoint, body, arrived, None)
+        except LengthyReviewError:
+            raise
         except WouldBlockError:
             # Time in the queue counts against the deadline, so that a slow API server builds no backlog.
             deadline = Deadline(arrived + FETCH_SECONDS)

@@ -8,7 +8,7 @@ from msgspec import Raw, Struct
 
 from userns_guard.admission.recorder import ReviewRecorder
 from userns_guard.admission.review import Request, object_in, value_at
-from userns_guard.admission.view import ClusterView, Deadline
+from userns_guard.admission.view import ClusterView, Deadline, LengthyReviewError
 from userns_guard.catalog.kinds import layout_of
 from userns_guard.engine.decide import decide, namespace_settings
 from userns_guard.engine.occasion import OptIn
@@ -18,6 +18,10 @@ from userns_guard.model.decision import Decision, Occasion
 from userns_guard.model.workload import KindEntry, Workload
 from userns_guard.policy.policy import Policy
 from userns_guard.policy.settings import Settings
+
+# An everyday pod has fewer than 100 values that rules read. This many take milliseconds, whatever they are.
+_QUICK_VALUES = 1000
+_BYTES_A_VALUE = 32  # a long text counts as several
 
 
 class ReviewContext(Struct, frozen=True, gc=False):
@@ -38,8 +42,16 @@ class ReviewContext(Struct, frozen=True, gc=False):
     def workload(self, raw: Raw) -> Workload | None:
         """Decodes `object` or `old_object`. The namespace is the request's, as an object need not name it."""
         if (kind := self.kind) and (item := object_in(raw, layout_of(kind).shape)):
-            return self.policy.known_kinds.workload(kind, item, self.request.namespace)
+            workload = self.policy.known_kinds.workload(kind, item, self.request.namespace)
+            if workload and _values_in(workload) > _QUICK_VALUES:
+                self.need_much_cpu()
+            return workload
         return None
+
+    def need_much_cpu(self) -> None:
+        """Unless it is there already, starts the review again where it holds up neither other reviews nor watches."""
+        if not (self.deadline and self.deadline.lengthy):
+            raise LengthyReviewError
 
     def pod_spec(self, raw: Raw) -> Raw:
         """The pod spec of `object` or `old_object`, undecoded."""
@@ -61,6 +73,15 @@ class ReviewContext(Struct, frozen=True, gc=False):
     def settings(self, cluster: Cluster) -> Settings:
         """The settings of the request's namespace."""
         return namespace_settings(self.request.namespace, cluster, self.policy, self.now.date())
+
+
+def _values_in(workload: Workload) -> int:
+    """Estimates the work of judging. The decoded workload has only the fields that rules read."""
+    text = msgspec.json.encode((workload.spec, workload.claim_templates, workload.name, workload.meta.owner_references))
+    values = text.count(b",") + len(text) // _BYTES_A_VALUE
+    if workload.claim_templates:
+        values += len(workload.claim_templates) * len(workload.followed_ordinals)
+    return values
 
 
 def inject_label_at(raw: Raw, labels_path: str) -> str | None:

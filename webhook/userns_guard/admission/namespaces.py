@@ -3,6 +3,7 @@
 from collections import ChainMap
 from collections.abc import Iterator, Sequence
 
+import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
@@ -26,6 +27,7 @@ from userns_guard.sources.policies import ChosenPolicy
 # The API server gives a namespace's review one second, so that nothing we do can hold it up for longer.
 _LIST_SECONDS = 0.6
 _NAMED_IN_A_LINE = 20
+_QUICK_BYTES = 4096
 
 
 def validate_namespace(context: ReviewContext) -> Answer:
@@ -35,6 +37,8 @@ def validate_namespace(context: ReviewContext) -> Answer:
     namespace, old = _namespace_in(request.object), _namespace_in(request.old_object)
     if namespace is None or namespace == old:
         return Answer()
+    if _is_slow_to_read(namespace) or (old and _is_slow_to_read(old)):
+        context.need_much_cpu()
     cluster = _cluster_with(namespace, view.cluster)
     before = namespace_settings(old.name, _cluster_with(old, view.cluster), policy, now.date()) if old else None
     after = namespace_settings(namespace.name, cluster, policy, now.date())
@@ -68,6 +72,12 @@ def validate_namespace(context: ReviewContext) -> Answer:
 def _namespace_in(raw: Raw) -> Namespace | None:
     item = object_in(raw, Object)
     return namespace_record(item) if item else None
+
+
+def _is_slow_to_read(namespace: Namespace) -> bool:
+    """Its exceptions are YAML, in which a few aliases can stand for a great deal."""
+    has_anchor = "&" in namespace.annotations.get(keys.EXCEPTIONS, "")
+    return has_anchor or len(msgspec.json.encode(namespace)) > _QUICK_BYTES
 
 
 def _cluster_with(namespace: Namespace, cluster: Cluster) -> Cluster:

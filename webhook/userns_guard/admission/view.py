@@ -12,7 +12,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from userns_guard.engine.decide import namespace_settings
-from userns_guard.engine.resolve.mounts import MAX_REPLICAS
 from userns_guard.kube.errors import ClusterError
 from userns_guard.kube.resources import CRON_JOBS, JOBS, Resource, resource_of
 from userns_guard.model.cache import BoundedCache
@@ -28,12 +27,17 @@ T = TypeVar("T")
 
 # A StatefulSet's PVCs are usually missing because they do not exist yet, so only the first few are fetched.
 _REPLICAS_FETCHED = 8
+_LONGEST_KEY = 63 + 1 + 253  # a namespace and a name; no object has a longer one
 # Once every record that a review reads has been fetched, it no longer matters how old the cache of these is.
 _READ_BY_NAME = frozenset(part.plural for part in (NAMESPACES, CLAIMS, VOLUMES))
 
 
 class WouldBlockError(Exception):
-    """The review needs the API server, or much time: answer it on a thread."""
+    """The review needs the API server: answer it on a thread."""
+
+
+class LengthyReviewError(WouldBlockError):
+    """The review needs much CPU: answer it on the thread for large ones."""
 
 
 class Deadline(Struct, frozen=True):
@@ -137,7 +141,7 @@ class _FreshReader(Struct, gc=False):
     def _read(self, part: Part, key: str, expected: bool = True) -> Any:
         cached = self.watched.cluster.store(part).get(key)
         unknown = (cached is None and expected) or part.plural in self.stale
-        if not key or not (unknown or self.watched.is_settling(part, key)):
+        if not 0 < len(key) <= _LONGEST_KEY or not (unknown or self.watched.is_settling(part, key)):
             return cached
         if self.deadline is None:
             raise WouldBlockError
@@ -177,5 +181,5 @@ def _claim_names(workload: Workload) -> Iterator[tuple[str, bool]]:
         if volume.persistent_volume_claim:
             yield volume.persistent_volume_claim.claim_name, True
     for template in workload.claim_templates:
-        for position, ordinal in enumerate(workload.ordinals[:MAX_REPLICAS]):
+        for position, ordinal in enumerate(workload.followed_ordinals):
             yield workload.replica_claim(template.metadata.name, ordinal), position < _REPLICAS_FETCHED

@@ -12,6 +12,8 @@ from userns_guard.model.pod import PodSpec
 from userns_guard.model.storage import ClaimObject
 from userns_guard.model.wire import Meta, Object, Wire
 
+MAX_REPLICAS, MAX_REPLICA_CLAIMS = 2000, 10_000
+
 _FIELD = r"[A-Za-z][A-Za-z0-9_]*"
 _Path = Annotated[str, msgspec.Meta(pattern=rf"^({_FIELD}(\.{_FIELD})*)?$", max_length=253)]
 _Group = Annotated[str, msgspec.Meta(pattern=r"^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$", max_length=253)]
@@ -190,6 +192,11 @@ class Workload(Struct, frozen=True, gc=False):
     def ordinals(self) -> range:
         """A workload that is scaled to zero is judged as the first replica that it will have."""
         return range(self.first_ordinal, self.first_ordinal + max(self.replicas or 1, 1))
+
+    @property
+    def followed_ordinals(self) -> range:
+        """The replicas whose PVCs are looked up. The rest are taken to be like them."""
+        return self.ordinals[: min(MAX_REPLICAS, MAX_REPLICA_CLAIMS // max(len(self.claim_templates), 1) or 1)]
 
     def replica_claim(self, template_name: str, ordinal: int) -> str:
         return self.entry.claim_name.format(template=template_name, name=self.name, ordinal=ordinal)

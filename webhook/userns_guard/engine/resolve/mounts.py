@@ -22,9 +22,6 @@ from userns_guard.model.storage import (
 )
 from userns_guard.model.workload import Workload
 
-# Replicas past this many are taken to be like those before them.
-MAX_REPLICAS = 2000
-
 _THROUGH_A_CLAIM = (CLAIMS.plural, VOLUMES.plural, STORAGE_CLASSES.plural)
 
 
@@ -100,7 +97,7 @@ def _traced(
                 mount.name, mount.path = name, workload.claim_template_path(index)
                 mounts.append(mount)
     for index, volume in enumerate(workload.spec.volumes):
-        if volume.name in sub_paths and (found := tracer.volume(volume, sub_paths[volume.name])):
+        if volume.name in sub_paths and (found := tracer.volume(volume, sub_paths.pop(volume.name))):
             found.name, found.path = volume.name, f"{workload.path}.volumes[{index}]"
             mounts.append(found)
     return mounts
@@ -156,7 +153,7 @@ class _Tracer(Struct, gc=False):
     def replicas(self, name: str, template: Claim) -> Iterator[Mount]:
         """Follows each replica's PVC where it exists already, and otherwise the claim template."""
         unclaimed = None
-        for ordinal in self.workload.ordinals[:MAX_REPLICAS]:
+        for ordinal in self.workload.followed_ordinals:
             claim_name = self.workload.replica_claim(name, ordinal)
             if f"{self.workload.namespace}/{claim_name}" in self.cluster.claims:
                 mount = self._named_claim(claim_name)

@@ -37,6 +37,7 @@ class Placement(Struct, gc=False):
     unavoidable: NodeSet = 0
     # Why it may run on a node that is not among the candidates, as a clause
     unmatched: str = ""
+    unchecked: NodeSet = 0  # every node, for a pod that is past a limit: any of them may suit it
     # Nodes that it could use with host users, but not with hostNetwork in a user namespace
     lost_to_host_network: NodeSet = 0
     steering: tuple[Requirement, ...] = ()
@@ -71,7 +72,7 @@ def place(
         placement.unmatched = "the pod gets a Fargate node of its own"
         return placement
     if limit := exceeded_limit(spec):
-        placement.unmatched = limit
+        placement.unmatched, placement.unchecked = limit, nodes.everything
         return placement
     every_node = workload.entry.every_node
     shared, replicas = volume_reach(placement.volumes, nodes)

@@ -6,9 +6,9 @@ from userns_guard.model.cluster import NODES
 
 def check(subject: Subject) -> Iterator[Problem]:
     spec, placement = subject.spec, subject.placement
-    if spec.host_network and not (
-        placement.after_steering and not placement.after_steering & ~placement.support.with_host_network
-    ):
+    declaring = placement.support.with_host_network
+    possible = placement.after_steering | placement.unchecked & declaring
+    if spec.host_network and (not possible or possible & ~declaring):
         yield _problem(subject, "hostNetwork", "network", (NODES.plural,))
     elif lost := placement.lost_to_host_network:
         message = (

@@ -26,7 +26,8 @@ def check(subject: Subject) -> Iterator[Problem]:
 
 
 def _if_out_of_range(subject: Subject, value: int, problem: Problem) -> Iterator[Problem]:
-    ranges = subject.placement.support.id_ranges(subject.placement.after_steering, subject.policy.ids_per_pod)
+    placement = subject.placement
+    ranges = placement.support.id_ranges(placement.after_steering | placement.unchecked, subject.policy.ids_per_pod)
     if value < min(ranges):
         return
     fits_somewhere = value < max(ranges)
