@@ -144,3 +144,37 @@ def test_unknown_holds_withhold_injection_and_cause_no_refusal(fault, allow_roll
     assert (decision.inject, decision.denied) == (False, False)
     assert "holds of its namespace cannot be read" in decision.withheld
     assert judge(objects.pod(hostNetwork=True), allowRollback=allow_rollback, **fault).denied
+
+
+@pytest.mark.parametrize(
+    "change",
+    [lambda spec: spec.update(volumes=[]), lambda spec: spec["containers"].append({"name": "b", "image": "b"})],
+    ids=["a volume less", "a container more"],
+)
+def test_a_failures_hold_ends_for_the_template_and_its_pods_alike(change):
+    hold, spec = hold_of(deployment(), pod()), changed(change)
+    assert [hold.covers(read(item)) for item in (deployment(spec), pod(spec))] == [False, False]
+
+
+def test_a_new_sidecar_does_not_undo_a_rollback():
+    assert msgspec.structs.replace(hold_of(deployment(), pod()), cause="rolled-back").covers(read(pod(sidecar="p:2")))
+
+
+@pytest.mark.parametrize("fault", ["stale", "held"])
+def test_a_replica_does_not_refuse_what_another_withheld_for_holds(fault):
+    around = objects.node("a"), objects.namespace(mode="enforce", require="true", inject="true")
+    first, second, sent = Admission(*around), Admission(*around), objects.pod()
+    sent["metadata"]["managedFields"] = [{"fieldsV1": {"f:spec": {}}}]
+    if fault == "stale":
+        first.cluster.stale = frozenset(["holds"])
+    else:
+        first.cluster.holds["default"] = NamespaceHolds(1, (hold_of(sent),))
+    mutated = first.mutate(sent)
+    answer = second.validate(mutated)
+    assert ("hostUsers" in mutated["spec"], answer["allowed"], len(answer["warnings"])) == (False, True, 1)
+    assert not second.validate(sent)["allowed"]
+
+    copied = {"f:metadata": {"f:annotations": {"f:userns-guard.io/withheld": {}}}}
+    for managers in ([{"fieldsV1": copied}], []):
+        mutated["metadata"]["managedFields"] = managers
+        assert not second.validate(mutated)["allowed"]

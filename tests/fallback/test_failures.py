@@ -37,6 +37,13 @@ CASES = {
     "one beside a container that crashes": ([BACKING_OFF, waiting("RunContainerError", "odd")], [], "start-failed"),
     "a slow start": ([CREATING], [], None),
     "a pull error": ([waiting("ImagePullBackOff")], [warning("Failed", "Failed to pull image")], None),
+    "a pull error of the sandbox": (
+        [CREATING],
+        [warning("FailedCreatePodSandBox", 'failed to get sandbox image "pause"')],
+        None,
+    ),
+    "a registry that is down": ([waiting("RegistryUnavailable")], [], None),
+    "an image with a bad signature": ([waiting("SignatureValidationFailed")], [], None),
     "a failed mount": ([CREATING], [warning("FailedMount", 'secret "db" not found')], None),
     "a missing Secret": ([waiting("CreateContainerConfigError", 'secret "db" not found')], [], None),
     "a missing executable": ([waiting("RunContainerError", 'exec: "x": executable file not found in $PATH')], [], None),
@@ -56,6 +63,7 @@ def test_tries_are_counted_from_events_and_restarts_but_not_from_pulls():
     assert tries(pod(waiting("RunContainerError", restartCount=2)), [], "start-failed") == 3
     events = [warning("Failed", "Error: odd", 2, "c0"), warning("Failed", "Error: ErrImagePull", 9, "c0")]
     assert tries(pod(waiting("CreateContainerError")), events, "start-failed") == 2
+    assert tries(pod(waiting("CreateContainerError")), [warning("Failed", "Error: odd", 3)], "start-failed") == 3
 
 
 def test_a_container_that_never_starts_is_no_crash_loop():

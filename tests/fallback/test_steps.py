@@ -292,3 +292,24 @@ def test_a_hold_is_removed_once_it_covers_nothing(scene):
     # The migration record is still there, and must not hold the new image.
     scene.controller().precautions.reconcile()
     assert scene.held() == ["kept", "run"]
+
+
+def test_a_hold_is_removed_once_a_volume_is_taken_out_of_the_template(scene):
+    volumes = {"volumes": [{"name": "data", "nfs": {"server": "files", "path": "/"}}]}
+    scene.api.create(objects.workload("StatefulSet", "db", **volumes), scene.namespace)
+    pod, controller = scene.pod(owner="db", kind="StatefulSet", **volumes), scene.controller()
+    controller.until(lambda: scene.deleted(pod))
+    scene.api.patch("StatefulSet", "db", objects.template_patch("StatefulSet", spec={"volumes": None}), scene.namespace)
+    controller.until(lambda: not scene.held(), seconds=5, task="expiry")
+    scene.api.delete("StatefulSet", "db", scene.namespace)
+
+
+def test_a_failure_after_a_retry_does_not_make_it_hold_the_rollback_again(scene):
+    rolled_back(scene)
+    scene.controller().until(scene.held, task="precautions")
+    (hold,) = scene.record().holds
+    scene.store.end(scene.namespace, [hold.owner])
+    assert scene.store.add(scene.namespace, msgspec.structs.replace(hold, cause="start-failed", rollback=""))
+    scene.store.end(scene.namespace, [hold.owner])
+    scene.controller().precautions.reconcile()
+    assert scene.held() == []

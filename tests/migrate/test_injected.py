@@ -3,12 +3,13 @@
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
 
 from tests.migrate.harness import RECORD, failing, is_ready
 from tests.support import objects
+from tests.support.api import ApiError
 from tests.support.api_proxy import ApiProxy
 from tests.support.kubelet import asks, container_failure, running, unmapped_id_error
 from tests.support.waiting import wait_for
@@ -161,6 +162,45 @@ def test_what_migrate_rolled_back_and_a_namespace_then_injected_is_rolled_back_a
     assert "100000" in observed(site)["db"]["detail"]
     status, output = rollback(site, "sts/db")
     assert (status, in_userns(site, "db"), site.is_healthy("db")) == (0, [False], True), output
+
+
+def test_what_migrate_rolled_back_is_held_without_a_controller(site):
+    site.deploy("web")
+    site.settle()
+    assert (site.apply().status, rollback(site, "deploy/web").status) == (0, 0)
+    site.label(inject="true")
+    wait_for(lambda: asks(site.api.create(objects.pod(), site.namespace, dry_run=True)))
+    (before,) = site.pods("web")
+    site.api.delete("Pod", before["metadata"]["name"], site.namespace)
+    wait_for(lambda: [pod for pod in site.pods("web") if pod["metadata"]["uid"] != before["metadata"]["uid"]])
+    assert (any(in_userns(site, "web")), observed(site)["web"]["cause"]) == (False, "rolled-back")
+
+
+def test_the_api_server_tells_the_mark_of_a_withheld_pod_from_one_that_its_client_wrote(site):
+    mark, name = "userns-guard.io/withheld", f"userns-guard-holds-{site.namespace}"
+    site.require()
+    damaged = {"kind": "ConfigMap", "metadata": {"name": name, "labels": {"userns-guard.io/holds": "true"}}}
+    site.api.create(damaged, "kube-system")
+
+    def admitted(pod):
+        with suppress(ApiError):
+            return site.api.create(pod, site.namespace, dry_run=True)["metadata"]
+
+    wait_for(lambda: mark in (admitted(objects.pod(labels=LABEL)) or {}).get("annotations", {}))
+    assert mark not in json.dumps(admitted(objects.pod(labels=LABEL))["managedFields"])
+    site.api.delete("ConfigMap", name, "kube-system")
+    copy = objects.pod(labels=LABEL)
+    copy["metadata"]["annotations"] = {mark: "2027-01-01T00:00:00Z"}
+    assert mark in json.dumps(admitted(copy)["managedFields"])
+
+
+def test_a_rollback_goes_on_if_its_hold_cannot_be_written(site):
+    site.deploy("web")
+    site.settle()
+    assert site.apply().status == 0
+    with ApiProxy(site.plane) as proxy, proxy.refusing(403, ["create"], ["configmaps"]):
+        status, output = rollback(site, "deploy/web", kubeconfig=proxy.kubeconfig)
+    assert (status, site.host_users("web"), "Only the controller" in output) == (0, None, True), output
 
 
 def test_rolling_back_the_field_does_not_hand_a_labelled_workload_to_injection(site):

@@ -16,7 +16,7 @@ MIGRATED, ROLLED_BACK, UNTOUCHED = (False, "migrated"), (None, "rolled-back"), (
 def killed_after_every_write(site, *args):
     """Runs the command over and over, and kills it as soon as a write is stored that was not fatal before.
 
-    Returns those writes, and the exit status of the run that survived.
+    Returns those to workloads and pods, and the exit status of the run that survived.
     """
     fatal = []
 
@@ -33,7 +33,7 @@ def killed_after_every_write(site, *args):
                 status = run.popen.wait(120)
             assert "Waiting up to" not in run.output()
             if status != -signal.SIGKILL:
-                return [write for write in fatal if "leases" not in write], status
+                return [write for write in fatal if "leases" not in write and "configmaps" not in write], status
             if site.api.find(*LEASE):  # as if the next run came minutes later
                 expired = {"holderIdentity": "killed", "renewTime": "2020-01-01T00:00:00.000000Z"}
                 site.api.patch(*LEASE[:2], {"spec": expired}, LEASE[2])
@@ -62,6 +62,7 @@ def test_killed_after_each_write_it_resumes_to_the_same_end(site):
     assert (status, site.states()) == (1, {"web": MIGRATED, "a-db": ROLLED_BACK, "b-later": UNTOUCHED})
     assert site.template("a-db") == template
     assert site.is_healthy("a-db")
+    assert site.api.find("ConfigMap", f"userns-guard-holds-{site.namespace}", "kube-system")
     assert site.api.find(*LEASE) is None
 
 

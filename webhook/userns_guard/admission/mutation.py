@@ -7,12 +7,14 @@ import msgspec
 from msgspec.structs import replace
 
 from userns_guard.admission.context import ReviewContext
-from userns_guard.admission.review import Answer, value_at
+from userns_guard.admission.review import Answer, fields_sent
+from userns_guard.admission.withheld import mark_withheld
 from userns_guard.engine import mutation
 from userns_guard.engine.mutation import drops_only_steering, without_steering
 from userns_guard.engine.occasion import occasion_of_creation
 from userns_guard.model import wire
 from userns_guard.model.cluster import NAMESPACES
+from userns_guard.model.decision import Occasion
 
 
 class _Meta(TypedDict, total=False):
@@ -67,13 +69,14 @@ def mutate_pod(context: ReviewContext) -> Answer:
         recorder.withheld(request, pod, decision.withheld, now)
     if patch := list(_json_patch(before, after)):
         recorder.metrics.mutations(action).inc()
+    if decision.excused_by_holds and occasion is not Occasion.REPLACEMENT:
+        mark_withheld(after, request.object, now)
+        patch = list(_json_patch(before, after))
     return Answer(mode=decision.mode, patch=patch)
 
 
 def _client_set_host_users(pod: msgspec.Raw) -> bool:
-    """The API server records which fields the client sent before it calls any webhook."""
-    managers = msgspec.json.decode(value_at(pod, "metadata.managedFields")) or ()
-    return any("f:hostUsers" in manager.get("fieldsV1", {}).get("f:spec", {}) for manager in managers)
+    return any("f:hostUsers" in fields.get("f:spec", {}) for fields in fields_sent(pod))
 
 
 def _copy(parts: mutation.Json) -> mutation.Json:

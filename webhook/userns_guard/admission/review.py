@@ -188,3 +188,8 @@ def _lines_that_fit(lines: Sequence[str], limit: int) -> list[str]:
             return [*kept, f"{len(lines) - len(kept):,} more: `userns-guard check` lists them all."]
         kept.append(line)
     return kept
+
+
+def fields_sent(pod: Raw) -> list[dict[str, Any]]:
+    """The API server records which fields the client sent before it calls any webhook."""
+    return [each.get("fieldsV1", {}) for each in msgspec.json.decode(value_at(pod, "metadata.managedFields")) or ()]

@@ -5,10 +5,12 @@ from typing import Any
 
 import msgspec
 from msgspec import Raw
+from msgspec.structs import replace
 
 from userns_guard.admission.context import ReviewContext, inject_label_at
 from userns_guard.admission.review import Answer, object_in, value_at
 from userns_guard.admission.running_pods import with_running_ids
+from userns_guard.admission.withheld import was_just_withheld
 from userns_guard.engine.decide import decide_addition, without_refusals_shared_with
 from userns_guard.engine.occasion import occasion_of_creation, occasion_of_update
 from userns_guard.kube.errors import ClusterError
@@ -24,6 +26,7 @@ from userns_guard.model import keys, wire
 from userns_guard.model.cluster import Cluster
 from userns_guard.model.decision import Decision, Finding, Occasion
 from userns_guard.model.errors import GuardError
+from userns_guard.model.hold import HOLDS
 from userns_guard.model.selectors import LabelSelector
 from userns_guard.model.wire import Meta, Object
 from userns_guard.model.workload import Workload
@@ -49,6 +52,8 @@ def validate_workload(context: ReviewContext) -> Answer:
         workload = with_running_ids(context, workload, notes)
     with context.around(workload) as (workload, cluster):
         occasion = _occasion(context, workload.meta, cluster)
+        if was_just_withheld(workload, request.object):
+            cluster = replace(cluster, stale=cluster.stale | {HOLDS})
         if debugged:
             decision = decide_addition(debugged, workload, cluster, context.policy, context.now)
         else:

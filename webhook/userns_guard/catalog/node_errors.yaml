@@ -173,6 +173,8 @@ unrelated:
   - 'the handler "[^"]+" is not known'
   - 'no runtime for "[^"]+" is configured'
   - 'cni plugin not initialized'
+  - 'failed to get sandbox image'
+  - '(?:failed to pull|pulling) image'
   - '(?:secret|configmap) "[^"]+" not found'
   - "couldn't find key"
   - 'container has runAsNonRoot and'

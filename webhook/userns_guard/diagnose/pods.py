@@ -25,7 +25,15 @@ from userns_guard.model.workload import Workload
 from userns_guard.policy.policy import Policy, default_policy
 
 _STARTING = ("", "ContainerCreating", "PodInitializing")
-_PULL_ERRORS = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "ImageInspectError")
+_PULL_ERRORS = (
+    "ErrImagePull",
+    "ImagePullBackOff",
+    "ErrImageNeverPull",
+    "InvalidImageName",
+    "ImageInspectError",
+    "RegistryUnavailable",
+    "SignatureValidationFailed",
+)
 _EVENT_CAUSES = {
     "FailedCreatePodSandBox": "sandbox-failed",
     "FailedMount": "mount-failed",

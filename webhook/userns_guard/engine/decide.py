@@ -68,6 +68,7 @@ def decide(
         excepted=subject.host_users_exception is not None,
         inject=subject.injected,
         withheld=subject.withheld,
+        excused_by_holds=settings.require and subject.excused_by_holds,
         hold=subject.hold,
         steering=placement.steering if steers and (workload.asks or subject.injected) else (),
         needs_steering=bool(placement.steered_off),

@@ -37,7 +37,9 @@ def settle_injection(
             subject.withheld_rests_on = _withheld_rests_on(subject, fitness, fatal)
     # A hold is backing out, and an operator has no other way to get its pod made.
     opted_in = occasion is Occasion.OPERATOR_POD and label == "true"
-    subject.excused = subject.policy.allow_rollback if subject.hold or opted_in else subject.withheld == _HOLDS_UNKNOWN
+    by_holds = subject.policy.allow_rollback if subject.hold else subject.withheld == _HOLDS_UNKNOWN
+    subject.excused = by_holds or (opted_in and subject.policy.allow_rollback)
+    subject.excused_by_holds = by_holds and bool(subject.withheld)
 
 
 def _why_not_inject(

@@ -26,6 +26,8 @@ NAME_PREFIX = "userns-guard-holds-"  # the chart's ValidatingAdmissionPolicy has
 DATA_KEY = "holds.json"
 LABELLED = {"labelSelector": f"{keys.HOLDS}=true"}
 MAX_HOLDS = 250
+# For holds that are placed before a failure. The rest is kept for workloads that are down.
+ROOM_FOR_PRECAUTIONS = MAX_HOLDS // 2
 MAX_BYTES = 512 * 1024
 
 _ATTEMPTS = 8
@@ -97,7 +99,7 @@ class HoldStore:
         """Returns False if that very hold is there already. Raises HoldsFullError where `room` others are."""
 
         def with_hold(holds: Sequence[Hold]) -> Sequence[Hold]:
-            if any(h.identity == hold.identity and not h.ended and hold.rollback in ("", h.rollback) for h in holds):
+            if any(_is_repeated(other, hold) for other in holds):
                 return holds
             others = [other for other in holds if not _is_superseded(other, hold)]
             if sum(not other.ended for other in others) >= room:
@@ -154,5 +156,13 @@ class HoldStore:
             self._client.create(CONFIG_MAPS, body, self.home)
 
 
+def _is_repeated(old: Hold, new: Hold) -> bool:
+    """One rollback is held once, even if that hold has been ended since."""
+    if new.rollback:
+        return (old.owner, old.rollback) == (new.owner, new.rollback)
+    return old.identity == new.identity and not old.ended
+
+
 def _is_superseded(old: Hold, new: Hold) -> bool:
-    return old.identity == new.identity or bool(old.owner == new.owner and old.rollback and new.rollback)
+    """The answer to a rollback gives way only to another, or the controller would answer the rollback again."""
+    return old.owner == new.owner and bool(new.rollback) if old.rollback else old.identity == new.identity

@@ -5,7 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 
+from userns_guard.catalog.kinds import catalog_kinds
 from userns_guard.engine.mutation import was_injected
+from userns_guard.holds.store import ROOM_FOR_PRECAUTIONS, HoldStore
+from userns_guard.kube.client import Client
 from userns_guard.kube.errors import ApiError
 from userns_guard.kube.resources import JOBS, PODS
 from userns_guard.migrate.injected import InjectionRollback, find_named, is_injected
@@ -15,9 +18,11 @@ from userns_guard.migrate.pods import creation_problems, has_change, has_ended, 
 from userns_guard.migrate.run import GONE, Migration, Outcome, is_transient
 from userns_guard.migrate.workload import LiveWorkload, MigrationRecord, Target, fetch, fetch_recorded, find_targets
 from userns_guard.model.errors import GuardError
+from userns_guard.model.hold import ROLLED_BACK, Hold, fingerprint
 from userns_guard.model.status import PodWithStatus
 from userns_guard.model.stored import UnreadableRecordError
 from userns_guard.model.text import counted
+from userns_guard.model.wire import timestamp
 
 _CHANGED = "the workloads that migrate has changed"
 _NOTHING_TO_UNDO = ("untouched", "rolled-back", "superseded")
@@ -83,6 +88,15 @@ def host_users_after_rollback(current: bool | None, record: MigrationRecord, inj
     return True if record.host_users == "true" else None
 
 
+def rollback_hold(client: Client, live: LiveWorkload, record: MigrationRecord) -> Hold | None:
+    """What keeps a rolled-back workload from being injected later. None if it has changed since it was tried."""
+    if record.fingerprint not in ((), fingerprint(live.workload)):
+        return None
+    namespace, message = live.target.namespace, f"`migrate` rolled it back. {record.detail}".rstrip()
+    pods = filter(None, (catalog_kinds().pod_workload(pod, namespace) for pod in pods_of(client, live)))
+    return Hold.of([live.workload, *pods], ROLLED_BACK, message, timestamp(), record.time)
+
+
 class Rollback:
     """Rolls one workload back. `failure` is the cause, and is empty if the user asked for the rollback."""
 
@@ -93,6 +107,8 @@ class Rollback:
         self._deletions: Counter[str] = Counter()
         self._restored = not record.expects_user_namespace
         self._refusal = ""
+        self._held_for = ""  # the time of the record that was last answered with a hold
+        self._not_held = ""
 
     def poll(self, live: LiveWorkload) -> Outcome | None:
         if live.asks and self._restored:
@@ -100,6 +116,7 @@ class Rollback:
         if live.state not in ("rolling-back", "rolled-back"):
             return self._restore(live)
         self._restored = True
+        self._hold(live, live.record or self._record)
 
         pods = pods_of(self._client, live)
         changed = [pod for pod in pods if has_change(pod) and not has_ended(pod)]
@@ -111,8 +128,22 @@ class Rollback:
             return self._wait(live, live.why_not_rolled_out or "pods with hostUsers: false are still there")
 
         if live.state != "rolled-back":
-            self._run.write(live, self._record.with_state("rolled-back", self._failure))
-        return Outcome("rolled-back", self._with_cause(self._describe(live, pods, len(changed))))
+            self._run.write(live, record := self._record.with_state("rolled-back", self._failure))
+            self._hold(live, record)
+        return Outcome("rolled-back", self._with_cause(self._describe(live, pods, len(changed)) + self._not_held))
+
+    def _hold(self, live: LiveWorkload, record: MigrationRecord) -> None:
+        """The controller does the same, but may be off or down. The rollback goes on whatever happens here."""
+        if self._held_for == record.time:
+            return
+        self._held_for, self._not_held, namespace = record.time, "", live.target.namespace
+        try:
+            if (store := HoldStore.find(self._client, namespace)) and (
+                hold := rollback_hold(self._client, live, record)
+            ):
+                store.add(namespace, hold, ROOM_FOR_PRECAUTIONS)
+        except GuardError as error:
+            self._not_held = f" Only the controller can now hold it against later injection: {error}."
 
     def _restore(self, live: LiveWorkload) -> Outcome | None:
         value = host_users_after_rollback(live.host_users, self._record, self._injects or live.is_labelled)

@@ -85,7 +85,9 @@ class Hold(Wire, kw_only=True):
         if found == self.template or found in self.pods:
             return True
         if _is_pod(workload):
-            return bool(self.template) and set(self.template).issubset(found)
+            # A pod that failed gets another try with a new sidecar. A person's rollback is not undone by one.
+            whatever_is_added = not self.pods or self.cause == ROLLED_BACK
+            return whatever_is_added and bool(self.template) and set(self.template).issubset(found)
         return not self.template and any(set(found).issubset(pod) for pod in self.pods)
 
 

@@ -26,6 +26,7 @@ IDMAP = PREFIX + "idmap"
 # On pods that admission changed
 INJECTED = PREFIX + "injected"
 INJECTED_INTO = PREFIX + "injected-into"
+WITHHELD = PREFIX + "withheld"
 STEERED = PREFIX + "steered"
 
 # On workloads that `migrate` changed

@@ -8,11 +8,11 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from userns_guard.controller.fallback.holds import HoldKeeper
 from userns_guard.engine.mutation import was_injected
+from userns_guard.migrate.observed import ObservedWorkload, Survey
 from userns_guard.migrate.workload import RESOURCES, Target
 from userns_guard.model.errors import GuardError
 from userns_guard.model.hold import Hold
@@ -29,14 +29,6 @@ _EVERY_SECONDS, _SOON_SECONDS = 600.0, 5.0
 _REPLACEMENT_TIME, _BETWEEN_RUNS = timedelta(minutes=10), timedelta(days=35)
 
 log = logging.getLogger(__name__)
-
-
-class _Sightings(Struct):
-    """What is there of a held workload."""
-
-    template: bool = False
-    pod: bool = False
-    covered: bool = False
 
 
 class Expiry:
@@ -70,17 +62,12 @@ class Expiry:
         self._look_at[namespace] = min(self._look_at.get(namespace, float("inf")), self._clock() + seconds)
 
     def _sweep(self, namespace: str, holds: Sequence[Hold]) -> None:
-        seen = {hold: _Sightings() for hold in holds}
-        for workload in self._workloads(namespace):
-            for hold in (hold for hold in holds if hold.is_about(workload)):
-                seen[hold].pod |= workload.is_pod
-                seen[hold].template |= not workload.is_pod
-                # Whoever writes hostUsers: false has taken the decision over.
-                seen[hold].covered |= hold.covers(workload) and (not workload.asks or was_injected(workload.meta))
+        source = LiveSource(self._keeper.client, namespace, ChosenPolicy(self._keeper.policy(), ""))
+        survey = Survey(source, {}, keep=lambda pod: any(hold.is_about(pod) for hold in holds))
+        if source.unlisted:
+            raise GuardError(not_allowed(source.unlisted))
         gone = namespace not in self._keeper.view.cluster.namespaces
-        unused: set[object] = {
-            hold for hold in holds if not seen[hold].covered and (gone or self._is_over(hold, seen[hold]))
-        }
+        unused: set[object] = {hold for hold in holds if gone or self._is_over(hold, survey.get(namespace, hold.owner))}
         over = unused & self._unused.get(namespace, set())
         self._unused[namespace] = unused
         if unused - over:
@@ -95,20 +82,14 @@ class Expiry:
             elif self._rollbacks.get(Target(namespace, hold.kind, hold.name)) == hold.rollback:
                 yield replace(hold, ended=hold.ended or timestamp())
 
-    def _is_over(self, hold: Hold, seen: _Sightings) -> bool:
-        """For a hold that covers nothing that is there."""
-        if seen.template:  # one that was made from a pod may not know its template, if admission rewrites pods
-            return seen.pod or bool(hold.template)
+    def _is_over(self, hold: Hold, seen: ObservedWorkload) -> bool:
+        # Whoever writes hostUsers: false has taken the decision over.
+        if any(hold.covers(each) and (not each.asks or was_injected(each.meta)) for each in seen.templates_and_pods):
+            return False
+        if any(map(hold.is_about, seen.templates)):  # its template is not always known, if admission rewrites pods
+            return bool(seen.pods or hold.template)
         if hold.kind in RESOURCES and hold.group == RESOURCES[hold.kind].group:
             return True  # it has been deleted
         entry = self._keeper.policy().known_kinds.get(hold.group, hold.kind)
-        patience = _REPLACEMENT_TIME if seen.pod and entry and entry.replaces_pods else _BETWEEN_RUNS
+        patience = _REPLACEMENT_TIME if seen.pods and entry and entry.replaces_pods else _BETWEEN_RUNS
         return hold.time < timestamp(datetime.now(UTC) - patience)
-
-    def _workloads(self, namespace: str) -> Iterator[Workload]:
-        policy = self._keeper.policy()
-        source = LiveSource(self._keeper.client, namespace, ChosenPolicy(policy, ""))
-        yield from (workload for _, _, workload in source.controllers(policy.known_kinds))
-        yield from (pod for item in source.pods() if (pod := policy.known_kinds.pod_workload(item, namespace)))
-        if source.unlisted:
-            raise GuardError(not_allowed(source.unlisted))

@@ -48,7 +48,8 @@ def tries(pod: PodWithStatus, events: Sequence[Event], cause: str) -> int:
 
     def of_container(container: ContainerStatus) -> int:
         path = f"{{{container.name}}}"
-        own = [e for e in events if e.reason == "Failed" and e.subject.field_path.endswith(path) and not _is_pull(e)]
+        failed = (event for event in events if event.reason == "Failed" and not _is_pull(event))
+        own = [event for event in failed if (event.subject.field_path or path).endswith(path)]
         return max(container.restart_count + 1, sum(event.occurrences for event in own))
 
     return max((of_container(each) for each in pod.status.containers if not _has_run(each)), default=0)

@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
+from userns_guard.catalog.kinds import layout_of
 from userns_guard.catalog.node_errors import node_errors
 from userns_guard.controller.audit import BoundedGauge
 from userns_guard.controller.fallback.failures import STEERING, UNEXPLAINED
@@ -17,10 +18,10 @@ from userns_guard.engine.decide import namespace_settings
 from userns_guard.holds.store import MAX_HOLDS, HoldStore
 from userns_guard.kube.errors import ClusterError, ConflictError
 from userns_guard.kube.resources import CONTROLLERS, EVENTS
-from userns_guard.model.hold import NO_HOLDS, ROLLED_BACK, RUNS_WITH_HIGH_ID, Hold, NamespaceHolds, held_as
+from userns_guard.model.hold import NO_HOLDS, ROLLED_BACK, RUNS_WITH_HIGH_ID, Hold, NamespaceHolds, fingerprint, held_as
 from userns_guard.model.text import shorten
 from userns_guard.model.wire import Object, timestamp
-from userns_guard.model.workload import Workload
+from userns_guard.model.workload import Owner, Workload
 from userns_guard.policy.policy import Policy
 from userns_guard.policy.settings import Settings
 from userns_guard.sources.watched import WatchedCluster
@@ -81,6 +82,19 @@ class HoldKeeper:
         self._holds.count((hold.cause,) for record in records for hold in record.active)
         self._unreadable.set(sum(bool(record.unreadable) for record in records))
 
+    def hold_for(self, pod: Workload, cause: str, message: str) -> Hold:
+        """With the pod's template, without which a volume that was taken out looks like one that admission adds."""
+        kinds, templates = self.policy().known_kinds, []
+        if reference := pod.meta.controller:
+            owner = kinds.owner(reference)
+            with suppress(ClusterError):
+                if (entry := kinds.get(owner.group, owner.kind)) and (item := self._built_in(pod.namespace, owner)):
+                    template = kinds.workload(entry, item, pod.namespace)
+                    # A StatefulSet's or DaemonSet's template may have changed since the pod was made.
+                    if template and (entry.short_lived or set(fingerprint(template)).issubset(fingerprint(pod))):
+                        templates.append(template)
+        return Hold.of([pod, *templates], cause, message, timestamp())
+
     def place(self, namespace: str, hold: Hold, room: int = MAX_HOLDS) -> None:
         if self.store.add(namespace, hold, room):
             self._placed.labels(hold.cause).inc()
@@ -124,11 +138,18 @@ class HoldKeeper:
 
     def _subject(self, workload: Workload) -> dict[str, str]:
         """The object that outlives the pod. `kubectl describe` finds its Events by its UID."""
-        kind, name, group = held_as(workload)
-        if resource := _BUILT_IN.get((group, kind)):
-            query = {"fieldSelector": f"metadata.name={name}"}
-            for item in self.client.items(resource, workload.namespace, shape=Object, query=query):
-                return {"apiVersion": resource.api_version, "kind": kind, "name": name, "uid": item.metadata.uid}
+        held = held_as(workload)
+        if item := self._built_in(workload.namespace, held):
+            api_version = _BUILT_IN[held.group, held.kind].api_version
+            return {"apiVersion": api_version, "kind": held.kind, "name": held.name, "uid": item.metadata.uid}
         if owner := workload.meta.controller:
             return {"apiVersion": owner.api_version, "kind": owner.kind, "name": owner.name, "uid": owner.uid}
         return {"apiVersion": "v1", "kind": workload.kind, "name": workload.name, "uid": workload.meta.uid}
+
+    def _built_in(self, namespace: str, owner: Owner) -> Object | None:
+        """By a list, as the controller may not get every one of these kinds."""
+        if (resource := _BUILT_IN.get((owner.group, owner.kind))) is None:
+            return None
+        shape = layout_of(self.policy().known_kinds[owner.group, owner.kind]).shape
+        query = {"fieldSelector": f"metadata.name={owner.name}"}
+        return next(iter(self.client.items(resource, namespace, shape=shape, query=query)), None)

@@ -11,22 +11,20 @@ from functools import partial
 from userns_guard.controller.fallback.holds import HoldKeeper
 from userns_guard.controller.fallback.pods import likeness_of
 from userns_guard.engine.resolve.ids import ids_of, image_ids
-from userns_guard.holds.store import MAX_HOLDS, HoldsFullError
+from userns_guard.holds.store import ROOM_FOR_PRECAUTIONS, HoldsFullError
 from userns_guard.kube.reflector import Reflector
 from userns_guard.kube.resources import PODS
-from userns_guard.migrate.pods import pods_of
+from userns_guard.migrate.rollback import rollback_hold
 from userns_guard.migrate.workload import RESOURCES, MigrationRecord, Target, fetch
 from userns_guard.model import keys
 from userns_guard.model.errors import GuardError
-from userns_guard.model.hold import ROLLED_BACK, RUNS_WITH_HIGH_ID, Hold, fingerprint
+from userns_guard.model.hold import RUNS_WITH_HIGH_ID, Hold
 from userns_guard.model.status import PodWithStatus
 from userns_guard.model.stored import UnreadableRecordError, decode_record
 from userns_guard.model.text import counted
-from userns_guard.model.wire import Object, timestamp
+from userns_guard.model.wire import Object
 from userns_guard.model.workload import Workload
 
-# The rest of a namespace's room is kept for workloads that are down.
-_ROOM = MAX_HOLDS // 2
 _HOLDS_A_ROUND = 8
 _MAX_PENDING = 10_000
 _RETRY_SECONDS = 30.0
@@ -72,31 +70,32 @@ class Precautions:
         live = fetch(self._client, target)
         if not live or not live.record or live.state not in _ROLLED_BACK:
             return
-        record, holds = live.record, self._keeper.holds_of(target.namespace).holds
-        changed_since = record.fingerprint not in ((), fingerprint(live.workload))
-        if changed_since or any(hold.rollback == record.time and hold.is_about(live.workload) for hold in holds):
-            return
-        kinds = self._keeper.policy().known_kinds
-        pods = [pod for item in pods_of(self._client, live) if (pod := kinds.pod_workload(item, target.namespace))]
-        message = f"`migrate` rolled it back. {record.detail}".rstrip()
-        self._place(live.workload, Hold.of([live.workload, *pods], ROLLED_BACK, message, timestamp(), record.time))
+        holds = self._keeper.holds_of(target.namespace).holds
+        if placed := next((h for h in holds if h.rollback == live.record.time and h.is_about(live.workload)), None):
+            if not placed.ended:  # `migrate` came first
+                self._announce(live.workload, placed)
+        elif hold := rollback_hold(self._client, live, live.record):
+            self._place(live.workload, hold)
 
     def _hold_for_ids(self, namespace: str, name: str) -> None:
         item = self._client.get(PODS, name, namespace, shape=PodWithStatus)
         pod = self._keeper.policy().known_kinds.pod_workload(item, namespace) if item else None
         if item and pod and self._may_hold(pod) and (message := self._high_id(pod, item)):
-            self._place(pod, Hold.of([pod], RUNS_WITH_HIGH_ID, message, timestamp()))
+            self._place(pod, self._keeper.hold_for(pod, RUNS_WITH_HIGH_ID, message))
 
     def _place(self, workload: Workload, hold: Hold) -> None:
         if not self._keeper.settings(workload.namespace).exempt:
-            self._keeper.place(workload.namespace, hold, _ROOM)
-            if self._keeper.settings(workload.namespace).mode == "enforce":
-                self._keeper.announce_hold(workload, hold)
+            self._keeper.place(workload.namespace, hold, ROOM_FOR_PRECAUTIONS)
+            self._announce(workload, hold)
+
+    def _announce(self, workload: Workload, hold: Hold) -> None:
+        if self._keeper.settings(workload.namespace).mode == "enforce":
+            self._keeper.announce_hold(workload, hold)
 
     def _may_hold(self, pod: Workload) -> bool:
         """An ended hold counts, so that `migrate retry` is not undone at once by the pods that still run."""
         record = self._keeper.holds_of(pod.namespace)
-        return len(record.active) < _ROOM and not any(hold.covers(pod) for hold in record.holds)
+        return len(record.active) < ROOM_FOR_PRECAUTIONS and not any(hold.covers(pod) for hold in record.holds)
 
     def _high_id(self, pod: Workload, item: PodWithStatus) -> str:
         """Says which ID from an image is out of range. One in the spec needs no hold, as the webhook sees it."""

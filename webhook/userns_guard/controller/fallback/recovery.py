@@ -146,7 +146,7 @@ class Recovery:
             return _NextLook(_LATER, "rate-limited")
         said = "" if failure.user_namespace else f" The kubelet said: {failure.evidence}"
         message = f"in a user namespace, {failure.message} {failure.fix}".rstrip() + said
-        self._keeper.place(pod.namespace, Hold.of([pod], failure.cause, message, timestamp()))
+        self._keeper.place(pod.namespace, self._keeper.hold_for(pod, failure.cause, message))
         return _NextLook(_SOON)
 
     def _replace(self, pod: Workload, known: WatchedPod, hold: Hold) -> _NextLook:

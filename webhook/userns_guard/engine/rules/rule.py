@@ -39,6 +39,7 @@ class Subject(Struct, gc=False):
     withheld_rests_on: tuple[str, ...] = ()
     # It is warned of, and never refused, for lacking a user namespace.
     excused: bool = False
+    excused_by_holds: bool = False
 
     def at(self, field: str) -> str:
         return f"{self.workload.path}.{field}"
