@@ -65,8 +65,9 @@ def changing_nodes(folder: Path) -> Iterator[Result]:
         while not others.done():
             send_terms(sent := (sent + 1) % 5)
             time.sleep(0.1)
-        detail = f"p99 of other reviews meanwhile: {p99(others.result()) * 1e3:.0f} ms"
-        yield Result("CPU for a review with 1,000 `Gt` terms, at that size", [cpu * 1e3], "ms", detail, at_most=100)
+        detail = f"ten a second at most, each with {cpu * 1e3:.0f} ms of CPU"
+        work = "p99 latency at that size, beside reviews with 1,000 `Gt` terms"
+        yield Result(work, [p99(others.result()) * 1e3], "ms", detail, at_most=100)
 
 
 def distinct_tolerations(folder: Path) -> Iterator[Result]:
