@@ -180,3 +180,14 @@ def test_snapshots_that_hold_the_same_workload_are_refused(tmp_path):
     assert done.stderr.startswith("error: test.json: this snapshot and prod.json both hold Deployment shop/web.")
     merged = json_of("report", "--from", tmp_path / "prod.json", "--from", tmp_path / "blog.json")
     assert [row["namespace"] for row in merged["workloads"]] == ["blog", "shop"]
+
+
+def test_snapshots_of_two_namespaces_keep_their_policy_and_both_ledgers(tmp_path):
+    when = "2027-01-09T00:00:00Z"
+    for name in ("shop", "blog"):
+        row = {"namespace": name, "kind": "Job", "name": "nightly", "rule": "host-namespace", "message": "m"}
+        row |= {"count": 1, "wouldRefuse": 1, "refused": 0, "first": when, "last": when}
+        header = SNAPSHOT | {"namespace": name, "ledger": {"rows": [row], "since": when, "until": when}}
+        write(tmp_path / f"{name}.json", header, objects.policy(), namespace(name), within(name, workload()))
+    found = json_of("report", "--from", tmp_path)["namespaces"]
+    assert {row["name"]: row["enforce"] for row in found} == {"blog": "unsafe", "shop": "unsafe"}

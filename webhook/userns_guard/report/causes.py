@@ -19,6 +19,7 @@ from userns_guard.report.nodes import NodeRow
 from userns_guard.report.rows import FindingRow, WorkloadRow
 
 _NODES_IN_A_COMMAND = 12
+_OBJECTS_IN_A_COMMAND = 5
 _NODE_STATUS = {node_incompatible.RULE.name: "incompatible", node_unproven.RULE.name: "unproven"}
 _STORAGE_RULES = (no_idmap.RULE.name, unproven.RULE.name)
 
@@ -161,7 +162,8 @@ class Remedies:
         action = f"Try {storage} in a user namespace"
         volumes = sorted({f"pv/{each.persistent_volume}" for each in causes if each.persistent_volume})
         if marked := [f"storageclass/{name}"] if name else volumes:
-            return action, "If it works", [commands.kubectl("annotate", *marked, f"{keys.IDMAP}=supported")]
+            mark = f"{keys.IDMAP}=supported"
+            return action, "If it works", [commands.kubectl("annotate", *part, mark) for part in _in_parts(marked)]
         return action, "Read how", [commands.explain(topic.rule)]
 
     def _for_rule(self, rule: str, cases: Sequence[Case]) -> tuple[str, str, list[str]]:
@@ -172,12 +174,17 @@ class Remedies:
         references: dict[str, dict[str, None]] = defaultdict(dict)
         for workload, _ in cases:
             references[workload.namespace][reference_to(Owner(workload.kind, workload.name, workload.group))] = None
-        probes = [self._commands.probe("workload", [*names], "-n", where) for where, names in references.items()]
+        parts = ((where, part) for where, names in references.items() for part in _in_parts([*names]))
+        probes = [self._commands.probe("workload", part, "-n", where) for where, part in parts]
         return TESTS[rule], "Start with", probes
 
     def _or_exceptions(self, cases: Sequence[Case]) -> tuple[str, list[str]]:
         first, *others = {case.workload.namespace for case in cases}
         return "Or draft exceptions", [self._commands.suggest_exceptions("" if others else first)]
+
+
+def _in_parts(names: Sequence[str]) -> list[Sequence[str]]:
+    return [names[start : start + _OBJECTS_IN_A_COMMAND] for start in range(0, len(names), _OBJECTS_IN_A_COMMAND)]
 
 
 def _storage_reason(topic: Topic, cases: Sequence[Case]) -> str:
@@ -186,5 +193,5 @@ def _storage_reason(topic: Topic, cases: Sequence[Case]) -> str:
         pools = sorted({pool for case in cases for pool in pools_of(case.finding)})
         return f"In a user namespace, {kinds} needs a newer kernel or runtime than is known in {listed(pools)}."
     if topic.rule == no_idmap.RULE.name:
-        return f"These volumes are {kinds}, and cannot be mounted in a user namespace."
-    return f"These volumes are {kinds}, and the API does not show whether they work in a user namespace."
+        return f"Each volume is {kinds}, and cannot be mounted in a user namespace."
+    return f"Each volume is {kinds}, and the API does not show whether it works in a user namespace."

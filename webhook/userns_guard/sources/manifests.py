@@ -74,10 +74,11 @@ class Inventory(Struct):
     notes: list[str] = []
 
     def policy(self) -> ChosenPolicy | None:
-        if len(self.policies) > 1:
+        for other in self.policies[1:]:
             first = self.policies[0]
-            cause = f"a second Policy, after {first.source}:{first.line()}; choose one with --policy"
-            raise self.policies[1].error((), cause)
+            if len(self.snapshots) < 2 or other.data != first.data:  # each snapshot of a cluster holds its policy
+                cause = f"a second Policy, after {first.source}:{first.line()}; choose one with --policy"
+                raise other.error((), cause)
         return policy_from_document(self.policies[0]) if self.policies else None
 
 

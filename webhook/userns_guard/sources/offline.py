@@ -84,12 +84,16 @@ class FileSource(Source):
                 yield replace(found, metadata=replace(found.metadata, namespace=namespace))
 
     def ledger(self) -> Ledger | None:
-        if not self.inventory.snapshots:
-            return Ledger()
         try:
-            return msgspec.convert(self.inventory.snapshots[-1].ledger, Ledger | None)
+            ledgers = [msgspec.convert(header.ledger, Ledger | None) for header in self.inventory.snapshots]
         except msgspec.ValidationError as error:
             raise InputError(self.name, None, f"the snapshot's ledger is damaged: {error}") from None
+        known = [ledger for ledger in ledgers if ledger is not None]
+        if len(known) < len(ledgers):
+            return None
+        # A snapshot of one namespace holds only that namespace's rows.
+        rows = {row.key: row for ledger in known for row in ledger.rows}
+        return replace(known[-1], rows=list(rows.values())) if known else Ledger()
 
     def _own_policy(self) -> ChosenPolicy:
         if found := self.inventory.policy():
