@@ -1,7 +1,7 @@
 """The kinds of object that have pods: how each is decoded, and what owns what. The knowledge is in kinds.yaml."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import cache, lru_cache
 from operator import attrgetter
 from typing import Any, cast
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from userns_guard.catalog import Data, load
 from userns_guard.model import keys
-from userns_guard.model.cache import cached
+from userns_guard.model.cache import BoundedCache, cached
 from userns_guard.model.errors import GuardError
 from userns_guard.model.patterns import NAME_PATTERN, matches
 from userns_guard.model.pod import Container, PodSpec, VolumeMount
@@ -87,6 +87,9 @@ def _struct(base: type[Wire], fields: dict[str, tuple[Any, Any]]) -> Any:
 layout_of = lru_cache(maxsize=512)(Layout)
 
 
+Naming = tuple[tuple[str, ...], Owner]
+
+
 class Kinds:
     """The catalog's kinds, and before them a policy's own."""
 
@@ -103,6 +106,9 @@ class Kinds:
             group, _, kind = former.rpartition("/")
             self._entries[group, kind] = self._entries[present, kind]
         self.pod = self._entries["", "Pod"]
+        rules = [made for makers in self._makers.values() for _, made in makers]
+        self._naming_labels = tuple({made.hash_label or made.name_label for made in rules})
+        self._replica_namings: BoundedCache[Hashable, Naming] = BoundedCache(mib=4)
 
     def get(self, group: str, kind: str) -> KindEntry | None:
         return self._entries.get((group, kind))
@@ -154,8 +160,15 @@ class Kinds:
     def pod_workload(self, pod: Template, namespace: str) -> Workload | None:
         return Workload(namespace, self.pod, pod.metadata, pod.metadata, pod.spec, self.naming) if pod.spec else None
 
-    def naming(self, workload: Workload) -> tuple[tuple[str, ...], Owner]:
-        """Works out the names that exceptions match, and the top owner."""
+    def naming(self, workload: Workload) -> Naming:
+        """Returns the names that exceptions match, and the top owner. The pods of one controller share the answer."""
+        if not workload.is_pod or not (controller := workload.meta.controller):
+            return self._work_out_naming(workload)
+        labels = tuple(map(workload.pod_meta.labels.get, self._naming_labels))
+        key = controller.api_version, controller.kind, controller.name, labels
+        return self._replica_namings.get(key) or self._replica_namings.put(key, self._work_out_naming(workload))
+
+    def _work_out_naming(self, workload: Workload) -> Naming:
         entry, meta, labels = workload.entry, workload.meta, workload.pod_meta.labels
         controller, prefix = meta.controller, meta.generate_name.rstrip("-")
         if not workload.is_pod:

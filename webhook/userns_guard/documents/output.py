@@ -4,7 +4,6 @@ import csv
 import io
 import json
 import re
-import shutil
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, dataclass_transform
@@ -63,7 +62,9 @@ def text_table(table: Table, width: int = 0) -> Iterator[str]:
     rows = [[column.upper() for column in table.columns], *([*map(printable, row)] for row in table.rows)]
     widths = [min(max(len(row[index]) for row in rows), _WIDEST_COLUMN) for index in range(len(table.columns) - 1)]
     indent = 2 + sum(size + 2 for size in widths)
-    room = (width or shutil.get_terminal_size((0, 0)).columns) - indent
+    from shutil import get_terminal_size  # slow to import, and `check` prints no table
+
+    room = (width or get_terminal_size((0, 0)).columns) - indent
     yield style(table.title, bold=True)
     too_wide = any(len(cell) > _WIDEST_COLUMN for row in rows for cell in row[:-1])
     if width and (too_wide or room < min(_NARROWEST_COLUMN, max(len(row[-1]) for row in rows))):

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from hashlib import blake2b
 from typing import TypeVar, cast
 
 import msgspec
@@ -108,4 +107,6 @@ def _without_token_suffix(text: bytes) -> bytes:
 
 
 def _digest(text: bytes) -> bytes:
+    from hashlib import blake2b  # slow to import, and most manifests hold no pod
+
     return blake2b(text, digest_size=16).digest()

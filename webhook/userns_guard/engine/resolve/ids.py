@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from userns_guard.engine.resolve.mounts import Mount
 from userns_guard.model import keys
-from userns_guard.model.pod import Container, Files, PodSpec, Volume
+from userns_guard.model.pod import Container, Files, PodSpec
 from userns_guard.model.status import PodStatus
 from userns_guard.model.wire import Wire
 from userns_guard.model.workload import IdRole, ImageId, Workload
@@ -134,17 +134,16 @@ def _volume_ids(workload: Workload, mounts: Sequence[Mount], at_least: int) -> I
         if mount.volume and NUMBER.fullmatch(gid := mount.volume.gid) and int(gid) >= at_least:
             added = f"PersistentVolume {mount.volume_name} adds group {gid} through its {keys.VOLUME_GID} annotation"
             yield PodId(int(gid), "persistent-volume", mount.path, added, mount=mount)
+    # Hardly any volume names an owner. Encoding omits what is unset, so this is a quick test.
+    if b"user" not in msgspec.json.encode(workload.spec.volumes).lower():
+        return
+    mounted = workload.spec.mounted_volumes()
     for index, volume in enumerate(workload.spec.volumes):
-        if _names_an_owner(volume) and volume.name in workload.spec.mounted_volumes():
+        if volume.files is not None and volume.name in mounted:
             for field, value in _owners_in(volume):
                 if value is not None and value >= at_least:
                     owned = f'files in volume "{volume.name}" are to belong to user {value} and would be unreadable'
                     yield PodId(value, "file-owner", f"{workload.path}.volumes[{index}].{field}", owned, uncertain=True)
-
-
-def _names_an_owner(volume: Volume) -> bool:
-    # Every pod has such a volume, and hardly any names an owner. Encoding omits what is unset, so it is a quick test.
-    return volume.files is not None and b"user" in msgspec.json.encode(volume.files).lower()
 
 
 def _owners_in(part: Wire, path: str = "") -> Iterator[tuple[str, int | None]]:
