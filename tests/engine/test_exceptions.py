@@ -60,6 +60,11 @@ def test_the_name_that_a_pod_can_tell(item, goes_by, top_owner):
     assert (found.goes_by, found.top_owner[:2]) == (goes_by, top_owner)
 
 
+def test_pods_of_one_owner_share_a_name_only_if_their_labels_agree():
+    for labels, goes_by in (({"pod-template-hash": "7f9"}, "web"), ({"pod-template-hash": "abc"}, "web-7f9")):
+        assert inventory(owned("ReplicaSet", "web-7f9", labels)).manifests[0].workload.goes_by == goes_by
+
+
 @pytest.mark.parametrize(
     ("scope", "covered"),
     [

@@ -19,7 +19,8 @@ def explain_node(error: NodeError, caught: dict[str, str], workload: Workload, c
     # The same words come from a node in a container and from the hook of a GPU.
     if error.blames == "device" or ("hook" in caught and not any(caveat.in_container for caveat in caveats)):
         runtime_class = cluster.runtime_classes.get(workload.spec.runtime_class_name)
-        for field, _ in devices_of(workload, runtime_class.handler if runtime_class else None):
+        handler = runtime_class.handler if runtime_class else None
+        for field, _ in devices_of(workload.spec, workload.spec.all_containers(), handler):
             return replace(diagnosis_of(node_errors()["device-hook-failed"]), path=f"spec.{field}")
     found = diagnosis_of(error, node)
     if error.cause == "userns-disabled" and (setting := next(filter(None, (c.sysctl_setting for c in caveats)), "")):

@@ -154,7 +154,7 @@ class _Connection(asyncio.Protocol):
         self._begun = self._received = self.answered = 0  # counts of requests
         self._header_bytes, self._max_header_bytes = 0, max_header_bytes
         self._parser = httptools.HttpRequestParser(self)
-        self._transport: asyncio.Transport | None = None
+        self._transport: _WholeReplies | None = None
         protocol: Callable[..., asyncio.Protocol] = server.config.http_protocol_class
         self._http = protocol(config=server.config, server_state=server.server_state, app_state={"connection": self})
 
@@ -171,10 +171,10 @@ class _Connection(asyncio.Protocol):
             self._transport.abort()
 
     def connection_made(self, transport: Any) -> None:
-        self._transport = transport
+        self._transport = _WholeReplies(transport)
         if transport.get_extra_info("sslcontext"):
             transport.set_read_buffer_limits(_READ_AHEAD_BYTES)
-        self._http.connection_made(cast("asyncio.Transport", _WholeReplies(transport)))
+        self._http.connection_made(cast("asyncio.Transport", self._transport))
 
     def data_received(self, data: bytes) -> None:
         self._header_bytes += len(data)
@@ -209,6 +209,8 @@ class _Connection(asyncio.Protocol):
     def on_answered(self) -> None:
         self.since, self._header_bytes = time.monotonic(), 0
         self.answered += 1
+        if self._transport:
+            self._transport.flush()
 
 
 class _WholeReplies:
@@ -222,9 +224,17 @@ class _WholeReplies:
         return value
 
     def write(self, data: bytes) -> None:
-        # Only here is a body sure to follow: no route answers HEAD.
         if not self._head and data.startswith(b"HTTP/1.1 200 "):
             self._head = data
         else:
             head, self._head = self._head, b""
             self._transport.write(head + data)
+
+    def flush(self) -> None:
+        """Sends a head that no body followed, as in a reply to HEAD."""
+        if self._head and not self._transport.is_closing():
+            self.write(b"")
+
+    def close(self) -> None:
+        self.flush()
+        self._transport.close()

@@ -93,7 +93,8 @@ def _surely_mounts_tmpfs(workload: Workload) -> bool:
     if spec.automount_service_account_token or (spec.automount_service_account_token is None and not names_account):
         return True
     mounted = spec.mounted_volumes()
-    return any(volume.is_tmpfs and volume.name in mounted for volume in spec.volumes)
+    # The token volume, which nearly every pod has, comes last.
+    return any(volume.is_tmpfs and volume.name in mounted for volume in reversed(spec.volumes))
 
 
 def _declaring_host_network(placement: Placement, scenarios: list[Scenario]) -> list[Scenario]:

@@ -1,19 +1,21 @@
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from userns_guard.catalog.platforms import platforms
 from userns_guard.engine import fixes
 from userns_guard.engine.rules.rule import Problem, Rule, Subject
 from userns_guard.model.patterns import matches
-from userns_guard.model.workload import Workload
+from userns_guard.model.pod import Container, PodSpec
 
 _UNMAPPED = "A device keeps an owner that is not mapped in a user namespace, and may be out of reach."
 _HOOK = "NVIDIA's runtime hook is reported to fail in a user namespace."
 
 
-def devices_of(workload: Workload, handler: str | None) -> Iterator[tuple[str, str]]:
+def devices_of(
+    spec: PodSpec, containers: Sequence[tuple[str, Container]], handler: str | None
+) -> Iterator[tuple[str, str]]:
     """Yields each field by which the pod gets a device, with what is wrong with that."""
-    spec, known, has_gpu = workload.spec, platforms(), False
-    for path, container in spec.all_containers():
+    known, has_gpu = platforms(), False
+    for path, container in containers:
         limits = container.resources.limits
         for name, amount in (container.resources.requests | limits).items():
             if "/" in name and amount not in (0, "0") and not any(matches(name, p) for p in known.not_devices):
@@ -28,7 +30,7 @@ def devices_of(workload: Workload, handler: str | None) -> Iterator[tuple[str, s
 
 
 def check(subject: Subject) -> Iterator[Problem]:
-    for field, message in devices_of(subject.workload, subject.placement.support.handler):
+    for field, message in devices_of(subject.spec, subject.containers, subject.placement.support.handler):
         fix = f"Once it is in the cluster, run {fixes.rehearsal_command(subject.workload)}, and test the device too"
         yield Problem(subject.at(field), message, fix)
 
