@@ -116,3 +116,8 @@ def test_a_new_key_only_adds_lines(old, value):
     text = yaml.dump({"top": old, "last": 1}, sort_keys=False)
     lines = ndiff(text.splitlines(), edit(text, "top.new", value).splitlines())
     assert [line for line in lines if line.startswith("- ")] == []
+
+
+def test_a_text_whose_aliases_expand_too_far_is_not_edited():
+    with pytest.raises(InputError, match="f:19: aliases expand to more than 16 MiB"):
+        with_data(f"a: &a {'x' * 10**6}\nb:\n" + "- *a\n" * 3000, "f", {})
