@@ -17,6 +17,7 @@ from tests.support.webhook import Webhook
 
 _NODES = 5000
 _REVIEWS_A_SECOND = 100
+_TOLERATING_REVIEWS = 6000
 
 
 def _node_of_its_own(number: int, beat: int = 0) -> dict:
@@ -73,12 +74,12 @@ def changing_nodes(folder: Path) -> Iterator[Result]:
 def distinct_tolerations(folder: Path) -> Iterator[Result]:
     with our_webhook(folder / "ours", peers.SMALL_CLUSTER) as (hook, server, _):
         at_start = peak_mib(server.pid)
-        for number in range(6000):
+        for number in range(_TOLERATING_REVIEWS):
             # With only a key, a review stays on the event loop. With more, it goes to a thread.
             more = {"operator": "Exists", "effect": "NoSchedule"} if number % 2 else {}
             _post(hook, tolerations=[{"key": f"example.org/key-{number}-{n}"} | more for n in range(500)])
         hook.review(world.review(world.pod(0, "refused"), "refused"))
         peak = peak_mib(server.pid)
         assert hook.process.stop() == 0  # which writes that refusal to the ledger
-    work = "A replica after 6,000 reviews with 500 distinct tolerations each"
+    work = f"A replica after {_TOLERATING_REVIEWS:,} reviews with 500 distinct tolerations each"
     yield Result(work, [peak], "MiB", f"{at_start:.0f} MiB at start-up", at_most=150)
