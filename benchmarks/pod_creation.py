@@ -1,5 +1,6 @@
 """The time that the chart and the webhook add to creating a pod, beside an earlier release of both."""
 
+import math
 import statistics
 import sys
 import time
@@ -11,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks import world
-from benchmarks.measure import ROUNDS, Result, in_turn, median, ratios
+from benchmarks.measure import ROUNDS, Result, in_turn, median
 from tests.support.installation import Installation
 from tests.support.objects import namespace_labels
 from tests.support.processes import run
@@ -93,7 +94,8 @@ def _measure(row: _Row, ours: Installation, release: Installation) -> Result:
         assert each.calls().total() - before == row.calls_a_pod * ROUNDS * _TURNS * _PODS_A_TURN
     detail = f"{median(our_added, 1e3)} ms against {median(release_added, 1e3)} ms, "
     detail += f"on a base of {median(bases, 1e3)} ms; {row.calls_a_pod} webhook calls a pod"
-    figures = ratios(our_added, release_added)
+    # Noise can make a difference negative. Such a round must not count as meeting the target.
+    figures = [new / old if min(new, old) > 0 else math.inf for new, old in zip(our_added, release_added, strict=True)]
     return Result(f"Added to creating {row.pod}", figures, f"x release {RELEASE}", detail, at_most=row.at_most)
 
 
