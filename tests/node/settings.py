@@ -1,4 +1,4 @@
-"""What the node tests need to be told about the cluster. docs/node-tests.md describes each variable."""
+"""What the node tests need to be told about the cluster. CONTRIBUTING.md describes each variable."""
 
 import os
 
