@@ -232,8 +232,9 @@ def pod_of(case, cluster):
 def judge(cluster, namespace):
     """Makes what the pods refer to, and returns the row that `check --live` gives each, by name."""
     cases = cases_for(cluster)
-    cluster.create({"kind": "RuntimeClass", "metadata": {"name": "absent-handler"}, "handler": "absent"})
     for case in cases:
+        if name := case.spec.get("runtimeClassName"):
+            cluster.create({"kind": "RuntimeClass", "metadata": {"name": name}, "handler": "absent"})
         if case.claim:
             cluster.claim(namespace, case.name, **case.claim)
     manifest = json.dumps({"apiVersion": "v1", "kind": "List", "items": [pod_of(case, cluster) for case in cases]})

@@ -2,15 +2,18 @@
 
 import json
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.node import settings
 from tests.node.cluster import PATIENCE, Cluster
+from tests.node.test_migrate import NEEDS_HOST_USERS, deploy, migrate
 from tests.support import objects
 from tests.support.api import ApiError
 from tests.support.helm import CHART, NAMESPACE, RELEASE
+from tests.support.kubelet import asks
 from tests.support.processes import run
 from tests.support.programs import program
 from tests.support.waiting import wait_for
@@ -84,6 +87,52 @@ def test_steering_keeps_a_pod_off_the_incompatible_node_that_it_prefers(cluster,
     label = "userns-guard.io/status"
     wait_for(lambda: cluster.api.get("Node", old.node)["metadata"]["labels"].get(label) == "incompatible", 120, label)
     assert (runs_on("with-host-users"), runs_on("steered", hostUsers=False)) == (old.node, cluster.node)
+
+
+def running_pods(cluster, namespace):
+    pods = cluster.api.list("Pod", namespace, labelSelector="app=web")
+    assert all(pod["status"]["phase"] == "Running" for pod in pods)
+    assert all(each["ready"] for pod in pods for each in pod["status"]["containerStatuses"])
+    return pods
+
+
+def wait_until_injecting(cluster, namespace, labels=None):
+    wait_for(lambda: asks(cluster.api.create(objects.pod(labels=labels, **cluster.on_node), namespace, dry_run=True)))
+
+
+@pytest.mark.parametrize(
+    ("workload", "status"),
+    [({"image": settings.USER_100000}, 0), ({"first": NEEDS_HOST_USERS}, 1)],
+    ids=["left-for-its-user", "rolled-back"],
+)
+def test_what_migrate_could_not_move_keeps_running_once_its_namespace_injects(cluster, enforcing, workload, status):
+    namespace = deploy(cluster, mode="enforce", **workload)
+    state, output = migrate(cluster, namespace)
+    assert state == (status, None, 2), output
+    wait_for(lambda: cluster.api.find("ConfigMap", f"userns-guard-holds-{namespace}", NAMESPACE), PATIENCE, "a hold")
+    cluster.api.patch("Namespace", namespace, {"metadata": {"labels": objects.namespace_labels(inject="true")}})
+    wait_until_injecting(cluster, namespace)
+    cluster.kubectl("delete", "pods", "-l", "app=web", "-n", namespace)
+    pods = wait_for(lambda: running_pods(cluster, namespace), PATIENCE, "the next pods to run")
+    assert not any(map(asks, pods))
+    assert not cluster.api.list("Event", namespace, fieldSelector="reason=Failed")  # none was injected first
+
+
+def test_a_labelled_workload_whose_image_has_user_100000_falls_back(cluster, enforcing, capsys):
+    namespace = cluster.namespace(labels=objects.namespace_labels(mode="enforce", require="true"))
+    app = {"name": "app", "image": settings.USER_100000, "command": ["sleep", "3600"]}
+    deployment = objects.workload("Deployment", "web", containers=[app], **cluster.on_node)
+    label = objects.namespace_labels(inject="true")
+    deployment["spec"]["template"]["metadata"]["labels"] = {"app": "web"} | label
+    wait_until_injecting(cluster, namespace, label)
+    began = time.monotonic()
+    cluster.api.create(deployment, namespace)
+    [pod] = wait_for(lambda: running_pods(cluster, namespace), PATIENCE, "a pod with host users")
+    with capsys.disabled():
+        print(f"\n\nready with host users {time.monotonic() - began:.0f} s after the Deployment was created")
+    assert not asks(pod)
+    [event] = cluster.api.list("Event", namespace, fieldSelector="reason=FallbackToHostUsers")
+    assert "100000" in event["message"]
 
 
 def test_replacing_both_replicas_under_load_fails_no_admission(cluster, enforcing, capsys):

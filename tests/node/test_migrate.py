@@ -8,9 +8,12 @@ from tests.support import objects
 pytestmark = pytest.mark.node
 
 
-def deploy(cluster, kind="Deployment", image=settings.BUSYBOX, first="cat /proc/self/uid_map"):
-    """Runs two pods with host users in a new namespace, and returns that."""
-    namespace = cluster.namespace()
+NEEDS_HOST_USERS = "grep -q '^ *0  *0 ' /proc/self/uid_map"
+
+
+def deploy(cluster, kind="Deployment", image=settings.BUSYBOX, first="cat /proc/self/uid_map", **labels):
+    """Runs two pods with host users in a new namespace that has these settings, and returns that."""
+    namespace = cluster.namespace(labels=objects.namespace_labels(**labels))
     container = {
         "name": "app",
         "image": image,
@@ -42,7 +45,7 @@ def test_a_healthy_stateful_set_is_rehearsed_and_moved(cluster):
 
 
 def test_a_deployment_that_crashes_in_a_user_namespace_is_rolled_back(cluster):
-    state, output = migrate(cluster, deploy(cluster, first="grep -q '^ *0  *0 ' /proc/self/uid_map"))
+    state, output = migrate(cluster, deploy(cluster, first=NEEDS_HOST_USERS))
     assert (state, "FAILED" in output) == ((1, None, 2), True), output
 
 
