@@ -129,6 +129,12 @@ def test_an_error_repeats_no_password(render):
     )
 
 
+def test_an_error_repeats_no_value_whatever_its_key(render):
+    files = chart("charts/web", template='{{ fail (printf "%s is no mode for %s" .Values.mode .Values.dsn) }}')
+    values = {"mode": "fast", "dsn": "app:hunter2@db"}
+    assert "fast is no mode for ***" in render(files | {"r.yaml": helm_release(values=values)}).problem.reason
+
+
 def test_a_render_has_a_deadline(render):
     assert "helm did not finish in 0.5 s" in render(chart("web", template=SLOW), timeout=0.5).problem.reason
 

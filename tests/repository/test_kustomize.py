@@ -170,6 +170,12 @@ def test_a_failed_build_names_the_releases_that_are_lost_and_no_secret(render):
     assert "hunter2" not in str(result.unjudged)
 
 
+def test_a_faulty_literal_is_not_repeated_and_nor_are_its_neighbours(render):
+    generator = {"name": "db", "literals": ["password=hunter2", "hunter3"]}
+    reason = render({"kustomization.yaml": {"secretGenerator": [generator]}}).problem.reason
+    assert ("not key=value" in reason, "hunter" in reason) == (True, False)
+
+
 def test_a_release_and_its_source_need_no_program_and_come_out_the_same(render, repo, monkeypatch):
     objects = (
         helm_release(namespace=None, values={"on": "yes", "ratio": 1.5}),

@@ -1,7 +1,7 @@
 """Merges values as Helm does, and runs `helm template`."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
@@ -24,6 +24,7 @@ USUAL_API_VERSIONS = tuple(
 
 _MAX_INDEX = 65536  # Helm's own limit
 _SECRET_KEY = re.compile(r"(?i)pass|secret|token|key|credential")
+_PLAIN_WORD = re.compile(r"[A-Za-z][a-z]{0,11}")
 _PATH_STEP = re.compile(r"\[(\d{1,9})\]|((?:\\.|[^.\[\\])+)")
 _API_VERSION = re.compile(r"\w[\w./-]*")
 
@@ -118,7 +119,7 @@ def template(
             (arguments, given, context.attempt), lambda: _objects_in(context.charts.helm(*arguments, stdin=given))
         )
     except ProgramError as error:
-        job.secrets.update(_secrets_in(values.data))
+        job.secrets.update(_secrets_in(values.data) - {chart.name})
         raise _explained(error.cause, chart, origin) from None
     return [RenderedObject(data, origin, template=_own_template(chart, source)) for data, source in output]
 
@@ -151,9 +152,14 @@ def _explained(errors: str, chart: Chart, origin: Origin) -> RenderError:
     return RenderError(f"helm template failed: {cause.replace(str(chart.path), chart.name)}", place)
 
 
-def _secrets_in(values: dict[str, Any]) -> Iterable[str]:
-    found = ((steps, value) for steps, value in nodes(values) if isinstance(value, str))
-    return (value for steps, value in found if any(_SECRET_KEY.search(str(step)) for step in steps))
+def _secrets_in(values: dict[str, Any]) -> set[str]:
+    """Any text may be one. A plain word is spared unless its key says otherwise, as errors are made of such words."""
+    return {
+        value
+        for steps, value in nodes(values)
+        if isinstance(value, str)
+        and (not _PLAIN_WORD.fullmatch(value) or any(_SECRET_KEY.search(str(step)) for step in steps))
+    }
 
 
 def _without_encrypted(data: Any) -> Any:

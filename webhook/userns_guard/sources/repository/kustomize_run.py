@@ -55,5 +55,6 @@ def _brief(errors: str) -> str:
     """The innermost cause, without the object or patch that Kustomize prints after it, which may be a Secret."""
     cause = re.split(r"(?m)^[Ee]rror: ", errors)[-1]
     cause = re.sub(r"(Failed to read kustomization file .*:)\s+", r"\1 ", cause)
+    cause = re.sub(r"(?s)literal sources \[.*", "a generator has a literal that is not key=value", cause)
     cause = re.split(r"recursed accumulation of path '[^']*': ", cause)[-1]
     return re.split(r'\n|map\[|&?\{|\[patch: "|"?apiVersion:', cause)[0].rstrip(" :[")
