@@ -491,3 +491,21 @@ def test_what_cannot_be_meant_is_refused(repo, args, at, message):
     repo.plan("web")
     status, output = repo.edit(*args, at=at)
     assert (status, message in output) == (2, True), output
+
+
+def test_a_values_file_answers_only_for_its_own_release(repo):
+    repo.holds(chart("chart") | {"values.yaml": "image: mine\n"})
+    repo.plan("blog web")
+    args = "--chart", repo.folder / "chart", "--release", "web"
+    status, output = repo.edit(*args, at="values.yaml")
+    assert (status, repo.diff()) == (0, {"values.yaml": ["+hostUsers: false"]})
+    assert "not in this release: Deployment shop/blog" in output
+    status, output = repo.edit(*args, at="values.yaml")
+    assert (status, "there already, as far as this release goes" in output) == (0, True)
+
+
+def test_an_applications_parameter_is_changed_where_it_would_win(repo):
+    helm = {"parameters": [{"name": "image", "value": "mine"}, {"name": "hostUsers", "value": "true"}]}
+    repo.holds(chart("charts/web") | {"web.yaml": application(path="charts/web", helm=helm)})
+    repo.plan("web")
+    assert [line[0] + line[1:].strip() for line in repo.moves()["web.yaml"]] == ["-value: 'true'", '+value: "false"']

@@ -53,13 +53,15 @@ def edit(
 ) -> int:
     """Write one wave into a repository, and prove each edit by rendering it. It asks no cluster, and never commits.
 
+    With --chart, only that release's part of the wave counts.
+
     Exit status: 0 the whole wave is there, 1 a workload could not be edited, 2 could not run.
     """
     if repo.is_dir() == bool(chart):
         raise click.UsageError("REPO is either a folder, or a values file with --chart")
     if not chart and (chart_version or release):
         raise click.UsageError("--chart-version and --release go with --chart")
-    plan = plan_file.load_plan(path).within(namespace)
+    plan = whole = plan_file.load_plan(path).within(namespace)
     waves = [plan.wave(wave, path)] if wave else plan.waves
     folder = repo.resolve().parent if chart and repo.is_symlink() else repo.parent if chart else repo
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up, as after Ctrl-C
@@ -70,6 +72,7 @@ def edit(
         if chart:
             values = ValuesFile(repository, repo, chart, chart_version)
             values.choose_release([entry for each in waves for entry in each.workloads], release)
+            plan = plan.only(values.is_for)
             editor = WaveEditor(values, values.render(), policy, values_file=values.file)
         else:
             editor = WaveEditor(repository, repository.render(progress=step), policy, roots=roots)
@@ -82,13 +85,15 @@ def edit(
         complain("warning", f"proven with other versions from {charts}: {listed(stand_ins, limit=10)}")
     say = (lambda text: click.echo(text, err=True, nl=False)) if diff else show  # so that a diff can be piped
     if not number:
-        say("Every wave is there already. No file was changed.\n")
+        say(f"Every wave is there already{', as far as this release goes' * (plan != whole)}. No file was changed.\n")
         return 0
     if diff:
         _show_diff(files.diff_of(editor.changed, repository.tree.top))
     else:
         files.write_edits(editor.changed)
     say(output.wave_results(number, plan.waves[number - 1], results))
+    if others := [str(entry.target) for entry in whole.waves[number - 1].workloads if entry not in results]:
+        say(printable(f"  In this wave, but not in this release: {listed(others, limit=10)}") + "\n")
     say(output.next_step(str(path), number, results, files=len(editor.changed), written=not diff))
     return int(any(each.result in ("not-edited", "not-found") for each in results.values()))
 

@@ -1,5 +1,6 @@
 """The saved plan: a YAML file that the user can edit."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -81,9 +82,13 @@ class Plan(Data):
     def within(self, namespace: str) -> "Plan":
         if not namespace:
             return self
-        waves = [replace(w, workloads=tuple(e for e in w.workloads if e.namespace == namespace)) for w in self.waves]
-        if not any(wave.workloads for wave in waves):
+        if not (plan := self.only(lambda entry: entry.namespace == namespace)).entries:
             raise GuardError(f'the plan has no workload in namespace "{namespace}"')
+        return plan
+
+    def only(self, keep: Callable[[PlanEntry], bool]) -> "Plan":
+        """Waves keep their numbers, so some may be empty."""
+        waves = (replace(wave, workloads=tuple(filter(keep, wave.workloads))) for wave in self.waves)
         return replace(self, waves=tuple(waves))
 
 

@@ -85,9 +85,16 @@ def in_values(tree: Tree, origin: Origin, values: Fields, values_file: Path | No
 
 
 def _in_application(tree: Tree, origin: Origin, application: RenderedObject, values: Fields) -> Iterator[Change]:
-    """Argo CD reads valuesObject instead of values, if there are both."""
+    """Argo CD reads valuesObject instead of values, if there are both. A parameter wins over either."""
     steps = *origin.source, "helm"
     options, defaults = dig(application.data, *steps), origin.chart and origin.chart.folder
+    names = [dig(each.data, "name") for each in application.snippet.items(*steps, "parameters")]
+    paths = {path: ".".join(str(step).replace(".", r"\.") for step in path) for path in values}
+    if given := {path: names.index(name) for path, name in paths.items() if name in names}:
+        fields: Fields = {("parameters", at, "value"): str(values[path]).lower() for path, at in given.items()}
+        rest = _below(("valuesObject",), {path: value for path, value in values.items() if path not in given})
+        yield from in_object(tree, application, _below(steps, {**fields, **rest}))
+        return
     if isinstance(text := dig(options, "values"), str) and text and not dig(options, "valuesObject"):
         with suppress(InputError):  # the next way is tried
             data = next((document.data for document in parse(text, "")), None)

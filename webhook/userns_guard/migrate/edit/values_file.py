@@ -25,6 +25,7 @@ class ValuesFile:
         self.file = Path(os.path.realpath(file))
         self._chart = _find_chart(repository, chart, version)
         self._release = "", ""  # its namespace and name
+        self._made = set[object]()
 
     def choose_release(self, entries: Sequence[PlanEntry], name: str = "") -> None:
         """Finds the one release of this chart that makes workloads of the plan. An older plan does not name it."""
@@ -47,7 +48,11 @@ class ValuesFile:
         if len(found) > 1:
             names = listed(sorted(f"{namespace}/{release}" for namespace, release in found), limit=5)
             raise GuardError(f"several releases in the plan fit {self._chart.name} ({names}); give -n or --release")
-        self._release = found[0]
+        self._release, self._made = found[0], made
+
+    def is_for(self, entry: PlanEntry) -> bool:
+        """Whether the workload belongs to the chosen release. The others have values files of their own."""
+        return entry.target in self._made or (entry.namespace, entry.release) == self._release
 
     def render(
         self,
