@@ -1,6 +1,7 @@
 """`rollback`, `retry`, `status` and `verify` on workloads that injection moves. No controller runs here."""
 
 import json
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -263,3 +264,17 @@ def test_a_wrong_name_is_an_error(site, command, name, message):
     site.deploy("web")
     status, output = site.migrate(command, name, "--yes")
     assert (status, message in output) == (2, True), output
+
+
+def test_an_older_plan_does_not_move_what_has_been_held_since(site):
+    site.deploy("web")
+    site.settle()
+    plan = site.save_plan()
+    label(site, "web")
+    wait_for(lambda: set(in_userns(site, "web")) == {True})
+    site.settle()
+    assert rollback(site, "deploy/web").status == 0
+    plan.write_text(re.sub(r" *templateHash: .*\n", "", plan.read_text()))
+    status, output = site.apply(plan)
+    assert (status, "it is held on host users (rolled-back)" in output) == (1, True), output
+    assert not any(in_userns(site, "web"))

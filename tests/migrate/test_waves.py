@@ -5,7 +5,8 @@ import json
 import pytest
 import yaml
 
-from tests.migrate.harness import migrate
+from tests.migrate.harness import RECORD, migrate
+from tests.support.company import company
 from tests.support.objects import namespace, node, operators_pod, owned, policy, workload, write
 from tests.support.processes import run
 from tests.support.programs import ROOT, program
@@ -162,3 +163,43 @@ def test_the_plan_says_where_the_label_would_do_nothing_and_counts_what_it_has_m
     made = plan([strict, placed("a", "strict"), placed("b"), moved, policy(mode="enforce")])
     rows = {row["name"]: row["notInjected"] for wave in made["waves"] for row in wave["workloads"]}
     assert (rows, made["askingAlready"]) == ({"a": "that would relax Pod Security's checks on it", "b": ""}, 1)
+
+
+def payments(tmp_path, *args):
+    return migrate("plan", "--from", write(tmp_path / "company.json", *company()), "-n", "payments", *args)
+
+
+def test_a_held_workload_stays_out_with_its_cause_and_the_way_to_retry(tmp_path):
+    made = json.loads(payments(tmp_path, "-ojson").output)
+    (held,) = made["remaining"]
+    retry = "userns-guard migrate retry deployment/fraud-check -n payments"
+    assert (held["name"], held["category"], retry in held["remedy"]) == ("fraud-check", "held", True)
+    assert "(image-id-out-of-range): Its image holds a file" in held["why"]
+    assert "fraud-check" not in str(made["waves"])
+    assert f"Retry: {retry}\n" in payments(tmp_path).output
+    status, output = payments(tmp_path, "--include", "deployment/fraud-check")
+    assert (status, retry in output) == (2, True)
+
+
+def test_what_injection_has_moved_is_in_no_wave_unless_it_is_named(tmp_path):
+    made = json.loads(payments(tmp_path, "-ojson").output)
+    injected = sorted(row["name"] for row in made["injectedAlready"])
+    assert injected == ["invoices", "ledger", "reconciliation", "refunds", "settlement"]
+    assert waves(made) == [("canary", "payouts"), ("stateless", "webhooks")]
+    assert made["waves"][0]["workloads"][0]["notes"] == ["its namespace injects, so a restart moves it too"]
+    assert "Injected already, so in no wave: payments/" in payments(tmp_path).output
+    named = json.loads(payments(tmp_path, "-ojson", "--include", "deployment/ledger").output)
+    assert waves(named)[0] == ("canary", "ledger")
+
+
+def test_what_apply_rolled_back_stays_in_the_plan_for_a_retry_although_it_is_held(tmp_path):
+    items = list(company())
+    record = {"version": 1, "state": "rolled-back", "time": "2025-01-01T00:00:00Z", "templateHash": "0"}
+    record |= {"hostUsers": "unset", "detail": "It crashed."}
+    for item in items:
+        if item["kind"] == "Snapshot":
+            item["holds"]["payments"]["holds"][0]["cause"] = "rolled-back"
+        elif item.get("metadata", {}).get("name") == "fraud-check":
+            item["metadata"]["annotations"] = {RECORD: json.dumps(record)}
+    output = migrate("plan", "--from", write(tmp_path / "company.json", *items), "-n", "payments").output
+    assert "payments/fraud-check (it failed before, and needs --retry)" in output

@@ -13,13 +13,17 @@ from userns_guard.migrate.run import settings_of
 from userns_guard.migrate.workload import RESOURCES, Target
 from userns_guard.model import keys
 from userns_guard.model.decision import Occasion
+from userns_guard.model.hold import ROLLED_BACK
 from userns_guard.model.workload import Owner
+from userns_guard.report.commands import Commands
 from userns_guard.report.rows import FindingRow
 from userns_guard.report.workloads import judge_workload
 from userns_guard.sources.owners import DeployedWorkload
 from userns_guard.sources.source import ClusterState
 
-Category = Literal["nodes", "storage", "uncertain", "ci-runner", "needs-exception", "excepted", "exempt", "by-hand"]
+Category = Literal[
+    "nodes", "storage", "held", "uncertain", "ci-runner", "needs-exception", "excepted", "exempt", "by-hand"
+]
 
 _CI_NAMES = re.compile(r"dind|docker(:|$)|runner|buildkit|buildah|podman|kaniko|jenkins|drone|woodpecker|concourse")
 
@@ -31,6 +35,7 @@ class Exclusion(NamedTuple):
     why: str
     remedy: str = ""
     finding: FindingRow | None = None  # where one is the reason
+    command: str = ""  # that the remedy names
 
 
 class Eligibility:
@@ -72,14 +77,30 @@ class Eligibility:
                 return _because_of(finding, "storage")
         return next((_because_of(f, "uncertain") for f in self._findings if f.rule not in accepted), None)
 
-    def why_not_planned(self, included: bool) -> Exclusion | None:
+    def why_held(self, commands: Commands) -> Exclusion | None:
+        """A hold only stops injection, so writing the field would repeat the failure with nothing to fall back on."""
+        if not (hold := self.row.hold):
+            return None
+        # What `apply` moved and took back stays in the plan, where `apply --retry` is the way to try again.
+        annotations = self.deployed.templates_and_pods[0].workload.meta.annotations
+        if hold.cause == ROLLED_BACK and keys.MIGRATION in annotations:
+            return None
+        why = f"it is held on host users ({hold.cause}): {hold.message}"
+        retry = commands.in_namespace(hold.retry, self.deployed.namespace)
+        return Exclusion("held", why, f"Fix the cause, then run `{retry}`.", command=retry)
+
+    def why_not_planned(self, included: bool, commands: Commands) -> Exclusion | None:
         """Judges by the kind of workload too. `included` says that the user named it with --include."""
         deployed = self.deployed
         if self._ambiguous:
             return Exclusion("by-hand", f"{self._ambiguous.why}.", "Choose one with --root PATH.")
         unsafe, by_hand = self.why_unsafe(self.rules_to_accept if included else ()), _why_by_hand(deployed)
-        if unsafe is None or unsafe.category != "uncertain":
-            return unsafe or (None if self._has_operators_setting() else by_hand)
+        if unsafe and unsafe.category != "uncertain":
+            return unsafe
+        if held := self.why_held(commands):
+            return held
+        if unsafe is None:
+            return None if self._has_operators_setting() else by_hand
         target = Target(deployed.namespace, deployed.kind, deployed.name)
         way = by_hand.remedy if by_hand else f"--include {target.argument} moves it."
         if privileged.RULE.name in self.rules_to_accept and _looks_like_ci_runner(deployed):
@@ -87,6 +108,17 @@ class Eligibility:
             test = f"Readiness proves nothing here: run a real build with --check. {way}"
             return Exclusion("ci-runner", gain, test, next(f for f in self._findings if f.rule == privileged.RULE.name))
         return unsafe._replace(remedy=f"{unsafe.remedy} {way}")
+
+    @property
+    def is_injected(self) -> bool:
+        """The webhook gives its new pods a user namespace."""
+        return self.enforced and self.row.injected
+
+    @property
+    def is_moved_by_injection(self) -> bool:
+        """No restart is left to watch. Only its pods can show that, unless it is a CronJob, which starts anew."""
+        is_known = self.deployed.in_user_namespace or self.deployed.kind == "CronJob"
+        return bool(self.is_injected and is_known and not self.deployed.on_host_users)
 
     def why_not_injected(self) -> str:
         """Why the inject label would do nothing even in enforce mode, worded to follow "as", or "" if it would work."""

@@ -32,6 +32,7 @@ from userns_guard.sources.repository.reading import RenderedDocument
 from userns_guard.sources.source import ClusterState, Source
 
 FROM_FILES_NOTE = "This plan was made from files, so it names no cluster, and cannot tell what has changed since."
+_INJECTED_NOTE = "its namespace injects, so a restart moves it too"
 
 
 class PlanOptions(NamedTuple):
@@ -106,6 +107,7 @@ class PlanReport(JsonRecord, kw_only=True):
     nodes: tuple[NodeRow, ...]  # those to fix or to probe
     waves: tuple[WaveRow, ...]
     asking_already: int
+    injected_already: tuple[TargetRow, ...]  # by their namespace, and so in no wave
     remaining: tuple[RemainingRow, ...]
     causes: tuple[CauseRow, ...]
 
@@ -128,7 +130,8 @@ def make_plan(
     found = fetch_all(client, state.namespace) if client else _workloads_in_files(state)
     workloads = {live.target: live for live in found}
     included = find_targets(options.include, state.namespace, workloads, "the workloads that migrate can change")
-    to_move, remaining, asking = {}, [], 0
+    commands = commands or Commands()
+    to_move, remaining, injected, asking = {}, [], [], 0
     left: list[tuple[Eligibility, Exclusion]] = []
     for deployed in _selected(state, options):
         target, eligibility = Target(deployed.namespace, deployed.kind, deployed.name), Eligibility(deployed, state)
@@ -136,7 +139,7 @@ def make_plan(
         is_included = live is not None and target in included
         try:
             unfinished = live is not None and live.state in UNFINISHED
-            exclusion = None if unfinished else eligibility.why_not_planned(is_included)
+            exclusion = None if unfinished else eligibility.why_not_planned(is_included, commands)
         except UnreadableRecordError as error:
             unfinished, exclusion = False, Exclusion("by-hand", f"{error}.")
         asks = all(_asks(item.workload, eligibility) for item in deployed.templates or deployed.pods)
@@ -147,6 +150,8 @@ def make_plan(
         elif exclusion:
             remaining.append(_remaining_row(deployed, exclusion, state))
             left.append((eligibility, exclusion))
+        elif eligibility.is_moved_by_injection and not (unfinished or is_included):
+            injected.append(TargetRow(namespace=target.namespace, kind=target.kind, name=target.name))
         elif live or not can_patch(deployed):
             to_move[target] = _ToMove(live, eligibility, _ownership(deployed, live))
 
@@ -171,8 +176,9 @@ def make_plan(
         nodes=tuple(node for node in nodes if node.status != "compatible"),
         waves=tuple(waves),
         asking_already=asking,
+        injected_already=tuple(injected),
         remaining=tuple(remaining),
-        causes=tuple(_causes(left, Remedies(state.cluster, nodes, commands or Commands()))),
+        causes=tuple(_causes(left, Remedies(state.cluster, nodes, commands))),
     )
 
 
@@ -188,6 +194,11 @@ def _causes(left: Sequence[tuple[Eligibility, Exclusion]], remedies: Remedies) -
         if first.finding:
             cases = [Case(eligibility.row, each.finding) for eligibility, each in group if each.finding]
             remedy = remedies.of(topic_of(first.finding), cases)
+        elif first.command:
+            action, commands = "Fix the cause, and retry", (first.command,)
+            remedy = Remedy(
+                action=action, why=first.why, rules=(), purpose="Retry", commands=commands, workloads=titles
+            )
         else:
             remedy = Remedy(action=first.remedy, why=first.why, rules=(), workloads=titles)
         # Two old nodes block some workloads and make others uncertain, and are still one cause.
@@ -227,7 +238,7 @@ def _scope_notes(state: ClusterState, options: PlanOptions) -> Iterator[str]:
 
 def _asks(workload: Workload, eligibility: Eligibility) -> bool:
     is_labelled = workload.pod_meta.labels.get(keys.INJECT) == "true"
-    return workload.asks or (is_labelled and eligibility.enforced and eligibility.row.injected)
+    return workload.asks or (is_labelled and eligibility.is_injected)
 
 
 def _ownership(deployed: DeployedWorkload, live: LiveWorkload | None) -> Ownership:
@@ -278,7 +289,7 @@ def _planned_row(
         enforced=eligibility.enforced,
         not_injected=eligibility.why_not_injected() if eligibility.enforced else "",
         accept=() if live and live.asks else eligibility.rules_to_accept,
-        notes=tuple(_notes(live)) if live else (),
+        notes=(*(_notes(live) if live else ()), *([_INJECTED_NOTE] if eligibility.is_injected else ())),
         # The API server fills in defaults, so a file's template never equals the live one.
         template_hash=live.template_hash if live and not from_files else "",
         opted_out=live is not None and live.host_users is True,

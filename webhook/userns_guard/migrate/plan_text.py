@@ -13,6 +13,7 @@ from userns_guard.report.formats.summary import remedy_lines, workload_lines
 _CATEGORIES: dict[Category, tuple[str, str]] = {
     "nodes": ("Waiting for nodes", "until the nodes are fixed"),
     "storage": ("Waiting for proof of their storage", "until their storage is proven"),
+    "held": ("Held on host users", "held, until they are fixed and retried"),
     "ci-runner": ("Privileged CI runners: the biggest gain, and in need of a functional test", "until they are tested"),
     "uncertain": ("Uncertain: these move only when named", "until you name them"),
     "by-hand": ("Not changed by migrate", "until they are changed by hand"),
@@ -128,7 +129,10 @@ def _basis(report: PlanReport, *, whole: bool) -> list[str]:
     texts = [*report.notes, f"Policy: {report.policy}. {summary}{asking}.{hint}"]
     if any(row.managed_by or row.group for wave in report.waves for row in wave.workloads):
         texts.append("`apply` leaves what a tool or an operator manages. Write that to Git with `migrate edit`.")
-    return [line for text in texts for line in wrapped(text, hanging=2)]
+    lines = [line for text in texts for line in wrapped(text, hanging=2)]
+    if injected := [f"{row.namespace}/{row.name}" for row in report.injected_already]:
+        lines += name_lines(injected, 0, whole=whole, before="Injected already, so in no wave: ")
+    return lines
 
 
 def _risk(remaining: Sequence[RemainingRow], limit: int | None) -> Iterator[str]:

@@ -20,6 +20,7 @@ from userns_guard.model.cluster import NAMESPACES, NODES
 from userns_guard.model.decision import Finding
 from userns_guard.model.wire import Object
 from userns_guard.policy.policy import Policy
+from userns_guard.report.commands import Commands
 from userns_guard.sources.owners import DeployedWorkload, Owners
 from userns_guard.sources.source import ClusterState
 
@@ -55,7 +56,8 @@ def why_not_change(run: Migration, entry: PlanEntry, live: LiveWorkload, state: 
         return "it cannot be judged, as you may not read the installed policy; name it with --policy"
     if owner := live.meta.controller:
         return f"{owner.kind} {owner.name} owns it, and would undo the change"
-    if unsafe := Eligibility(_with_pods(run.client, live, state.policy), state).why_unsafe(entry.accept):
+    eligibility = Eligibility(_with_pods(run.client, live, state.policy), state)
+    if unsafe := eligibility.why_unsafe(entry.accept) or eligibility.why_held(Commands()):
         how = " To move it even so, name it with --include when you plan." if unsafe.category == "uncertain" else ""
         return f"{unsafe.why} {unsafe.remedy}".rstrip() + how
     if missing := _missing_permission(run.client, live):
