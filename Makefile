@@ -16,7 +16,7 @@ run: .venv/.installed  ## Serve the cinema cluster in enforce mode
 	@exec $(BIN)/userns-guard serve --from $(CINEMA)/after --port $(PORT) --ops-port $(OPS_PORT) --ca-out .run/ca.crt
 
 test: lint compiled  ## Everything that CI runs
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

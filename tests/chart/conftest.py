@@ -5,7 +5,7 @@ from tests.support.installation import Installation
 from tests.support.waiting import wait_for
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def unstarted(tmp_path_factory):
     """The chart with its default values, and none of its pods: what the API server does by itself."""
     with Installation(tmp_path_factory.mktemp("unstarted")) as installation:

@@ -110,7 +110,7 @@ def test_an_object_without_its_pod_spec_passes(release, requiring, pod_template)
         {"webhook": {"kinds": ["rollouts"]}},
         {"policy": {"kinds": [WORKER, WORKER]}},
         {"policy": {"kinds": [WORKER | {"group": "apps"}]}},
-        {"policy": {"kinds": [WORKER | {"podSpec": ""}]}},
+        {"policy": {"kinds": [{"group": "example.org", "kind": "Worker", "podSpec": ""}]}},
         {"policy": {"kinds": [WORKER | {"podSpec": "spec']"}]}},
         {"policy": {"kinds": [WORKER | {"makes": [{"group": "batch", "kind": "Job"}]}]}},
         {"policy": {"kinds": [WORKER | {"makes": [{"group": "batch", "kind": "Job", "namePattern": "("}]}]}},

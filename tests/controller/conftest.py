@@ -3,7 +3,7 @@ import pytest
 from tests.support.installation import Installation
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def release(tmp_path_factory):
     """The chart, running, with its waits cut short."""
     with Installation(tmp_path_factory.mktemp("controller")) as installation:

@@ -6,7 +6,7 @@ from tests.faults.rig import Rig
 from tests.support.pod_stream import PodStream
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def _rig(tmp_path_factory):
     with Rig(tmp_path_factory.mktemp("faults")) as rig:
         yield rig

@@ -42,7 +42,7 @@ STORAGE = ("persistentvolumeclaims", "persistentvolumes", "storageclasses")
 @pytest.fixture
 def cache(rig, monkeypatch):
     monkeypatch.setattr(watched, "SETTLING_SECONDS", math.inf)
-    monkeypatch.setattr(reflector, "STALE_SECONDS", math.inf)
+    monkeypatch.setattr(reflector, "OVERDUE_SECONDS", 3600)
     monkeypatch.setattr(app, "FETCH_SECONDS", 120)
     cache, stop = watched.WatchedCluster(connect(str(rig.kubeconfig))), threading.Event()
     cache.start(stop)

@@ -103,11 +103,10 @@ def test_a_list_that_takes_long_is_stale_until_a_watch_has_brought_what_it_misse
 
 def test_a_watch_that_hangs_in_silence_goes_stale_and_is_given_up(rig, monkeypatch):
     """In this process, with the waits cut short. The same with the real ones is among the tests that take minutes."""
-    for name, seconds in {"WATCH_SECONDS": 1, "_OVERDUE_SECONDS": 1, "STALE_SECONDS": 2}.items():
-        monkeypatch.setattr(reflector, name, seconds)
+    monkeypatch.setattr(reflector, "OVERDUE_SECONDS", 1)
     with ApiProxy(rig.plane) as proxy, ExitStack() as ending:
         kubeconfig = rig.plane.write_kubeconfig({"tokenFile": str(rig.token_file)}, server=proxy.url)
-        view, stop = WatchedCluster(connect(str(kubeconfig)), [NAMESPACES]), threading.Event()
+        view, stop = WatchedCluster(connect(str(kubeconfig)), [NAMESPACES], watch_seconds=1), threading.Event()
         ending.callback(stop.set)
         view.start(stop)
         wait_for(lambda: proxy.watches and not view.stale)

@@ -10,7 +10,7 @@ from tests.support.webhook import Webhook
 CONTROLLERS = "deployment,replicaset,statefulset,daemonset,cronjob,job,garbagecollector,disruption"
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def stage(tmp_path_factory):
     """A control plane with its controllers, the cinema's upgraded nodes, and the webhook with the cinema's policy."""
     folder = tmp_path_factory.mktemp("migrate")

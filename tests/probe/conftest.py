@@ -12,7 +12,7 @@ from userns_guard.probe.pods import ProbeOptions
 from userns_guard.probe.runner import ProbeRunner
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def probed_cluster(tmp_path_factory):
     # Tests bind claims themselves: the real binder can take 15 s to come round.
     flags = ["--disable-admission-plugins=StorageObjectInUseProtection"]

@@ -21,7 +21,6 @@ T_contra = TypeVar("T_contra", bound=wire.Object, contravariant=True)
 # that every event until then has arrived. A revoked permission shows when the next watch is opened.
 WATCH_SECONDS = 10
 OVERDUE_SECONDS = 5
-STALE_SECONDS = WATCH_SECONDS + OVERDUE_SECONDS
 # After an error the server replays the missed events, and does not say when it is done. So watches are short until one
 # ends on time, with fewer events than a replay would bring.
 _CATCH_UP_SECONDS = 1
@@ -86,7 +85,11 @@ class Reflector(Generic[T]):
 
     @property
     def stale(self) -> bool:
-        return self._behind or self.age > self._watch_seconds + OVERDUE_SECONDS
+        return self._behind or self._overdue
+
+    @property
+    def _overdue(self) -> bool:
+        return self.age > self._watch_seconds + OVERDUE_SECONDS
 
     def start(self, stop: threading.Event) -> None:
         threading.Thread(target=self._run, args=(stop,), name=f"watch-{self.name}", daemon=True).start()
@@ -111,7 +114,7 @@ class Reflector(Generic[T]):
         if isinstance(error, ApiError):
             must_list_again = error.status in (410, 504)  # 504 says that our version lies in the server's future
         else:  # after a long outage etcd may have been restored from a backup, which no watch event would show
-            must_list_again = not isinstance(error, ClusterError) or self.age > STALE_SECONDS
+            must_list_again = not isinstance(error, ClusterError) or self._overdue
         if must_list_again:
             self._version = ""
         level = logging.INFO if isinstance(error, ExpiredError) else logging.WARNING
