@@ -1,1 +1,1 @@
-"""Measures userns-guard beside its peers, on loopback. docs/performance.md gives the method. Linux only."""
+"""Measures userns-guard beside its peers, on loopback. CONTRIBUTING.md gives the method. Linux only."""
