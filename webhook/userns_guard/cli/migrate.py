@@ -23,11 +23,12 @@ from userns_guard.migrate import components, plan_file, plan_text
 from userns_guard.migrate import output as text
 from userns_guard.migrate.apply import apply_waves, prepare
 from userns_guard.migrate.checks import CommandCheck, HealthCheck, PrometheusCheck
-from userns_guard.migrate.injected import held_workloads, retry_workloads
 from userns_guard.migrate.limits import Limits, parse_duration, parse_until
 from userns_guard.migrate.lock import LockError
-from userns_guard.migrate.plan import FROM_FILES_NOTE, PlanOptions, PlanReport, make_plan
+from userns_guard.migrate.plan import FROM_FILES_NOTE, PlanOptions, make_plan
+from userns_guard.migrate.plan_report import PlanReport
 from userns_guard.migrate.rehearsal import Rehearsals
+from userns_guard.migrate.retry import held_workloads, retry_workloads
 from userns_guard.migrate.rollback import roll_back, targets_to_roll_back
 from userns_guard.migrate.run import Migration
 from userns_guard.migrate.status import status_of
@@ -40,7 +41,6 @@ from userns_guard.probe.pods import DEFAULT_IMAGE, ProbeOptions
 from userns_guard.sources.files import RenderOptions
 from userns_guard.sources.policies import ChosenPolicy
 
-_PATH = click.Path(path_type=Path)
 _INTERRUPTED = "`migrate status` shows where each workload stands; `migrate apply` or `migrate rollback` completes it."
 
 
@@ -121,8 +121,8 @@ def command() -> None:
 @_plan_options
 @options.output_option("text", "json")
 @options.all_option
-@click.option("--save", type=_PATH, metavar="FILE", help="Write the plan to this file, for apply and verify.")
-@click.option("--patches", type=_PATH, metavar="DIR", help="Write a Kustomize component for each wave.")
+@click.option("--save", type=options.PATH, metavar="FILE", help="Write the plan to this file, for apply and verify.")
+@click.option("--patches", type=options.PATH, metavar="DIR", help="Write a Kustomize component for each wave.")
 @source_options
 @options.render_options
 def plan(
@@ -156,7 +156,7 @@ command.add_command(edit)
 
 
 @command.command()
-@click.argument("path", metavar="[PLAN]", required=False, type=_PATH)
+@click.argument("path", metavar="[PLAN]", required=False, type=options.PATH)
 @options.namespace_option()
 @options.policy_option
 @_yes_option
@@ -230,7 +230,7 @@ def apply(
 
 
 @command.command()
-@click.argument("path", metavar="PLAN", type=_PATH)
+@click.argument("path", metavar="PLAN", type=options.PATH)
 @click.option("--wave", type=click.IntRange(1), required=True, metavar="N", help="The wave to watch, counted from 1.")
 @options.cluster_options
 @_watch_options

@@ -17,11 +17,9 @@ from userns_guard.sources.files import RENDER_TIMEOUT
 from userns_guard.sources.policies import ChosenPolicy
 from userns_guard.sources.repository.repository import Repository
 
-_PATH = click.Path(path_type=Path)
-
 
 @click.command()
-@click.argument("path", metavar="PLAN", type=_PATH)
+@click.argument("path", metavar="PLAN", type=options.PATH)
 @click.argument("repo", type=click.Path(exists=True, path_type=Path))
 @click.option(
     "--wave", type=click.IntRange(1), metavar="N", help="The wave to write.  [default: the first that is not there yet]"
@@ -95,7 +93,7 @@ def edit(
     if others := [str(entry.target) for entry in whole.waves[number - 1].workloads if entry not in results]:
         say(printable(f"  In this wave, but not in this release: {listed(others, limit=10)}") + "\n")
     say(output.next_step(str(path), number, results, files=len(editor.changed), written=not diff))
-    return int(any(each.result in ("not-edited", "not-found") for each in results.values()))
+    return int(any(each.is_left for each in results.values()))
 
 
 def _show_diff(text: str) -> None:

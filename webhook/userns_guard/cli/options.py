@@ -19,12 +19,11 @@ Command = Callable[..., Any]
 F = TypeVar("F", bound=Command)
 Callback = Callable[[click.Context, click.Parameter, str | None], object]
 
+PATH = click.Path(path_type=Path)
 # The shell completes it as a file name. Whoever reads it says what is wrong with it.
 ANY_PATH = click.Path(readable=False, allow_dash=True)
 
-_policy = partial(
-    click.option, "--policy", type=click.Path(path_type=Path), metavar="FILE", help="Use this policy file."
-)
+_policy = partial(click.option, "--policy", type=PATH, metavar="FILE", help="Use this policy file.")
 policy_option = _policy(callback=lambda _context, _option, path: policy_from_file(path) if path else None)
 policy_file_option = _policy("policy_file")  # for the servers, which reload the file
 from_option = click.option(

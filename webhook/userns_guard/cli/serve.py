@@ -1,13 +1,11 @@
 """`serve`: runs the admission webhook."""
 
-from pathlib import Path
 from typing import Any
 
 import click
 
-from userns_guard.cli.options import cluster_options, from_option, policy_file_option
+from userns_guard.cli.options import PATH, cluster_options, from_option, policy_file_option
 
-_FILE = click.Path(path_type=Path)
 _PORT = click.IntRange(1, 65535)
 
 
@@ -17,13 +15,13 @@ _PORT = click.IntRange(1, 65535)
 @click.option("--host", default="127.0.0.1", help="The address to listen on, for both ports.")
 @click.option("--port", type=_PORT, default=8443, metavar="N", help="HTTPS: POST /validate and /mutate.")
 @click.option("--ops-port", type=_PORT, default=8080, metavar="N", help="HTTP: GET /healthz, /readyz and /metrics.")
-@click.option("--tls-cert", type=_FILE, metavar="FILE", help="The serving certificate. Reloaded when it changes.")
-@click.option("--tls-key", type=_FILE, metavar="FILE", help="The private key of --tls-cert.")
+@click.option("--tls-cert", type=PATH, metavar="FILE", help="The serving certificate. Reloaded when it changes.")
+@click.option("--tls-key", type=PATH, metavar="FILE", help="The private key of --tls-cert.")
 @click.option(
     "--tls-secret", metavar="NAME", help="Read the certificate and key from this Secret in the pod's namespace."
 )
-@click.option("--ca-out", type=_FILE, metavar="FILE", help="Generate a certificate, and write its CA to this file.")
-@click.option("--client-ca", type=_FILE, metavar="FILE", help="Require a client certificate signed by this CA.")
+@click.option("--ca-out", type=PATH, metavar="FILE", help="Generate a certificate, and write its CA to this file.")
+@click.option("--client-ca", type=PATH, metavar="FILE", help="Require a client certificate signed by this CA.")
 @click.option("--ledger-namespace", metavar="NS", help="The audit ledger's namespace.  [default: the pod's]")
 @click.option(
     "--shutdown-delay",

@@ -1,1 +1,1 @@
-"""The cluster's one writer: certificates, node labels and the periodic audit. Admission never waits for it."""
+"""The controller: certificates, node labels and probes, falling back, and the audit. Admission never waits for it."""

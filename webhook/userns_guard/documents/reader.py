@@ -12,6 +12,7 @@ import yaml
 from msgspec import Struct
 from msgspec.structs import replace
 
+from userns_guard.documents.paths import Step, steps_of
 from userns_guard.documents.yaml_stream import TOO_DEEP, Loader, number, yaml_values
 from userns_guard.model.errors import InputError
 
@@ -20,11 +21,9 @@ MAX_FILE_BYTES = 256 * MIB
 # Finding a field's line parses the text again, into objects some fifty times its size.
 MAX_LOCATED_CHARACTERS = 16 * MIB
 
-Step = str | int
 
 _STARTS_AS_JSON = re.compile(r"\s*[{\[]")
 _NOT_SPACE = re.compile(r"\S")
-_STEP = re.compile(r"\[(\d+)\]|\[([^\]]+)\]|([^.\[]+)")
 
 
 class Document(Struct, frozen=True):
@@ -43,7 +42,7 @@ class Document(Struct, frozen=True):
 
     def line(self, path: str | Sequence[Step] = ()) -> int:
         """The line of a field such as "spec.volumes[0]", or of the nearest thing above it that is written."""
-        steps = (*self.prefix, *(steps_of(path) if isinstance(path, str) else path))
+        steps = (*self.prefix, *steps_of(path))
         trees = _trees(self.text) if steps else ()
         if self.index >= len(trees):
             return self.first_line
@@ -75,10 +74,6 @@ class Document(Struct, frozen=True):
     def scope(self) -> str:
         """A path that it shares with the objects that are deployed together with it."""
         return self.source
-
-
-def steps_of(path: str) -> list[Step]:
-    return [int(index) if index else bracketed or key for index, bracketed, key in _STEP.findall(path)]
 
 
 def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:

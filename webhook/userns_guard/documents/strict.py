@@ -10,13 +10,13 @@ import msgspec
 from msgspec import inspect as shapes
 
 from userns_guard.documents.dates import parse_date
-from userns_guard.documents.reader import Document, Step
+from userns_guard.documents.paths import Steps
+from userns_guard.documents.reader import Document
 from userns_guard.model.errors import InputError
 from userns_guard.model.stored import why_too_new
 from userns_guard.model.text import shorten, suggestion
 
 T = TypeVar("T")
-Path = tuple[Step, ...]
 
 _SCALARS: dict[type[shapes.Type], tuple[tuple[type, ...], str]] = {
     shapes.StrType: ((str,), "text"),
@@ -54,7 +54,7 @@ class _Checker:
     def __init__(self, document: Document) -> None:
         self._document = document
 
-    def check(self, value: Any, shape: shapes.Type, path: Path) -> Any:
+    def check(self, value: Any, shape: shapes.Type, path: Steps) -> Any:
         if isinstance(shape, shapes.Metadata):
             return self.check(value, shape.type, path)
         if isinstance(shape, shapes.UnionType):
@@ -72,12 +72,12 @@ class _Checker:
             return [self.check(item, shape.item_type, (*path, index)) for index, item in enumerate(value or [])]
         return self._scalar(value, shape, path)
 
-    def _mapping(self, value: Any, path: Path) -> dict[str, Any]:
+    def _mapping(self, value: Any, path: Steps) -> dict[str, Any]:
         if not isinstance(value, dict | None):
             raise self._wrong(path, f"expected keys and values, but found {_show(value)}")
         return value or {}
 
-    def _record(self, mapping: dict[str, Any], shape: shapes.StructType, path: Path) -> dict[str, Any]:
+    def _record(self, mapping: dict[str, Any], shape: shapes.StructType, path: Steps) -> dict[str, Any]:
         fields = {field.encode_name: field for field in shape.fields}
         if "apiVersion" in fields and (cause := why_too_new(mapping.get("apiVersion"))):
             raise self._wrong((*path, "apiVersion"), cause)
@@ -88,7 +88,7 @@ class _Checker:
             raise self._wrong(path, f"{' and '.join(missing)} must be given")
         return {key: self.check(value, fields[key].type, (*path, key)) for key, value in mapping.items()}
 
-    def _scalar(self, value: Any, shape: shapes.Type, path: Path) -> Any:
+    def _scalar(self, value: Any, shape: shapes.Type, path: Steps) -> Any:
         if isinstance(shape, shapes.LiteralType) and value not in shape.values:
             choices = [str(choice) for choice in shape.values]
             raise self._wrong(path, f"{_show(value)} is not allowed; {suggestion(str(value), choices)}")
@@ -103,7 +103,7 @@ class _Checker:
             raise self._wrong(path, f"expected {wanted}, but found {_show(value)}{hint}")
         return value
 
-    def _wrong(self, path: Path, cause: str) -> InputError:
+    def _wrong(self, path: Steps, cause: str) -> InputError:
         where = "".join(f"[{step}]" if isinstance(step, int) else f".{shorten(step, 80)}" for step in path).lstrip(".")
         # The line says which item of a bare list it is.
         where = re.sub(r"^\[\d+\]\.?", "", where)

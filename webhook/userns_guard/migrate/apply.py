@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from userns_guard.migrate.checks import CHECK_SECONDS
 from userns_guard.migrate.limits import format_duration
+from userns_guard.migrate.monitor import RolloutMonitor
 from userns_guard.migrate.ownership import without_our_claim
 from userns_guard.migrate.plan_file import Plan, PlanEntry, Wave
 from userns_guard.migrate.pods import jobs_of
@@ -16,7 +17,6 @@ from userns_guard.migrate.preflight import why_needs_retry, why_not_change, why_
 from userns_guard.migrate.rehearsal import Rehearsals
 from userns_guard.migrate.rollback import Rollback
 from userns_guard.migrate.run import GONE, Migration, Outcome, injects
-from userns_guard.migrate.verify import RolloutMonitor
 from userns_guard.migrate.workload import UNFINISHED, LiveWorkload, MigrationRecord, Target, fetch
 from userns_guard.model import keys
 from userns_guard.model.errors import GuardError

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from userns_guard.engine.decide import decide
 from userns_guard.engine.rules import RULES_BY_NAME, node_incompatible, privileged, volume_unproven
-from userns_guard.migrate.run import settings_of
+from userns_guard.migrate.run import settings_today
 from userns_guard.migrate.workload import RESOURCES, Target
 from userns_guard.model import keys
 from userns_guard.model.decision import Occasion
@@ -47,7 +47,7 @@ class Eligibility:
         self._ambiguous = state.inventory.ambiguous.get(
             (deployed.namespace, Owner(deployed.kind, deployed.name, deployed.group))
         )
-        self.enforced = settings_of(state, deployed.namespace).mode == "enforce"
+        self.enforced = settings_today(state, deployed.namespace).mode == "enforce"
         # A waived blocker counts too: the waiver lets a person try, and is no reason for us to.
         self._findings = [
             finding

@@ -1,25 +1,18 @@
-"""`migrate rollback` of an injected workload, which holds it, and `migrate retry`, which ends a hold."""
+"""Finds the workloads that are injected, and rolls one back by holding it."""
 
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from itertools import groupby
 
 from userns_guard.holds.store import HoldStore
 from userns_guard.kube.errors import ClusterError, ForbiddenError
-from userns_guard.migrate.observed import ObservedPod, ObservedWorkload, Survey, why_not_injected
-from userns_guard.migrate.pods import start_problems
+from userns_guard.migrate.observed import ObservedWorkload, Survey
 from userns_guard.migrate.replacement import PodReplacement, ReplacementError
 from userns_guard.migrate.run import GONE, Migration, Outcome
-from userns_guard.migrate.workload import Target
 from userns_guard.model.errors import GuardError
 from userns_guard.model.hold import ROLLED_BACK, Hold, held_as
-from userns_guard.model.text import shell_words
 from userns_guard.model.wire import timestamp
-from userns_guard.sources.live import read_namespace
 from userns_guard.sources.source import not_allowed
-
-_RESTARTED_BY_KUBECTL = ("Deployment", "StatefulSet", "DaemonSet")
 
 
 def survey(run: Migration, namespace: str) -> Survey:
@@ -76,7 +69,7 @@ class InjectionRollback:
         if not self._run.source(self._namespace).policy(required=False).policy.allow_rollback:
             return Outcome("failed", "Nothing was changed, as the policy has allowRollback: false. Grant an exception.")
         try:
-            store = _store(self._run, self._namespace)
+            store = hold_store(self._run, self._namespace)
             with suppress(ForbiddenError):  # a pod that comes back injected stops it all the same
                 if store.an_old_webhook_runs():
                     raise GuardError("a webhook replica of a release without holds still runs; finish the upgrade")
@@ -103,82 +96,7 @@ def _holds_for(observed: ObservedWorkload) -> list[Hold]:
     ]
 
 
-def _store(run: Migration, namespace: str) -> HoldStore:
+def hold_store(run: Migration, namespace: str) -> HoldStore:
     if (store := HoldStore.find(run.client, namespace)) is None:
         raise GuardError("no installed policy or ledger shows in which namespace the webhook reads holds")
     return store
-
-
-def held_workloads(run: Migration, arguments: Sequence[str], namespace: str) -> list[ObservedWorkload]:
-    """Resolves the arguments of `retry`. Raises if holds cannot be read, as none would then seem to be there."""
-    if namespace:
-        read_namespace(run.client, namespace)
-    if (holds := run.source(namespace).holds()) is None:
-        raise GuardError("not allowed to list ConfigMaps, which keep the holds")
-    found = find_named(run, arguments, namespace)
-    for observed in found:
-        if (record := holds.get(observed.namespace)) and record.unreadable:
-            raise GuardError(record.unreadable)
-    return found
-
-
-def retry_workloads(run: Migration, workloads: Sequence[ObservedWorkload], *, restart: bool) -> dict[Target, Outcome]:
-    """Takes one at a time. With `restart`, one that fails stops the rest."""
-    outcomes: dict[Target, Outcome] = {}
-    for observed in workloads:
-        failed = next((target for target, outcome in outcomes.items() if outcome.result == "failed"), None)
-        if failed and restart:
-            outcomes[observed.target] = Outcome("not-started", f"the run stopped at {failed}")
-        else:
-            outcomes[observed.target] = _retry(run, observed, restart)
-    return outcomes
-
-
-def _retry(run: Migration, observed: ObservedWorkload, restart: bool) -> Outcome:
-    namespace, target = observed.namespace, observed.target
-    ended = bool(observed.holds) and _store(run, namespace).end(namespace, {hold.owner for hold in observed.holds})
-    state = run.read([target], policy_required=False)
-    withheld = why_not_injected([each for each in observed.templates_and_pods if not each.asks], state)
-    waiting = [pod for pod in observed.pods if _has_host_users(pod)]
-    if not ended and (withheld or not waiting):
-        why = f", and is not injected because {withheld}" if withheld else ""
-        return Outcome("left", f"there is nothing to retry: it is not held{why}.")
-    if withheld:
-        return Outcome("retried", f"Its hold has ended, but it is still not injected, because {withheld}.")
-    if restart and any(pod.is_replaced for pod in waiting):
-        replacement = PodReplacement(run, _has_host_users, "was not injected")
-        return run.poll_until_done({target: partial(_poll_restart, run, observed, replacement)})[target]
-    how = _how_to_restart(observed, waiting)
-    if not ended:
-        return Outcome("left", f"there is nothing to retry: it is not held, and its next pod is injected.{how}")
-    return Outcome("retried", f"Its hold has ended, and its next pod is injected.{how}")
-
-
-def _poll_restart(run: Migration, before: ObservedWorkload, replacement: PodReplacement) -> Outcome | None:
-    namespace, owner = before.namespace, before.owner
-    observed = survey(run, namespace).get(namespace, owner)
-    if hold := observed.hold:
-        return Outcome("failed", f"It fell back again ({hold.cause}): {hold.message}")
-    try:
-        if not replacement.poll(observed):
-            return None
-    except ReplacementError as error:
-        state = run.read([before.target], policy_required=False)
-        problems = start_problems(run.client, [pod.item for pod in observed.pods if pod.is_injected], state)
-        cause = f" {problems[0]}" if problems else ""
-        return Outcome("failed", f"It is not held, but {error}. `migrate rollback` holds it again.{cause}")
-    return Outcome("retried", f"Its pods are ready in a user namespace.{replacement.left_over(observed)}")
-
-
-def _has_host_users(pod: ObservedPod) -> bool:
-    return pod.workload.spec.host_users is None
-
-
-def _how_to_restart(observed: ObservedWorkload, waiting: Sequence[ObservedPod]) -> str:
-    if not any(pod.is_replaced for pod in waiting):
-        return " Its present pods keep host users until they end." if waiting else ""
-    namespace, kind, name = observed.target
-    restart = shell_words("kubectl", "rollout", "restart", f"{kind.lower()}/{name}", "-n", namespace)
-    kubectl = f"`{restart}`, or " * (kind in _RESTARTED_BY_KUBECTL)
-    ours = f"`userns-guard migrate retry {observed.target.argument} --restart`"
-    return f" To replace its present pods, run {kubectl}{ours}."

@@ -1,20 +1,19 @@
 """`migrate plan`: decides which workloads may move, puts them in waves, and lists what is left."""
 
 from collections.abc import Iterator, Sequence
-from datetime import UTC, date, datetime
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import asdict
 
-from userns_guard.catalog.kinds import qualified_kind
-from userns_guard.documents.output import SCHEMA, JsonRecord
 from userns_guard.documents.strict import explain
 from userns_guard.migrate.cluster_services import ClusterServices
-from userns_guard.migrate.eligibility import Category, Eligibility, Exclusion, can_patch
+from userns_guard.migrate.eligibility import Eligibility, Exclusion, can_patch
 from userns_guard.migrate.ownership import Ownership
-from userns_guard.migrate.plan_file import FROM_FILES, Plan, Wave, check_names, cluster_identity
-from userns_guard.migrate.run import settings_of
+from userns_guard.migrate.plan_file import FROM_FILES, check_names, cluster_identity
+from userns_guard.migrate.plan_report import CauseRow, PlannedRow, PlanReport, RemainingRow, TargetRow, WaveRow
+from userns_guard.migrate.run import settings_today
 from userns_guard.migrate.waves import Candidate, in_waves
 from userns_guard.migrate.workload import UNFINISHED, LiveWorkload, Target, fetch_all, find_targets
 from userns_guard.model import keys
@@ -25,7 +24,7 @@ from userns_guard.model.stored import UnreadableRecordError
 from userns_guard.model.workload import Workload
 from userns_guard.report.causes import Case, Remedies, Remedy, topic_of
 from userns_guard.report.commands import Commands
-from userns_guard.report.nodes import NodeRow, node_rows
+from userns_guard.report.nodes import node_rows
 from userns_guard.sources.live import LiveSource
 from userns_guard.sources.owners import DeployedWorkload
 from userns_guard.sources.repository.reading import RenderedDocument
@@ -39,82 +38,6 @@ class PlanOptions(NamedTuple):
     include: Sequence[str] = ()  # uncertain workloads that the user wants moved
     selector: LabelSelector | None = None
     first: Sequence[str] = ()  # globs of the namespaces that move before the others
-
-
-class TargetRow(JsonRecord, kw_only=True):
-    namespace: str
-    kind: str
-    name: str
-
-    @property
-    def target(self) -> Target:
-        return Target(self.namespace, self.kind, self.name)
-
-
-class PlannedRow(TargetRow, kw_only=True):
-    group: str  # only for an operator's kind
-    managed_by: str
-    release: str
-    chart: str
-    overlay: str
-    enforced: bool
-    not_injected: str
-    accept: tuple[str, ...]
-    notes: tuple[str, ...]
-    template_hash: str
-    opted_out: bool  # its template says hostUsers: true
-
-
-class WaveRow(JsonRecord, kw_only=True):
-    number: int
-    name: str
-    workloads: tuple[PlannedRow, ...]
-
-
-class RemainingRow(TargetRow, kw_only=True):
-    """A workload that the plan leaves with host users."""
-
-    group: str
-    pods: int
-    category: Category
-    why: str
-    remedy: str
-    # These two are those of its exception, if it has one.
-    until: date | None = None
-    approved_by: str = ""
-
-    @property
-    def target(self) -> Target:
-        return Target(self.namespace, qualified_kind(self.group, self.kind), self.name)
-
-
-class CauseRow(Remedy, kw_only=True):
-    """One reason for which workloads are left, with all of them."""
-
-    category: Category
-    include: str = ""  # the argument of --include for one of them, where that would move it
-
-
-class PlanReport(JsonRecord, kw_only=True):
-    """The plan, with all that the user should know before running it."""
-
-    schema: int = SCHEMA
-    as_of: date
-    source: str
-    cluster: str
-    policy: str
-    notes: tuple[str, ...]
-    nodes: tuple[NodeRow, ...]  # those to fix or to probe
-    waves: tuple[WaveRow, ...]
-    asking_already: int
-    injected_already: tuple[TargetRow, ...]  # by their namespace, and so in no wave
-    remaining: tuple[RemainingRow, ...]
-    causes: tuple[CauseRow, ...]
-
-    @property
-    def plan(self) -> Plan:
-        waves = msgspec.convert(self.waves, tuple[Wave, ...], from_attributes=True)
-        return Plan("userns-guard.io/v1", "MigrationPlan", self.cluster, waves)
 
 
 class _ToMove(NamedTuple):
@@ -316,7 +239,7 @@ def _remaining_row(deployed: DeployedWorkload, exclusion: Exclusion, state: Clus
     why, until, approved_by = exclusion.why, None, ""
     if exclusion.category == "excepted":
         workload = deployed.templates_and_pods[0].workload
-        grants = settings_of(state, deployed.namespace).grants_for(workload)
+        grants = settings_today(state, deployed.namespace).grants_for(workload)
         entry = max((grant.entry for grant in grants if grant.entry.keeps_host_users), key=lambda e: e.expires)
         why, until, approved_by = entry.reason, entry.expires, entry.approved_by
     return RemainingRow(

@@ -5,7 +5,7 @@ from itertools import groupby
 
 from userns_guard.documents.terminal import first_that_fits, heading, name_lines, paragraphs, wrapped
 from userns_guard.migrate.eligibility import Category
-from userns_guard.migrate.plan import CauseRow, PlannedRow, PlanReport, RemainingRow, WaveRow
+from userns_guard.migrate.plan_report import CauseRow, PlannedRow, PlanReport, RemainingRow, WaveRow
 from userns_guard.model.text import counted, shorten
 from userns_guard.report.formats.summary import remedy_lines, workload_lines
 

@@ -53,10 +53,6 @@ def in_user_namespace(pod: PodWithStatus) -> bool:
     return pod.spec is not None and pod.spec.host_users is False
 
 
-def is_ready(pod: PodWithStatus) -> bool:
-    return pod.status.condition("Ready").status == "True"
-
-
 def has_ended(pod: PodWithStatus) -> bool:
     return pod.status.phase in FINISHED
 
@@ -95,7 +91,7 @@ def jobs_of(client: Client, live: LiveWorkload) -> list[ObservedJob]:
 
 def start_problems(client: Client, pods: Sequence[PodWithStatus], state: ClusterState) -> list[PodProblem]:
     """Explains the pods that exist and are not ready."""
-    unready = [pod for pod in pods if not is_ready(pod)]
+    unready = [pod for pod in pods if not pod.status.is_ready]
     if not unready:
         return []
     namespace = unready[0].metadata.namespace

@@ -14,7 +14,7 @@ from userns_guard.kube.resources import JOBS, PODS
 from userns_guard.migrate.injected import InjectionRollback, find_named, is_injected
 from userns_guard.migrate.limits import format_duration
 from userns_guard.migrate.observed import ObservedWorkload
-from userns_guard.migrate.pods import creation_problems, has_change, has_ended, is_ready, jobs_of, pods_of, pods_of_job
+from userns_guard.migrate.pods import creation_problems, has_change, has_ended, jobs_of, pods_of, pods_of_job
 from userns_guard.migrate.run import GONE, Migration, Outcome, is_transient
 from userns_guard.migrate.workload import LiveWorkload, MigrationRecord, Target, fetch, fetch_recorded, find_targets
 from userns_guard.model.errors import GuardError
@@ -123,7 +123,7 @@ class Rollback:
         if live.kind == "CronJob":
             self._delete_stuck_jobs(live)
         elif live.kind != "Deployment" and live.rollout.is_observed:
-            self._delete_stuck_pods(live, [pod for pod in changed if not is_ready(pod)])
+            self._delete_stuck_pods(live, [pod for pod in changed if not pod.status.is_ready])
         if live.why_not_rolled_out or any(_will_be_replaced(live, pod) for pod in changed):
             return self._wait(live, live.why_not_rolled_out or "pods with hostUsers: false are still there")
 

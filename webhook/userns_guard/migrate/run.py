@@ -148,12 +148,12 @@ class Migration:
             return Outcome("failed", f"{error}. `migrate status` shows where that leaves it.")
 
 
-def settings_of(state: ClusterState, namespace: str) -> Settings:
+def settings_today(state: ClusterState, namespace: str) -> Settings:
     return namespace_settings(namespace, state.cluster, state.policy, datetime.now(UTC).date())
 
 
 def injects(state: ClusterState, namespace: str) -> bool:
-    settings = settings_of(state, namespace)
+    settings = settings_today(state, namespace)
     return settings.inject and settings.mode == "enforce"
 
 

@@ -8,7 +8,7 @@ from userns_guard.kube.client import Client
 from userns_guard.kube.errors import ForbiddenError
 from userns_guard.migrate.lock import current_holder
 from userns_guard.migrate.observed import ObservedWorkload, Survey, why_not_injected
-from userns_guard.migrate.plan import TargetRow
+from userns_guard.migrate.plan_report import TargetRow
 from userns_guard.migrate.pods import start_problems
 from userns_guard.migrate.workload import LiveWorkload, fetch_recorded
 from userns_guard.model.stored import UnreadableRecordError

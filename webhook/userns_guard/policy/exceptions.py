@@ -7,7 +7,8 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from userns_guard.catalog import Data
-from userns_guard.documents.reader import Document, Step, parse
+from userns_guard.documents.paths import Step
+from userns_guard.documents.reader import Document, parse
 from userns_guard.documents.strict import read_strictly
 from userns_guard.model import keys
 from userns_guard.model.errors import InputError

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from userns_guard.documents.output import JsonRecord
 from userns_guard.engine.fixes import reference_to
-from userns_guard.engine.rules import RULES_BY_NAME, node_incompatible, node_mixed, node_unproven
+from userns_guard.engine.rules import RULES_BY_NAME, VOLUME_RULES, node_incompatible, node_mixed, node_unproven
 from userns_guard.engine.rules import volume_no_idmap as no_idmap
-from userns_guard.engine.rules import volume_unproven as unproven
 from userns_guard.model import keys
 from userns_guard.model.cluster import Cluster
 from userns_guard.model.decision import Cause
@@ -21,7 +20,6 @@ from userns_guard.report.rows import FindingRow, WorkloadRow
 _NODES_IN_A_COMMAND = 12
 _OBJECTS_IN_A_COMMAND = 5
 _NODE_STATUS = {node_incompatible.RULE.name: "incompatible", node_unproven.RULE.name: "unproven"}
-_STORAGE_RULES = (no_idmap.RULE.name, unproven.RULE.name)
 
 # For a cause that is no particular node or storage. Only a test can settle those in the first table.
 TESTS = {
@@ -75,7 +73,7 @@ def topic_of(finding: FindingRow) -> Topic:
     rule = node_incompatible.RULE.name if finding.rule == node_mixed.RULE.name else finding.rule
     if rule in _NODE_STATUS:
         return Topic(rule, on_nodes=bool(cause.pools))
-    if rule not in _STORAGE_RULES or not cause.filesystem:
+    if rule not in VOLUME_RULES or not cause.filesystem:
         return Topic(rule)
     if cause.pools:
         return Topic(rule, filesystem=cause.filesystem, on_nodes=True)

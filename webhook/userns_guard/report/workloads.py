@@ -23,7 +23,7 @@ from userns_guard.sources.owners import DeployedWorkload, TemplateOrPod
 
 State = Literal["in-user-namespace", "ready", "uncertain", "blocked"]
 # How far it has got into a user namespace, by its pods. docs/reports.md describes the values.
-Progress = Literal["ready", "starting", "failing", "awaiting-restart", "awaiting-enforce", "withheld", "held", "none"]
+Stage = Literal["ready", "starting", "failing", "awaiting-restart", "awaiting-enforce", "withheld", "held", "none"]
 
 # A sandbox that cannot be made shows no error in the pod's status, so a pod that stays unready this long is failing.
 _TIME_TO_GET_READY = timedelta(minutes=10)
@@ -38,7 +38,7 @@ class OwnerRow(WorkloadRow, kw_only=True):
     """`denied` is about its next change, which leaves running pods alone."""
 
     state: State
-    user_namespace: Progress
+    user_namespace: Stage
     # The rules that would refuse a pod made to replace one of today's. That takes a service down, pod by pod.
     replacements_refused_by: tuple[str, ...]
     enforced: bool  # its namespace is in enforce mode
@@ -142,7 +142,7 @@ def _failing(deployed: DeployedWorkload, now: datetime) -> tuple[int, str]:
     return len(errors) + len(stuck), min(errors or stuck, default="")
 
 
-def _progress(row: OwnerRow, deployed: DeployedWorkload) -> Progress:
+def _progress(row: OwnerRow, deployed: DeployedWorkload) -> Stage:
     if row.failing_in_user_namespace:
         return "failing"
     if row.hold:

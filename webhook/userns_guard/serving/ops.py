@@ -15,7 +15,7 @@ from userns_guard.kube.reflector import Reflector
 from userns_guard.serving.http import ConnectionLimits, HttpServer, listen
 
 # Says what is wrong, or "" if nothing is.
-HealthCheck = Callable[[], str]
+StatusCheck = Callable[[], str]
 
 # No grace, as the kubelet's probe waits for only a second.
 OPS_LIMITS = ConnectionLimits(
@@ -23,7 +23,7 @@ OPS_LIMITS = ConnectionLimits(
 )
 
 
-def create_ops_app(registry: CollectorRegistry, ready: HealthCheck, healthy: HealthCheck = lambda: "") -> FastAPI:
+def create_ops_app(registry: CollectorRegistry, ready: StatusCheck, healthy: StatusCheck = lambda: "") -> FastAPI:
     app = FastAPI(openapi_url=None)
 
     @app.get("/healthz")

@@ -19,7 +19,7 @@ from userns_guard.kube.reflector import Reflector
 from userns_guard.model.cluster import Cluster
 from userns_guard.model.errors import GuardError
 from userns_guard.serving.live import GateCheck, LivePolicy
-from userns_guard.serving.ops import HealthCheck, create_ops_app, export_cache_metrics, new_registry, serve_ops
+from userns_guard.serving.ops import StatusCheck, create_ops_app, export_cache_metrics, new_registry, serve_ops
 from userns_guard.sources.policies import defaults
 from userns_guard.sources.source import Source
 
@@ -119,7 +119,7 @@ class ServerProcess:
         self._threads.append(threading.Thread(target=run, name=name, daemon=True))
 
     @contextmanager
-    def running(self, ready: HealthCheck, healthy: HealthCheck = lambda: "") -> Iterator[None]:
+    def running(self, ready: StatusCheck, healthy: StatusCheck = lambda: "") -> Iterator[None]:
         if self.reflectors:
             export_cache_metrics(self.reflectors, self.registry)
         with serve_ops(create_ops_app(self.registry, ready, healthy), self._options.host, self._options.ops_port):

@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Struct, field
 
 from userns_guard.catalog.kinds import Kinds, catalog_kinds, is_policy_engine, kind_catalog, layout_of
+from userns_guard.documents.paths import dig
 from userns_guard.documents.reader import Document, parse
 from userns_guard.documents.strict import explain, read_strictly
 from userns_guard.documents.yaml_stream import MAX_DEPTH, TOO_DEEP
@@ -346,6 +347,4 @@ def _is_template(text: str, error: InputError, *, whole_file: bool) -> bool:
 
 
 def _holds_pod_template(data: Any) -> bool:
-    for key in ("spec", "template", "spec", "containers"):
-        data = data.get(key) if isinstance(data, dict) else None
-    return isinstance(data, list)
+    return isinstance(dig(data, "spec", "template", "spec", "containers"), list)

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from userns_guard.catalog.kinds import Kinds
-from userns_guard.documents.reader import Document, Step, steps_of
+from userns_guard.documents.paths import Step, steps_of
+from userns_guard.documents.reader import Document
 from userns_guard.kube.resources import CONTROLLERS, PODS, resource_of
 from userns_guard.model import keys
 from userns_guard.model.cache import cached

@@ -2,13 +2,12 @@
 
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping
-from itertools import takewhile
-from operator import eq
 from pathlib import PurePath
 from typing import Any
 
 from msgspec.structs import replace
 
+from userns_guard.documents.paths import shared_start
 from userns_guard.model.cluster import CLAIMS, PARTS, STORAGE_CLASSES, VOLUMES, Cluster, Namespace, Part
 from userns_guard.model.node import Node
 from userns_guard.model.storage import PersistentVolume, StorageClass
@@ -76,7 +75,7 @@ class _NearestVersion(Mapping[str, Any]):
     def __getitem__(self, key: str) -> Any:
         def rank(version: tuple[str, Any]) -> tuple[int, bool]:
             source, record = version
-            shared = sum(takewhile(bool, map(eq, self._steps, PurePath(source).parts)))
+            shared = shared_start(self._steps, PurePath(source).parts)
             return shared, self._part is CLAIMS and bool(record.volume)
 
         return max(reversed(self._conflicts[key].items()), key=rank)[1]

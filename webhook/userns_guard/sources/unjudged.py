@@ -8,7 +8,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from userns_guard.documents.reader import Document, Step
+from userns_guard.documents.paths import Step
+from userns_guard.documents.reader import Document
 from userns_guard.model.errors import InputError
 from userns_guard.model.text import listed
 from userns_guard.model.workload import Owner, Workload

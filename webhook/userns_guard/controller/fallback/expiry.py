@@ -91,5 +91,5 @@ class Expiry:
         if hold.kind in RESOURCES and hold.group == RESOURCES[hold.kind].group:
             return True  # it has been deleted
         entry = self._keeper.policy().known_kinds.get(hold.group, hold.kind)
-        patience = _REPLACEMENT_TIME if seen.pods and entry and entry.replaces_pods else _BETWEEN_RUNS
-        return hold.time < timestamp(datetime.now(UTC) - patience)
+        kept_for = _REPLACEMENT_TIME if seen.pods and entry and entry.replaces_pods else _BETWEEN_RUNS
+        return hold.time < timestamp(datetime.now(UTC) - kept_for)

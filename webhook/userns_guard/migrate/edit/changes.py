@@ -10,12 +10,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from userns_guard.documents.editor import with_data
+from userns_guard.documents.paths import Steps, dig, with_value
 from userns_guard.documents.reader import parse
 from userns_guard.documents.writer import to_yaml
 from userns_guard.model.errors import InputError
-from userns_guard.sources.repository.helm import with_value
 from userns_guard.sources.repository.kustomize import kustomization_in
-from userns_guard.sources.repository.lines import Steps, dig
 from userns_guard.sources.repository.rendered import Origin, RenderedObject, name_of
 from userns_guard.sources.repository.tree import Tree
 from userns_guard.sources.unjudged import APPLICATION, DEPLOYERS, FLUX_KUSTOMIZATION, HELM_RELEASE

@@ -8,10 +8,9 @@ from itertools import islice
 from pathlib import PurePosixPath
 from typing import Any
 
+from userns_guard.documents.paths import Steps, dig, merged, nodes, with_value
 from userns_guard.documents.reader import parse
 from userns_guard.model.errors import InputError
-from userns_guard.sources.repository.helm import merged, with_value
-from userns_guard.sources.repository.lines import Steps, dig, nodes
 from userns_guard.sources.repository.rendered import Origin
 
 MAX_KEYS = 400

@@ -33,6 +33,6 @@ def next_step(plan: str, number: int, results: Mapping[PlanEntry, Edited], *, fi
         lines.append(f"Changed {counted(files, 'file')}. {verify}" if written else "No file was changed (--diff).")
     else:
         lines.append("No file was changed.")
-    if any(each.result in ("not-edited", "not-found") for each in results.values()):
+    if any(each.is_left for each in results.values()):
         lines.append(f"Edit what is left by hand, or take it out of {plan}. --wave N writes another wave.")
     return "\n" + "".join(f"{printable(line)}\n" for line in lines)

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+from userns_guard.documents.paths import Steps, dig
 from userns_guard.model.errors import GuardError
-from userns_guard.sources.repository.lines import Steps, dig
 from userns_guard.sources.repository.rendered import Origin, RenderedObject, Rendering
 from userns_guard.sources.repository.tree import Tree
 

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from userns_guard.catalog.kinds import layout_of
+from userns_guard.documents.paths import dig
 from userns_guard.engine.decide import decide
 from userns_guard.engine.rules import NODE_RULES, RULES_BY_NAME
 from userns_guard.migrate.edit.proof import Draft, Goal, NoEffectError, ObjectKey, Renderer, UnprovenError
@@ -20,7 +21,6 @@ from userns_guard.model.text import listed
 from userns_guard.sources.files import File
 from userns_guard.sources.manifests import Repositories, read_manifests
 from userns_guard.sources.policies import ChosenPolicy, defaults
-from userns_guard.sources.repository.lines import dig
 from userns_guard.sources.repository.reading import documents_of
 from userns_guard.sources.repository.rendered import RenderedObject, Rendering
 from userns_guard.sources.source import Progress, no_progress
@@ -34,6 +34,11 @@ class Edited(NamedTuple):
     result: Literal["edited", "there-already", "not-edited", "not-found"]
     detail: str = ""
     file: str = ""
+
+    @property
+    def is_left(self) -> bool:
+        """The repository still lacks the change."""
+        return self.result in ("not-edited", "not-found")
 
 
 class _Found(NamedTuple):

@@ -5,12 +5,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from userns_guard.documents.paths import Steps, dig, nodes
 from userns_guard.migrate.edit.changes import Change, Fields, in_object, in_post_renderer, in_values
 from userns_guard.migrate.edit.chart_keys import ChartKeys
 from userns_guard.migrate.edit.proof import Draft, Goal, ObjectKey
 from userns_guard.model import keys
 from userns_guard.model.errors import InputError
-from userns_guard.sources.repository.lines import Steps, dig, nodes
 from userns_guard.sources.repository.rendered import Origin, RenderedObject
 
 Objects = dict[ObjectKey, RenderedObject]

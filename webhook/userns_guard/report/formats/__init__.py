@@ -1,1 +1,1 @@
-"""One file for each output format of `check`, `report` and `exceptions list`."""
+"""One file for each output format of `check` and `report`, and the wording and tables that they share."""

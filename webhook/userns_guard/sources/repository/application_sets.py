@@ -7,11 +7,11 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from userns_guard.documents.paths import dig, merged, nodes
 from userns_guard.sources.repository.argo import path_in
 from userns_guard.sources.repository.errors import OutOfReachError, RenderError
-from userns_guard.sources.repository.helm import merged
 from userns_guard.sources.repository.job import Job
-from userns_guard.sources.repository.lines import Snippet, dig, nodes
+from userns_guard.sources.repository.lines import Snippet
 from userns_guard.sources.repository.rendered import RenderedObject
 
 MAX_APPLICATIONS = 2000

@@ -9,13 +9,14 @@ from typing import Any
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from userns_guard.documents.paths import Steps, dig, merged, with_value
 from userns_guard.model.errors import InputError
 from userns_guard.sources.repository import helm
 from userns_guard.sources.repository.charts import Chart, ChartReference
 from userns_guard.sources.repository.errors import MissingFileError, OutOfReachError, RenderError
 from userns_guard.sources.repository.job import Job, blamed_on
 from userns_guard.sources.repository.kustomize import Build, kustomization_in
-from userns_guard.sources.repository.lines import Snippet, Steps, dig
+from userns_guard.sources.repository.lines import Snippet
 from userns_guard.sources.repository.rendered import Origin, RenderedObject, objects_in
 
 _THIS_CLUSTER = "https://kubernetes.default.svc", "in-cluster", ""
@@ -134,8 +135,8 @@ class _SourceRender(Struct):
             for document in tree.documents(tree.find(folder, name)) if tree.is_file(folder / name) else ():
                 self.job.used.add(folder / name)
                 options = {key: value for key in ("helm", "kustomize") if (value := dig(document.data, key))}
-                source = helm.merged(self.written.data, options)
-                data = helm.with_value(self.application.data, self.origin.source, source)
+                source = merged(self.written.data, options)
+                data = with_value(self.application.data, self.origin.source, source)
                 self.application = replace(self.application, data=data)
                 self.source = self.application.spec(_Source, *self.origin.source)
 

@@ -16,10 +16,10 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from userns_guard.documents.reader import MIB, Step, parse
+from userns_guard.documents.paths import Step, dig, nodes, shared_start
+from userns_guard.documents.reader import MIB, parse
 from userns_guard.model.errors import GuardError, InputError
 from userns_guard.sources.repository.errors import Place, RenderError
-from userns_guard.sources.repository.lines import dig, nodes, shared_start
 from userns_guard.sources.repository.programs import ProgramError, Programs
 from userns_guard.sources.repository.tree import Tree
 

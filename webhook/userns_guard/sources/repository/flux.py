@@ -7,12 +7,13 @@ from typing import Any
 
 from msgspec import Struct
 
+from userns_guard.documents.paths import dig, merged, nodes
 from userns_guard.sources.repository import helm
 from userns_guard.sources.repository.charts import Chart, ChartReference
 from userns_guard.sources.repository.errors import MissingFileError, OutOfReachError, RenderError
 from userns_guard.sources.repository.job import Job, blamed_on
 from userns_guard.sources.repository.kustomize import Build
-from userns_guard.sources.repository.lines import Snippet, dig, nodes
+from userns_guard.sources.repository.lines import Snippet
 from userns_guard.sources.repository.references import Reference, entries_of
 from userns_guard.sources.repository.rendered import RenderedObject
 from userns_guard.sources.repository.substitution import substitute
@@ -303,7 +304,7 @@ def _only(part: Snippet, *keys: str) -> Snippet:
 def _with_common_metadata(item: RenderedObject, deployer: RenderedObject) -> RenderedObject:
     common: Any = dig(deployer.data, "spec", "commonMetadata")
     if isinstance(common, dict):
-        item.data = helm.merged(item.data, {"metadata": common})
+        item.data = merged(item.data, {"metadata": common})
     return item
 
 

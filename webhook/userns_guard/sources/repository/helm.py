@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from userns_guard.documents.paths import merged, nodes, with_value
 from userns_guard.documents.reader import parse
 from userns_guard.model.errors import InputError
 from userns_guard.sources.repository.charts import Chart
 from userns_guard.sources.repository.errors import MissingFileError, Place, RenderError
 from userns_guard.sources.repository.job import Job
-from userns_guard.sources.repository.lines import Snippet, dig, nodes
+from userns_guard.sources.repository.lines import Snippet
 from userns_guard.sources.repository.programs import ProgramError
 from userns_guard.sources.repository.references import is_encrypted
 from userns_guard.sources.repository.rendered import Origin, RenderedObject, objects_in, split_documents
@@ -81,11 +82,6 @@ def typed(text: str) -> Any:
     if re.fullmatch(r"0|-?[1-9]\d{0,17}", text):
         return int(text)
     return {"true": True, "false": False, "null": None}.get(text.lower(), text)
-
-
-def merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
-    both = {key for key, value in over.items() if isinstance(value, dict) and isinstance(base.get(key), dict)}
-    return base | over | {key: merged(base[key], over[key]) for key in both}
 
 
 def template(
@@ -170,13 +166,3 @@ def _without_encrypted(data: Any) -> Any:
 
 def _is_huge(step: str | int) -> bool:
     return isinstance(step, int) and step > _MAX_INDEX
-
-
-def with_value(data: Any, steps: Sequence[str | int], value: Any) -> Any:
-    if not steps:
-        return value
-    step, inner = steps[0], with_value(dig(data, steps[0]), steps[1:], value)
-    if isinstance(step, str):
-        return (data if isinstance(data, dict) else {}) | {step: inner}
-    items = data if isinstance(data, list) else []
-    return [*items[:step], *[None] * (step - len(items)), inner, *items[step + 1 :]]

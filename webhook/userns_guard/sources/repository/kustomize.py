@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 
+from userns_guard.documents.paths import Steps, dig, merged, nodes
 from userns_guard.documents.reader import Document
 from userns_guard.model.errors import InputError
 from userns_guard.sources.repository import helm
@@ -19,7 +20,7 @@ from userns_guard.sources.repository.charts import ChartReference
 from userns_guard.sources.repository.errors import Place, RenderError
 from userns_guard.sources.repository.job import Job
 from userns_guard.sources.repository.kustomize_run import built_objects, run_kustomize
-from userns_guard.sources.repository.lines import Snippet, Steps, dig, nodes
+from userns_guard.sources.repository.lines import Snippet
 from userns_guard.sources.repository.rendered import (
     Origin,
     RenderedObject,
@@ -299,7 +300,7 @@ class Build:
         ):
             return None
         moved = {"metadata": {"namespace": namespace}} if namespace else {}
-        return [RenderedObject(helm.merged(item.data, moved), self._origin, item) for item in written]
+        return [RenderedObject(merged(item.data, moved), self._origin, item) for item in written]
 
     def _run(
         self, folder: Path, kustomization: dict[str, Any], substitute: Callable[[str], str] | None

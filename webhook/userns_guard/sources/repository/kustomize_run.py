@@ -5,11 +5,11 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+from userns_guard.documents.paths import dig
 from userns_guard.documents.reader import parse
 from userns_guard.model.errors import InputError
 from userns_guard.sources.repository.errors import RenderError
 from userns_guard.sources.repository.job import RenderContext
-from userns_guard.sources.repository.lines import dig
 from userns_guard.sources.repository.programs import ProgramError
 from userns_guard.sources.repository.rendered import objects_in
 

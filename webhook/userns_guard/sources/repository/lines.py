@@ -1,18 +1,15 @@
 """From a field of a rendered object back to the line that a person would edit."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from itertools import takewhile
-from operator import eq
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from msgspec import Struct
 
-from userns_guard.documents.reader import Document, Step, parse
+from userns_guard.documents.paths import Step, Steps, dig, nodes
+from userns_guard.documents.reader import Document, parse
 from userns_guard.model.errors import InputError
 from userns_guard.sources.repository.errors import Place
-
-Steps = tuple[Step, ...]
 
 
 class Snippet(Struct, frozen=True):
@@ -48,29 +45,6 @@ class Snippet(Struct, frozen=True):
         except InputError as error:
             file, line = self.place(())
             raise InputError(file, line + (error.line or 0) if exact else line, error.cause) from None
-
-
-def dig(data: Any, *steps: Step) -> Any:
-    """The value at a path, or None."""
-    for step in steps:
-        if isinstance(data, dict):
-            data = data.get(step)
-        else:
-            data = data[step] if isinstance(data, list) and isinstance(step, int) and step < len(data) else None
-    return data
-
-
-def nodes(data: Any, steps: Steps = ()) -> Iterator[tuple[Steps, Any]]:
-    """Every value at any depth, with its path."""
-    yield steps, data
-    if isinstance(data, dict | list):
-        for step, child in data.items() if isinstance(data, dict) else enumerate(data):
-            yield from nodes(child, (*steps, step))
-
-
-def shared_start(one: Sequence[object], other: Sequence[object]) -> int:
-    """How many items two sequences begin with alike."""
-    return sum(takewhile(bool, map(eq, one, other)))
 
 
 def follow(written: Any, rendered: Any, steps: Steps) -> tuple[Steps, bool]:

@@ -4,14 +4,13 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from userns_guard.documents.reader import MIB, Document, Step, read_text, steps_of
+from userns_guard.documents.paths import Step, dig, merged, nodes, steps_of
+from userns_guard.documents.reader import MIB, Document, read_text
 from userns_guard.model import keys
 from userns_guard.model.errors import GuardError
 from userns_guard.model.text import listed
 from userns_guard.sources.files import MANIFEST_ENDINGS, File, RenderOptions
 from userns_guard.sources.manifests import Repositories
-from userns_guard.sources.repository.helm import merged
-from userns_guard.sources.repository.lines import dig, nodes
 from userns_guard.sources.repository.rendered import Origin, RenderedObject, Rendering
 from userns_guard.sources.repository.repository import Repository
 from userns_guard.sources.source import Progress
@@ -26,7 +25,7 @@ class RenderedDocument(Document, frozen=True, kw_only=True):
     rendered: RenderedObject
 
     def place(self, path: str | Sequence[Step] = ()) -> tuple[str, int]:
-        return self.rendered.place((*self.prefix, *(steps_of(path) if isinstance(path, str) else path)))
+        return self.rendered.place((*self.prefix, *steps_of(path)))
 
     def line(self, path: str | Sequence[Step] = ()) -> int:
         return self.place(path)[1]

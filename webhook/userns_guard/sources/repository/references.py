@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from pathlib import PurePath
 from typing import NamedTuple
 
-from userns_guard.sources.repository.lines import Snippet, dig, shared_start
+from userns_guard.documents.paths import dig, shared_start
+from userns_guard.sources.repository.lines import Snippet
 from userns_guard.sources.repository.rendered import RenderedObject
 
 _GROUPS = "", "source.toolkit.fluxcd.io", "source.extensions.fluxcd.io"

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import msgspec
 from msgspec import Struct
 
-from userns_guard.documents.reader import Document, Step, steps_of
+from userns_guard.documents.paths import Step, dig, steps_of
+from userns_guard.documents.reader import Document
+from userns_guard.model.wire import without_nulls
 from userns_guard.sources.repository.errors import Place, RenderError
-from userns_guard.sources.repository.lines import Snippet, dig, follow, in_patches, in_values
+from userns_guard.sources.repository.lines import Snippet, follow, in_patches, in_values
 from userns_guard.sources.unjudged import Unjudged
 
 if TYPE_CHECKING:
@@ -84,7 +86,7 @@ class RenderedObject(Struct, eq=False):
 
     def place(self, path: str | Sequence[Step] = ()) -> Place:
         """The line that a person would edit to change a field, or else that of whatever was rendered."""
-        steps, origin = tuple(steps_of(path) if isinstance(path, str) else path), self.origin
+        steps, origin = tuple(steps_of(path)), self.origin
         names = {self.name, name_of(self.written.data) if self.written else self.name}
         if steps and (patched := in_patches(origin.patches, self.data, steps, names)):
             return patched
@@ -100,7 +102,7 @@ class RenderedObject(Struct, eq=False):
         """Its spec, or another part, as a typed record."""
         steps = steps or ("spec",)
         try:
-            return msgspec.convert(_without_nulls(dig(self.data, *steps) or {}), shape, strict=False)
+            return msgspec.convert(without_nulls(dig(self.data, *steps) or {}), shape, strict=False)
         except msgspec.ValidationError as error:
             cause, _, path = str(error).partition(" - at `$")
             steps = (*steps, *steps_of(path.rstrip("`")))
@@ -140,9 +142,3 @@ def name_of(data: Any) -> str:
 def split_documents(output: str) -> list[str]:
     """What a program printed, as the text of each document."""
     return re.split(r"(?m)^---[ \t\r]*\n", output)
-
-
-def _without_nulls(data: Any) -> Any:
-    if isinstance(data, dict):
-        return {key: _without_nulls(value) for key, value in data.items() if value is not None}
-    return [_without_nulls(item) for item in data] if isinstance(data, list) else data

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
+from userns_guard.documents.paths import dig
 from userns_guard.documents.reader import Document
 from userns_guard.model.errors import InputError
 from userns_guard.sources.files import RENDER_TIMEOUT
@@ -16,7 +17,6 @@ from userns_guard.sources.repository.charts import ChartStore
 from userns_guard.sources.repository.errors import OutOfReachError, Place, RenderError
 from userns_guard.sources.repository.job import Job, RenderContext
 from userns_guard.sources.repository.kustomize import Build
-from userns_guard.sources.repository.lines import dig
 from userns_guard.sources.repository.programs import Programs
 from userns_guard.sources.repository.references import References
 from userns_guard.sources.repository.rendered import Origin, RenderedObject, Rendering, group_kind, name_of
@@ -103,7 +103,7 @@ class _Rounds:
         wanted: set[tuple[object, ...]] | None,
         progress: Progress,
     ) -> None:
-        self._repository, self._shop, self._contents = repository, context, contents
+        self._repository, self._context, self._contents = repository, context, contents
         self._wanted, self._progress = wanted, progress
         self._unstarted = list(contents.roots)
         self._started: dict[str, Root] = {}  # by name, less those that turned out to be used
@@ -124,7 +124,7 @@ class _Rounds:
             for name, root in reversed(list(self._started.items())):
                 if self._is_used(root.file, but_by=name):
                     del self._started[name]
-                    self._shop.references.dropped_roots.add(name)
+                    self._context.references.dropped_roots.add(name)
         return self._result()
 
     def _next_batch(self) -> list[Work]:
@@ -142,11 +142,11 @@ class _Rounds:
         )
 
     def _ready(self, deployers: list[RenderedObject]) -> list[RenderedObject]:
-        find = self._shop.references.find
+        find = self._context.references.find
         return [item for item in deployers if all(find(wanted, item) for wanted in flux.references_of(item))]
 
     def _start(self, kind: RootKind) -> list[Work]:
-        tree = self._shop.tree
+        tree = self._context.tree
         batch: list[Work] = []
         roots = {root for root in self._unstarted if root.kind == kind and not self._is_used(root.file)}
         self._unstarted = [root for root in self._unstarted if root not in roots]
@@ -156,7 +156,7 @@ class _Rounds:
             origin = Origin(name, Place(tree.name(root.file), 1), self._repository.namespace)
             self._started[name] = root
             if kind != RootKind.CHART or self._wanted is None or origin.key in self._wanted:
-                job = Job(self._shop, origin, "Chart" if kind == RootKind.CHART else "Kustomization", name)
+                job = Job(self._context, origin, "Chart" if kind == RootKind.CHART else "Kustomization", name)
                 batch.append((job, partial(self._render_root, job, root)))
         return batch
 
@@ -165,7 +165,7 @@ class _Rounds:
             return [RenderedObject(item.data, job.origin, item) for item in self._contents.objects(root.file)]
         if root.kind != RootKind.CHART:
             return Build(job, job.origin).folder(root.file.parent)
-        chart = self._shop.charts.local(self._shop.tree, root.file.parent, job.used)
+        chart = self._context.charts.local(self._context.tree, root.file.parent, job.used)
         job.origin.release = re.sub(r"[^a-z0-9]+", "-", chart.name.lower())[:53].strip("-")
         return helm.template(job, job.origin, chart, helm.Values(job))
 
@@ -174,7 +174,7 @@ class _Rounds:
         self._pending = [item for item in self._pending if item not in taken]
         batch: list[Work] = []
         for item in deployers:
-            job = Job(self._shop, self._origin_of(item), item.kind, item.name)
+            job = Job(self._context, self._origin_of(item), item.kind, item.name)
             batch.append((job, partial(self._render_deployer, job, item, len(self._jobs) + len(batch))))
         return batch
 
@@ -189,7 +189,7 @@ class _Rounds:
 
     def _take(self, job: Job) -> None:
         self._jobs.append(job)
-        self._shop.references.add(job.objects)
+        self._context.references.add(job.objects)
         for path in job.used:
             self._users.setdefault(path, set()).add(job.origin.root)
         for item in job.objects:
@@ -214,7 +214,7 @@ class _Rounds:
         return any(user != but_by and user in self._started for path in paths for user in self._users.get(path, ()))
 
     def _result(self) -> Rendering:
-        tree, jobs = self._shop.tree, [job for job in self._jobs if job.origin.root in self._started]
+        tree, jobs = self._context.tree, [job for job in self._jobs if job.origin.root in self._started]
         result = Rendering(origins=[origin for job in jobs for origin in job.origins])
         # What deploys itself is rendered twice: as a root, and again by its own Kustomization or Application.
         objects: dict[object, RenderedObject] = {}

@@ -9,12 +9,12 @@ from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple
 
+from userns_guard.documents.paths import dig
 from userns_guard.documents.reader import Document
 from userns_guard.model.errors import GuardError
 from userns_guard.sources.files import MANIFEST_ENDINGS
 from userns_guard.sources.repository.errors import RenderError
 from userns_guard.sources.repository.kustomize import named_paths, read_kustomization
-from userns_guard.sources.repository.lines import dig
 from userns_guard.sources.repository.rendered import group_kind, objects_in
 from userns_guard.sources.repository.tree import Tree
 from userns_guard.sources.unjudged import DEPLOYERS, HELM_RELEASE, KUSTOMIZATION_NAMES
