@@ -152,14 +152,16 @@ class _Rehearsal:
         if not (ranges := [f"{first}-{last} in {file}" for file, first, last in lines if file not in mounted]):
             return
         detail = f"{self._image(name)} gives its user subordinate IDs beyond {self._ids - 1} ({', '.join(ranges)})"
-        if output.all("newuidmap"):
+        # RPM distributions ship newuidmap together with useradd, so there it says nothing by itself.
+        if output.all("newuidmap") and (output.all("runtime") or not output.all("packages")):
             yield _Fault(
                 f"{detail}, so newuidmap fails.",
                 f"Mount an /etc/subuid and /etc/subgid that stay below {self._ids}, or drain the nodes first and raise "
                 "the kubelet's userNamespaces.idsPerPod.",
             )
         else:  # useradd gives every new user a range
-            self._result.notes.append(f"The {detail}, but has no newuidmap to use them with.")
+            lacks = "known container runtime" if output.all("newuidmap") else "newuidmap"
+            self._result.notes.append(f"The {detail}, but has no {lacks} to use them with.")
 
     def _files(self, name: str, output: ScriptOutput, *, certain: bool) -> Iterator[_Fault]:
         outside, lost = output.number("outside"), output.number("lost")

@@ -25,7 +25,11 @@ for file in etc/subuid etc/subgid; do
 done
 for folder in bin sbin usr/bin usr/sbin usr/local/bin; do
   [ ! -f "$folder/newuidmap" ] || echo "newuidmap /$folder"
+  for program in podman buildah rootlesskit buildkitd dockerd apptainer singularity; do
+    [ ! -f "$folder/$program" ] || echo "runtime $program"
+  done
 done
+[ ! -d usr/lib/rpm ] || echo "packages rpm"
 
 for path; do
   shift
