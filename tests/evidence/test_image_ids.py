@@ -138,3 +138,11 @@ def test_a_report_sees_added_containers_and_operators_pods_and_blames_no_neighbo
     ).workloads
     verdicts = {row.name: row.verdict for row in rows}
     assert verdicts == {"db": "blocked", "orders": "blocked", "bare": "blocked", "neighbour": "ready"}
+
+
+def test_a_claim_template_that_nothing_mounts_does_not_hide_the_images_group(tmp_path):
+    template = workload("StatefulSet", "db", **app())
+    template["spec"]["volumeClaimTemplates"] = [{"metadata": {"name": "data"}, "spec": {}}]
+    live = app() | {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data-db-0"}}]}
+    (row,) = report_of(tmp_path, node("worker"), template, db_pod(SUPPLEMENTAL, live)).workloads
+    assert [each[0] for each in found_in(row)] == ["blocker"]

@@ -88,7 +88,8 @@ def _still_from_images(
 ) -> Iterator[PodId]:
     """For each container, the highest ID that running pods show for the same image and the same fields."""
     from_volumes = {found.value for found in _volume_ids(workload, mounts, at_least) if found.mount}
-    volumes = {volume.name for volume in workload.spec.volumes} | {mount.name for mount in mounts}
+    volumes = {volume.name for volume in workload.spec.volumes}
+    volumes |= {template.metadata.name for template in workload.claim_templates}
     for path, container in containers:
         applying = [
             seen
