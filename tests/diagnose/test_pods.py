@@ -373,3 +373,47 @@ def test_what_host_users_would_meet_too_is_cleared(waiting):
 def test_a_crash_names_the_probe_for_each_pvc():
     found = explain(container({"terminated": {"exitCode": 1}}), **MOUNTING)
     assert "`userns-guard probe claim posters -n shop`" in found.fix
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"reason": "ImagePullBackOff", "message": "Back-off pulling image"},
+        {"reason": "CreateContainerConfigError", "message": 'secret "db" not found'},
+    ],
+)
+def test_one_containers_known_trouble_does_not_clear_anothers_unknown_error(other):
+    status = container({"waiting": {"reason": "CreateContainerError", "message": "something new"}}, phase="Pending")
+    status["containerStatuses"].insert(0, {"name": "first", "state": {"waiting": other}})
+    found = explain(status)
+    assert (found.recognised, found.evidence) == (False, "something new")
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        runc(f"{POD_DIRECTORY}/volumes/kubernetes.io~projected/kube-api-access-x7k2p"),
+        "mount_setattr `/var/run/secrets/kubernetes.io/serviceaccount`: Invalid argument",
+    ],
+)
+def test_a_token_that_the_spec_does_not_show_is_not_blamed_on_the_pods_only_claim(message):
+    containers = [{"name": "app", "image": "app", "volumeMounts": MOUNTS[1:2]}]
+    found = explain(cannot_start(message), volumes=VOLUMES[1:2], containers=containers)
+    assert (found.cause, found.volume) == ("node-filesystem-no-idmap", "")
+
+
+@pytest.mark.parametrize(
+    ("runtime", "message", "fix"),
+    [
+        ("cri-o://1.33.8", "mkdirat /rootfs/run/secrets: permission denied", "Mount an emptyDir at /run, or remove"),
+        (
+            "docker://28.5.2",
+            "runtime does not support user namespaces",
+            "Replace the node's docker with containerd 2.0 or cri-o 1.25, or keep the pod off this node",
+        ),
+    ],
+)
+def test_a_fix_names_no_upgrade_of_a_runtime_that_the_node_does_not_run(runtime, message, fix):
+    node = objects.node("worker")
+    node["status"]["nodeInfo"]["containerRuntimeVersion"] = runtime
+    assert explain(cannot_start(message), known=[node], nodeName="worker").fix.startswith(fix)

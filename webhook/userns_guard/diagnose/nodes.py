@@ -3,7 +3,14 @@
 from msgspec.structs import replace
 
 from userns_guard.catalog.node_errors import NodeError, node_errors
-from userns_guard.catalog.platforms import caveats_of, first_with_fix, is_before, parse_runtime, parse_version
+from userns_guard.catalog.platforms import (
+    caveats_of,
+    first_with_fix,
+    is_before,
+    parse_runtime,
+    parse_version,
+    platforms,
+)
 from userns_guard.diagnose.diagnosis import Diagnosis
 from userns_guard.engine import fixes
 from userns_guard.engine.resolve.node_support import has_backports
@@ -33,8 +40,13 @@ def explain_node(error: NodeError, caught: dict[str, str], workload: Workload, c
 def diagnosis_of(error: NodeError, node: Node | None = None) -> Diagnosis:
     """Its fix has no full stop yet."""
     versions = " or ".join(f"{name} {_any_of(releases)}" for name, releases in error.upgrade.items())
+    runtimes = platforms().runtimes
+    runtime = parse_runtime(node.traits.info.container_runtime_version)[0] if node else ""
     if not versions:
         fix = error.fix
+    elif runtime in runtimes and runtime not in error.upgrade and error.upgrade.keys() <= runtimes.keys():
+        # Another runtime's releases are no upgrade for this one.
+        fix = fixes.either("" if runtimes[runtime] else f"Replace the node's {runtime} with {versions}", error.fix)
     elif node and (upgrade := _upgrade(error, node.traits.info)) is not None:
         fix = fixes.either(upgrade or error.otherwise, error.fix)
     else:

@@ -77,7 +77,9 @@ def explain_pod(
     workload = policy.known_kinds.pod_workload(pod, pod.metadata.namespace)
     if workload is None or pod.metadata.deletion_timestamp or pod.status.phase == "Succeeded":
         return None
-    symptoms = list(_in_status(pod)) or list(_in_events(pod, events))
+    # One container's known trouble must not clear another's unknown start error.
+    symptoms = sorted(_in_status(pod), key=lambda each: not (workload.asks and _is_unknown_start_error(each)))
+    symptoms = symptoms or list(_in_events(pod, events))
     for symptom in symptoms:
         if found := _user_namespace_cause(symptom, workload, cluster, policy):
             required = bool(now and namespace_settings(workload.namespace, cluster, policy, now.date()).require)
@@ -94,6 +96,10 @@ def explain_pod(
         return found
     findings = decide(workload, cluster, policy, Occasion.REPLACEMENT, now).findings if now else ()
     return replace(found, recognised=False, fix=_how_to_find_out(cause, workload), findings=findings)
+
+
+def _is_unknown_start_error(symptom: Symptom) -> bool:
+    return symptom.cause == "start-failed" and not is_unrelated(symptom.text)
 
 
 def _how_to_find_out(cause: str, workload: Workload) -> str:

@@ -20,8 +20,13 @@ from userns_guard.policy.policy import Policy
 
 _IN_POD_DIRECTORY = re.compile(r"/pods/[^/]+/volumes/(?P<plugin>[^/]+)/(?P<name>[^/]+)")
 _SUB_PATH = re.compile(r"/pods/[^/]+/volume-subpaths/[^/]+/(?P<container>[^/]+)/(?P<index>\d{1,6})")
-_RUNTIME_SOURCE = re.compile(r"/pods/[^/]+/(?:etc-hosts|containers/)|/sandboxes/|/overlay-containers/")
-_RUNTIME_TARGETS = ("/etc/hosts", "/etc/hostname", "/etc/resolv.conf", "/dev/termination-log", "/dev/shm")
+_RUNTIME_SOURCE = re.compile(
+    r"/pods/[^/]+/(?:etc-hosts|containers/|volumes/kubernetes\.io~projected/)|/sandboxes/|/overlay-containers/"
+)
+_RUNTIME_TARGETS = (
+    *("/etc/hosts", "/etc/hostname", "/etc/resolv.conf", "/dev/termination-log", "/dev/shm"),
+    "/run/secrets/kubernetes.io/serviceaccount",  # a pod's manifest lacks the token's volume
+)
 _MADE_BY_KUBELET = ("emptyDir", "configMap", "secret", "downwardAPI", "projected")
 _UNTRACED = Mount(trail="")  # stands for a volume that the kubelet makes
 _SOURCES = [
@@ -41,7 +46,7 @@ def explain_volume(
     mounts = _mounts_by_name(workload, cluster, policy)
     of_node = diagnosis_of(node_errors()["node-filesystem-no-idmap"], cluster.nodes.get(workload.spec.node_name))
     name = _mounted_at(target, containers) if target else _named_by(source, volumes, every, mounts)
-    if name is None and (target in _RUNTIME_TARGETS or _RUNTIME_SOURCE.search(source)):
+    if name is None and (_resolved(target) in _RUNTIME_TARGETS or _RUNTIME_SOURCE.search(source)):
         return of_node
     suspects = [v for v in volumes if v.name == name] or [v for v in volumes if not _is_made_by_kubelet(v)]
     if len(suspects) != 1:
