@@ -82,7 +82,7 @@ def beside_kubectl(folder: Path) -> Iterator[Result]:
 
 
 def largest_report(folder: Path) -> Iterator[Result]:
-    output, contents = folder / "report.json", cluster_of(nodes=5000, claims=50_000) | _workloads(15_000)
+    output, contents = folder / "report.json", cluster_of(_NODES, _CLAIMS) | _workloads(15_000)
     with StandIn(folder, contents) as api, output.open("wb") as sink:
         command = [USERNS_GUARD, "report", "--kubeconfig", str(api.kubeconfig), "-o", "json"]
         done = subprocess.run(

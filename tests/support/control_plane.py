@@ -81,7 +81,7 @@ class ControlPlane:
         return name
 
     def user_kubeconfig(self, user, groups=()):
-        """The kubeconfig of someone who has no rights until a test binds a role to them."""
+        """The kubeconfig of someone who has no permissions until a test binds a role to them."""
         pair = certificates.client(self.authority, user, groups)
         return self.write_kubeconfig(
             {"client-certificate-data": _base64(pair.certificate), "client-key-data": _base64(pair.key)}

@@ -5,12 +5,12 @@ with Kubelet(plane.api, lambda pod: sandbox_failure(NO_RUNTIME_SUPPORT) if asks(
 """
 
 import threading
-from datetime import UTC, datetime
 from typing import NamedTuple
 
 import httpx
 
 from tests.support.api import ApiError
+from userns_guard.model.wire import timestamp
 
 NO_RUNTIME_SUPPORT = "can't set `spec.hostUsers: false`, runtime does not support user namespaces"
 NO_USER_NAMESPACES = "failed to start noop process for unshare: fork/exec /proc/self/exe: no space left on device"
@@ -45,12 +45,17 @@ class Fate(NamedTuple):
 
 def running(ready=True, restarts=0):
     last_state = {"terminated": {"exitCode": 1, "reason": "Error"}} if restarts else None
-    return Fate("Running", {"running": {"startedAt": _now()}}, ready, restarts, last_state)
+    return Fate("Running", {"running": {"startedAt": timestamp()}}, ready, restarts, last_state)
 
 
 def exits(code=0, message=""):
     """Its containers end for good. `message` is their termination message."""
-    ended = {"exitCode": code, "reason": "Error" if code else "Completed", "message": message, "finishedAt": _now()}
+    ended = {
+        "exitCode": code,
+        "reason": "Error" if code else "Completed",
+        "message": message,
+        "finishedAt": timestamp(),
+    }
     return Fate("Failed" if code else "Succeeded", {"terminated": ended})
 
 
@@ -161,10 +166,6 @@ class Kubelet:
                 raise
 
 
-def _now():
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
 def _capable_node(name, labels, node_info):
     info = {
         "operatingSystem": "linux",
@@ -182,7 +183,7 @@ def _capable_node(name, labels, node_info):
 
 
 def _status(pod, fate):
-    now = _now()
+    now = timestamp()
     truths = {"PodScheduled": True, "Initialized": True, "ContainersReady": fate.ready, "Ready": fate.ready}
     states = {container["name"]: fate.state for container in pod["spec"]["containers"]} | (fate.states or {})
     statuses = {
@@ -212,7 +213,7 @@ def _status(pod, fate):
 
 
 def _event(pod, reason, message):
-    meta, now = pod["metadata"], _now()
+    meta, now = pod["metadata"], timestamp()
     return {
         "kind": "Event",
         "metadata": {"generateName": meta["name"] + "."},

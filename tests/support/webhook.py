@@ -9,7 +9,7 @@ from pathlib import Path
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support import certificates
+from tests.support import certificates, objects
 from tests.support.api import ApiError
 from tests.support.processes import USERNS_GUARD, Process, answers, free_port
 from tests.support.waiting import wait_for
@@ -74,7 +74,7 @@ class Webhook:
         self.process.wait_until(lambda: answers(f"{self.ops_url}/{'readyz' if self._wait else 'healthz'}"))
 
     def write_policy(self, policy):
-        self.policy_file.write_text(json.dumps({"apiVersion": "userns-guard.io/v1", "kind": "Policy"} | policy))
+        self.policy_file.write_text(json.dumps(objects.policy(**policy)))
 
     def register(self, namespace_selector=None, object_selector=None, url=None):
         """Returns once the API server calls it. Leaving the context undoes it. `url` is for a proxy in between."""
@@ -139,9 +139,8 @@ class Webhook:
         return [self.metric("reviews_total", endpoint=endpoint) for endpoint in ("mutate", "validate")]
 
     def _try_a_pod(self):
-        pod = {"kind": "Pod", "metadata": {"name": "ping"}, "spec": {"containers": [{"name": "a", "image": "a"}]}}
         try:
-            self._plane.api.create(pod, "default", dry_run=True)
+            self._plane.api.create(objects.pod("ping"), "default", dry_run=True)
         except ApiError as error:
             if "denied the request" not in error.message:
                 raise

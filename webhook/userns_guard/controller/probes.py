@@ -19,7 +19,8 @@ from userns_guard.model.probe import read_record
 from userns_guard.model.wire import Object
 from userns_guard.probe.node import ObservedNode, probe_node
 from userns_guard.probe.pods import STARTED_BY
-from userns_guard.probe.result import ProbeOutcome, StoppedError, has_newer_record
+from userns_guard.probe.records import has_newer_record
+from userns_guard.probe.result import ProbeOutcome, StoppedError
 from userns_guard.probe.runner import ProbeRunner
 from userns_guard.sources.watched import WatchedCluster
 

@@ -10,7 +10,7 @@ from userns_guard.engine.injection import EXCEPTIONS_DEPEND_ON, settle_injection
 from userns_guard.engine.resolve.idmap import volume_problems
 from userns_guard.engine.resolve.mounts import mounts_of
 from userns_guard.engine.resolve.placement import place
-from userns_guard.engine.rules import RULES, RULES_BY_NAME, node_incompatible, windows
+from userns_guard.engine.rules import FITNESS_RULES, RULES, RULES_BY_NAME, node_incompatible, windows
 from userns_guard.engine.rules.rule import Problem, Rule, Subject
 from userns_guard.model.cluster import Cluster, Namespace
 from userns_guard.model.decision import Decision, Finding, Occasion, Verdict
@@ -47,7 +47,7 @@ def decide(
     as_written = runner.run(_AS_WRITTEN)
 
     findings = (*fitness, *as_written)
-    concerns = tuple(f for f in (findings if workload.asks else as_written) if not f.waived and f.level != "note")
+    concerns = tuple(f for f in (findings if workload.asks else as_written) if f.counts)
     steers = _steers(subject, waived, occasion)
     refusals = () if exempt else tuple(f for f in concerns if f.level == "blocker")
     if occasion is Occasion.BACKING_OUT:
@@ -82,7 +82,7 @@ def decide_addition(before: Workload, after: Workload, cluster: Cluster, policy:
     decision = decide(after, cluster, policy, Occasion.CHANGE, now)
 
     def added(findings: tuple[Finding, ...]) -> tuple[Finding, ...]:
-        return tuple(f for f in findings if f not in known and RULES_BY_NAME[f.rule].judges == "fitness")
+        return tuple(f for f in findings if f not in known and f.rule in FITNESS_RULES)
 
     return replace(decision, concerns=added(decision.concerns), refusals=added(decision.refusals))
 

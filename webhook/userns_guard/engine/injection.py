@@ -51,7 +51,7 @@ def _why_not_inject(
     if subject.hold:
         return f"it is held on host users ({subject.hold.cause}); `{subject.hold.retry_command}` ends that"
     # A waiver lets a person try what we think will fail. It is no reason for us to try it on their behalf.
-    against = {f.rule for f in fitness if not f.waived and f.level != "note"} | {f.rule for f in fatal}
+    against = {f.rule for f in fitness if f.counts} | {f.rule for f in fatal}
     if against:
         return f"it is not ready for one ({', '.join(sorted(against))})"
     if subject.workload.inject_label != "true" and any(mount.is_claim for mount in subject.mounts):

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from userns_guard.documents.writer import to_yaml
 from userns_guard.engine.decide import decide
 from userns_guard.engine.rules import (
-    RULES_BY_NAME,
+    FITNESS_RULES,
     host_namespace,
     raw_block_volume,
     userns_required,
@@ -66,7 +66,7 @@ def _needs_exception(item: TemplateOrPod, decision: Decision, *, template_is_inj
 
 
 def _is_in_the_way(finding: Finding) -> bool:
-    return not finding.waived and finding.level != "note" and RULES_BY_NAME[finding.rule].judges == "fitness"
+    return finding.counts and finding.rule in FITNESS_RULES
 
 
 def _is_lasting(finding: Finding) -> bool:

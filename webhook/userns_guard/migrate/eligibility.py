@@ -8,13 +8,12 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from userns_guard.engine.decide import decide
-from userns_guard.engine.rules import RULES_BY_NAME, node_incompatible, privileged, volume_unproven
+from userns_guard.engine.rules import FITNESS_RULES, node_incompatible, privileged, volume_unproven
 from userns_guard.migrate.run import settings_today
 from userns_guard.migrate.workload import RESOURCES, Target
 from userns_guard.model import keys
 from userns_guard.model.decision import Occasion
 from userns_guard.model.hold import ROLLED_BACK
-from userns_guard.model.workload import Owner
 from userns_guard.report.commands import Commands
 from userns_guard.report.rows import FindingRow
 from userns_guard.report.workloads import judge_workload
@@ -44,15 +43,13 @@ class Eligibility:
     def __init__(self, deployed: DeployedWorkload, state: ClusterState) -> None:
         self.deployed, self._state = deployed, state
         self.row = judge_workload(deployed, state.cluster, state.policy, datetime.now(UTC))
-        self._ambiguous = state.inventory.ambiguous.get(
-            (deployed.namespace, Owner(deployed.kind, deployed.name, deployed.group))
-        )
+        self._ambiguous = state.inventory.ambiguous.get((deployed.namespace, deployed.identity))
         self.enforced = settings_today(state, deployed.namespace).mode == "enforce"
         # A waived blocker counts too: the waiver lets a person try, and is no reason for us to.
         self._findings = [
             finding
             for finding in self.row.findings
-            if RULES_BY_NAME[finding.rule].judges == "fitness" and (finding.counts or finding.level == "blocker")
+            if finding.rule in FITNESS_RULES and (finding.counts or finding.level == "blocker")
         ]
         self.rules_to_accept = tuple(sorted({finding.rule for finding in self._findings}))
         self.stateful = deployed.kind == "StatefulSet" or self.row.stateful

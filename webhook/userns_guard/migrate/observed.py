@@ -17,7 +17,7 @@ from userns_guard.model.decision import Occasion
 from userns_guard.model.errors import GuardError
 from userns_guard.model.hold import Hold, NamespaceHolds, held_as
 from userns_guard.model.status import PodWithStatus
-from userns_guard.model.text import closest, listed
+from userns_guard.model.text import did_you_mean, listed
 from userns_guard.model.workload import Owner, Workload
 from userns_guard.sources.live import LiveSource
 from userns_guard.sources.source import ClusterState
@@ -128,8 +128,8 @@ class Survey:
             of_kind = [each for each in within if (each.owner.kind, each.owner.group) == (kind, group)]
         found = [each for each in of_kind if each.owner.name == name]
         if not found:
-            near = closest(name, (each.owner.name for each in of_kind))
-            raise GuardError(f"{argument} was not found" + (f'; did you mean "{near}"?' if near else ""))
+            hint = did_you_mean(name, (each.owner.name for each in of_kind))
+            raise GuardError(f"{argument} was not found{hint}")
         found = [each for each in found if spelling.lower() == each.target.kind.lower()] or found
         if len(found) > 1:
             choices = sorted({f"{each.namespace}/{_spellings(each.owner)[-1]}/{name}" for each in found})

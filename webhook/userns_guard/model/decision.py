@@ -50,6 +50,11 @@ class Finding(Struct, frozen=True, gc=False):
     fix: str
     cause: Cause | None = None  # None where the field at `path` is the whole cause
 
+    @property
+    def counts(self) -> bool:
+        """It is a blocker or a risk, and no exception waives it."""
+        return not self.waived and self.level != "note"
+
     def __str__(self) -> str:
         return f"{self.rule}: {self.message} {self.fix}"
 

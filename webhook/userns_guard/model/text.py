@@ -48,6 +48,12 @@ def closest(word: str, choices: Iterable[str]) -> str | None:
     return by_lower_case[matches[0]] if matches else None
 
 
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A hint to append to a message about a name that was not found, or "" if no choice is near."""
+    match = closest(word, choices)
+    return f'; did you mean "{match}"?' if match else ""
+
+
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """The end of a sentence about a word that is not among the choices."""
     choices = list(choices)

@@ -10,7 +10,8 @@ from userns_guard.model.cluster import NODES
 from userns_guard.model.errors import GuardError
 from userns_guard.model.node import NodeObject, node_record
 from userns_guard.probe.pods import ROOT, pin, probe_pod, script_command
-from userns_guard.probe.result import InconclusiveError, ProbeFailedError, ProbeResult, probing, save_record
+from userns_guard.probe.records import save_record
+from userns_guard.probe.result import InconclusiveError, ProbeFailedError, ProbeResult, probing
 from userns_guard.probe.runner import PodRun, ProbeRunner
 
 _OWN_NAME = {"items": [{"path": "name", "fieldRef": {"fieldPath": "metadata.name"}}]}
@@ -28,7 +29,7 @@ _VOLUMES: dict[str, Json] = {
 class ObservedNode(NodeObject):
     @property
     def is_ready(self) -> bool:
-        return any((condition.type, condition.status) == ("Ready", "True") for condition in self.status.conditions)
+        return self.status.ready is not None and self.status.ready.status == "True"
 
     @property
     def is_windows(self) -> bool:

@@ -10,7 +10,7 @@ from userns_guard.kube.errors import ForbiddenError
 from userns_guard.kube.resources import CONTROLLERS, PODS, Resource
 from userns_guard.model import keys
 from userns_guard.model.errors import GuardError
-from userns_guard.model.text import closest
+from userns_guard.model.text import did_you_mean
 from userns_guard.model.workload import Owner, Workload
 from userns_guard.policy.policy import Policy
 from userns_guard.sources.owners import DeployedWorkload
@@ -56,7 +56,7 @@ def real_pod(client: Client, namespace: str, workload: Owner, template: Json, po
 
 def pods_of_workload(client: Client, policy: Policy, deployed: DeployedWorkload) -> Iterator[RealPod]:
     """One for each template, and one for each distinct pod that has no template. Probes' pods are left out."""
-    owner = Owner(deployed.kind, deployed.name, deployed.group)
+    owner = deployed.identity
     for item in deployed.templates:
         yield from _read(client, policy, deployed.namespace, item.workload.identity, _pod_names(deployed), owner)
     for item in deployed.pods:
@@ -71,15 +71,14 @@ def named_pods(
     wanted = policy.known_kinds.parse_reference(reference)
     pod_names: Sequence[str] = ()
     for each in deployed:
-        if (each.kind, each.name, each.group) == wanted and (found := list(pods_of_workload(client, policy, each))):
+        if each.identity == wanted and (found := list(pods_of_workload(client, policy, each))):
             return found
         if any(item.workload.identity == wanted for item in each.templates):
             pod_names = _pod_names(each)
     if found := list(_read(client, policy, namespace, wanted, pod_names, wanted)):
         return found
-    near = closest(wanted.name, (each.name for each in deployed if each.kind == wanted.kind))
+    hint = did_you_mean(wanted.name, (each.name for each in deployed if each.kind == wanted.kind))
     lacking = "" if (wanted.group, wanted.kind) in _RESOURCES else " that has pods"
-    hint = f'; did you mean "{near}"?' if near else ""
     raise GuardError(f'there is no {wanted.kind} "{wanted.name}"{lacking} in namespace {namespace}{hint}')
 
 

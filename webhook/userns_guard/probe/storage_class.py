@@ -21,14 +21,8 @@ from userns_guard.model.wire import Object, Wire
 from userns_guard.policy.policy import NodeSettings
 from userns_guard.probe.node import ObservedNode, linux_nodes
 from userns_guard.probe.pods import ROOT, USER, metadata, on_linux, probe_pod, script_command
-from userns_guard.probe.result import (
-    InconclusiveError,
-    ProbeFailedError,
-    ProbeResult,
-    StoppedError,
-    probing,
-    save_record,
-)
+from userns_guard.probe.records import save_record
+from userns_guard.probe.result import InconclusiveError, ProbeFailedError, ProbeResult, StoppedError, probing
 from userns_guard.probe.runner import PodRun, ProbeRunner
 
 _MOST_NODES_NAMED = 200

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import asdict
 
-from userns_guard.engine.rules import RULES_BY_NAME, windows
+from userns_guard.engine.rules import FITNESS_RULES, windows
 from userns_guard.report.causes import Case, Remedies, Remedy, Topic, pools_of, topic_of
 from userns_guard.report.rows import FindingRow
 from userns_guard.report.workloads import OwnerRow
@@ -35,7 +35,7 @@ def best_fixes(workloads: Iterable[OwnerRow], remedies: Remedies) -> tuple[Fix, 
     cases: dict[Topic, list[Case]] = defaultdict(list)
     needs: Counter[_Steps] = Counter()
     for workload in filter(_needs_fixing, workloads):
-        findings = [each for each in workload.findings if each.counts and RULES_BY_NAME[each.rule].judges == "fitness"]
+        findings = [each for each in workload.findings if each.counts and each.rule in FITNESS_RULES]
         needs[frozenset(step for finding in findings for step in _steps(finding))] += 1
         for finding in findings:
             cases[topic_of(finding)].append(Case(workload, finding))

@@ -12,7 +12,7 @@ from userns_guard.catalog.kinds import without_random_suffix
 from userns_guard.documents.reader import MIB
 from userns_guard.engine.decide import decide
 from userns_guard.engine.occasion import occasion_of_next_pod
-from userns_guard.engine.rules import RULES_BY_NAME, inject_label_ignored, userns_required
+from userns_guard.engine.rules import FITNESS_RULES, inject_label_ignored, userns_required
 from userns_guard.model.cluster import Cluster
 from userns_guard.model.decision import Decision, Finding, Occasion, Verdict
 from userns_guard.model.wire import timestamp
@@ -185,7 +185,7 @@ def _findings(changes: list[tuple[TemplateOrPod, Decision]]) -> tuple[FindingRow
         for finding in decision.findings:
             # As written, a pod differs from its template only by being older, or by what keeps it from being injected.
             withheld = explains_withholding and finding.rule in _SAY_WHY_WITHHELD
-            if not item.has_template or withheld or RULES_BY_NAME[finding.rule].judges == "fitness":
+            if not item.has_template or withheld or finding.rule in FITNESS_RULES:
                 cause = (finding.cause.pools, finding.cause.storage_class) if by_cause and finding.cause else ()
                 own.setdefault((*_identity(finding, item.workload), *cause), []).append(finding)
         for identity, findings in own.items():

@@ -55,6 +55,10 @@ class DeployedWorkload(Struct, gc=False):
     on_host_users: int = 0
 
     @property
+    def identity(self) -> Owner:
+        return Owner(self.kind, self.name, self.group)
+
+    @property
     def title(self) -> str:
         return f"{qualified_kind(self.group, self.kind)} {self.namespace}/{self.name}"
 
@@ -62,7 +66,7 @@ class DeployedWorkload(Struct, gc=False):
     def template(self) -> Workload | None:
         """The owner's own template, which a person can edit."""
         own = (item.workload for item in self.templates)
-        return next((workload for workload in own if workload.identity == (self.kind, self.name, self.group)), None)
+        return next((workload for workload in own if workload.identity == self.identity), None)
 
     @property
     def templates_and_pods(self) -> list[TemplateOrPod]:

@@ -12,7 +12,7 @@ from userns_guard.kube.resources import Resource
 from userns_guard.ledger.records import Ledger
 from userns_guard.model.cluster import NAMESPACES, NODES, Cluster
 from userns_guard.model.errors import GuardError
-from userns_guard.model.text import closest, counted, listed
+from userns_guard.model.text import counted, did_you_mean, listed
 from userns_guard.model.wire import Object
 from userns_guard.policy.policy import Policy
 from userns_guard.sources.manifests import Inventory
@@ -158,8 +158,7 @@ def not_allowed(plurals: Iterable[str]) -> str:
 
 
 def no_such_namespace(name: str, known: Iterable[str] = ()) -> GuardError:
-    meant = closest(name, set(known))
-    return GuardError(f'there is no namespace "{name}"' + (f'; did you mean "{meant}"?' if meant else ""))
+    return GuardError(f'there is no namespace "{name}"{did_you_mean(name, set(known))}')
 
 
 def skipped_in(inventory: Inventory) -> Iterator[str]:

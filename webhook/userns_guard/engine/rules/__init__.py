@@ -53,5 +53,6 @@ RULES = (
 )
 
 RULES_BY_NAME = {rule.name: rule for rule in RULES}
+FITNESS_RULES = frozenset(rule.name for rule in RULES if rule.judges == "fitness")  # these make the verdict
 NODE_RULES = (node_incompatible.RULE.name, node_mixed.RULE.name, node_unproven.RULE.name)
 VOLUME_RULES = (volume_no_idmap.RULE.name, volume_unproven.RULE.name)

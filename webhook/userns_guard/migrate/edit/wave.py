@@ -10,7 +10,7 @@ import msgspec
 from userns_guard.catalog.kinds import layout_of
 from userns_guard.documents.paths import dig
 from userns_guard.engine.decide import decide
-from userns_guard.engine.rules import NODE_RULES, RULES_BY_NAME
+from userns_guard.engine.rules import FITNESS_RULES, NODE_RULES
 from userns_guard.migrate.edit.proof import Draft, Goal, NoEffectError, ObjectKey, Renderer, UnprovenError
 from userns_guard.migrate.edit.ways import Ways
 from userns_guard.migrate.plan_file import Plan, PlanEntry, Wave
@@ -177,7 +177,7 @@ class WaveEditor:
         if not workload:
             return ""
         for finding in decide(workload, self._cluster, self._policy, Occasion.CHANGE, datetime.now(UTC)).findings:
-            counts = RULES_BY_NAME[finding.rule].judges == "fitness" and finding.rule not in NODE_RULES
+            counts = finding.rule in FITNESS_RULES and finding.rule not in NODE_RULES
             if counts and finding.level == "blocker" and finding.rule not in entry.accept:
                 return f"{finding.rule}: {finding.message.rstrip('.')}"
         return ""

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from userns_guard.engine.rules import RULES_BY_NAME, windows
+from userns_guard.engine.rules import FITNESS_RULES, windows
 from userns_guard.model.text import counted, sentence
 from userns_guard.report.formats import wording
 
@@ -60,7 +60,7 @@ def _other_findings(report: Report) -> Iterator[Group]:
     found: dict[str, dict[str, FindingRow]] = defaultdict(dict)
     for row in report.workloads:
         for each in () if row.exempt else row.findings:
-            has_fix = row.title in fixed and RULES_BY_NAME[each.rule].judges == "fitness"
+            has_fix = row.title in fixed and each.rule in FITNESS_RULES
             if each.counts and not (has_fix or each.refuses) and (each.applies or each.rule == windows.RULE.name):
                 found[each.rule].setdefault(row.title, each)
     for rule, findings in sorted(found.items()):
