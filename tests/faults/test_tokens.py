@@ -6,9 +6,9 @@ from tests.faults.rig import ACCOUNT
 from tests.support.control_plane import connect
 from tests.support.helm import NAMESPACE
 from userns_guard.kube import kubeconfig
-from userns_guard.kube.client import Json
 from userns_guard.kube.errors import ApiError
 from userns_guard.kube.resources import CONFIG_MAPS
+from userns_guard.model.wire import Json
 
 
 def in_a_pod(rig, folder, monkeypatch):

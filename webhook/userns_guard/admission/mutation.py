@@ -37,7 +37,7 @@ def mutate_pod(context: ReviewContext) -> Answer:
     request, policy, recorder, now = context.request, context.policy, context.recorder, context.now
     if not request.is_pod or request.sub_resource or (pod := context.workload(request.object)) is None:
         return Answer()
-    before: mutation.Json = dict(wire.decode(request.object, _Editable))
+    before: wire.Json = dict(wire.decode(request.object, _Editable))
     after = _copy(before)
     if request.operation != "CREATE":
         # A pod's node affinity is immutable, so applying its manifest again would fail unless we repeat the steering.
@@ -79,9 +79,9 @@ def _client_set_host_users(pod: msgspec.Raw) -> bool:
     return any("f:hostUsers" in fields.get("f:spec", {}) for fields in fields_sent(pod))
 
 
-def _copy(parts: mutation.Json) -> mutation.Json:
+def _copy(parts: wire.Json) -> wire.Json:
     """Several times quicker than `deepcopy`."""
-    copy: mutation.Json = msgspec.json.decode(msgspec.json.encode(parts))
+    copy: wire.Json = msgspec.json.decode(msgspec.json.encode(parts))
     return copy
 
 

@@ -5,9 +5,8 @@ from datetime import datetime
 from msgspec import Raw
 
 from userns_guard.admission.review import fields_sent
-from userns_guard.engine.mutation import Json
 from userns_guard.model import keys
-from userns_guard.model.wire import timestamp
+from userns_guard.model.wire import Json, timestamp
 from userns_guard.model.workload import Workload
 
 

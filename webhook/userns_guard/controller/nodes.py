@@ -8,7 +8,6 @@ from typing import NamedTuple
 from msgspec import to_builtins
 
 from userns_guard.engine.resolve.node_support import support_of
-from userns_guard.kube.client import Json
 from userns_guard.kube.errors import ApiError, NotFoundError
 from userns_guard.kube.resources import resource_of
 from userns_guard.model import keys
@@ -17,6 +16,7 @@ from userns_guard.model.errors import GuardError
 from userns_guard.model.node import Node
 from userns_guard.model.selectors import Taint
 from userns_guard.model.text import counted
+from userns_guard.model.wire import Json
 from userns_guard.policy.policy import NodeSettings
 from userns_guard.sources.watched import WatchedCluster
 

@@ -7,7 +7,6 @@ ever adds to a pod, or takes back what it added.
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from itertools import zip_longest
-from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -15,10 +14,8 @@ from msgspec.structs import replace
 from userns_guard.model import keys
 from userns_guard.model.pod import NodeAffinity, PodSpec
 from userns_guard.model.selectors import NodeSelector, NodeSelectorTerm, Requirement
-from userns_guard.model.wire import Meta, timestamp
+from userns_guard.model.wire import Json, Meta, timestamp
 from userns_guard.model.workload import Workload
-
-Json = dict[str, Any]
 
 STATUS_NOT_INCOMPATIBLE = Requirement(keys.STATUS, "NotIn", ("incompatible",))
 _NOT_FALSE, _TRUE = ("NotIn", ("false",)), ("In", ("true",))

@@ -24,10 +24,10 @@ from userns_guard.kube.kubeconfig import ResolvedContext
 from userns_guard.kube.resources import FIELD_MANAGER, POD_TEMPLATES, Resource
 from userns_guard.model import wire
 from userns_guard.model.text import shorten
+from userns_guard.model.wire import Json
 
 T = TypeVar("T")
 
-Json = dict[str, Any]
 Query = Mapping[str, str | int | None]
 PatchKind = Literal["merge", "json", "strategic-merge"]
 

@@ -2,7 +2,7 @@
 
 import logging
 import zlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -11,6 +11,7 @@ from userns_guard.kube.resources import CONFIG_MAPS
 from userns_guard.ledger.records import Ledger, LedgerBatch, Shard, summed, with_batch
 from userns_guard.model import keys
 from userns_guard.model.stored import UnreadableRecordError, decode_record
+from userns_guard.model.wire import Json
 
 if TYPE_CHECKING:
     from userns_guard.kube.client import Client
@@ -40,7 +41,7 @@ def read_ledger(client: "Client", namespace: str = "") -> Ledger:
     """Finds the ledger's ConfigMaps by label, in any namespace unless one is named."""
     shards, damaged = [], []
     query = {"labelSelector": f"{keys.LEDGER}=true"}
-    for config_map in client.items(CONFIG_MAPS, namespace, shape=dict[str, Any], query=query):
+    for config_map in client.items(CONFIG_MAPS, namespace, shape=Json, query=query):
         try:
             shards.append(_shard_in(config_map))
         except UnreadableRecordError as error:
@@ -79,11 +80,11 @@ class LedgerStore:
             return updated.dropped - (shard.dropped if shard else 0)
         raise ClusterError(f"other replicas wrote the ledger first {_ATTEMPTS} times in a row")
 
-    def _find(self, shard_number: int) -> tuple[dict[str, Any], Shard | None]:
+    def _find(self, shard_number: int) -> tuple[Json, Shard | None]:
         """A ConfigMap that we cannot read is left as it is, and the shard goes on under the next name."""
         names = names_of(shard_number)
         for name in names:
-            config_map = self._client.get(CONFIG_MAPS, name, self._namespace, shape=dict[str, Any], timeout=_TIMEOUT)
+            config_map = self._client.get(CONFIG_MAPS, name, self._namespace, shape=Json, timeout=_TIMEOUT)
             try:
                 shard = _shard_in(config_map) if config_map else None
             except UnreadableRecordError as error:
@@ -96,5 +97,5 @@ class LedgerStore:
         raise ClusterError(f"ConfigMap {names[0]} and all its spares cannot be read; save and delete them")
 
 
-def _shard_in(config_map: dict[str, Any]) -> Shard:
+def _shard_in(config_map: Json) -> Shard:
     return decode_record(config_map.get("data", {}).get(DATA_KEY, ""), Shard)

@@ -11,10 +11,11 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Self
 
-from userns_guard.kube.client import Client, Json
+from userns_guard.kube.client import Client
 from userns_guard.kube.errors import ApiError, ClusterError, ConflictError, NotFoundError
 from userns_guard.kube.resources import LEASES
 from userns_guard.model.errors import GuardError
+from userns_guard.model.wire import Json
 
 # Every cluster has this namespace, and managed ones let their users write to it, which is not so of kube-system.
 NAMESPACE = "default"

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from userns_guard.engine.decide import decide
 from userns_guard.engine.occasion import OptIn, occasion_of_update
-from userns_guard.kube.client import Client, Json
+from userns_guard.kube.client import Client
 from userns_guard.kube.errors import ApiError, ForbiddenError
 from userns_guard.kube.resources import EVENTS, JOBS, PODS, REPLICA_SETS, Resource
 from userns_guard.migrate.eligibility import Eligibility
@@ -18,7 +18,7 @@ from userns_guard.migrate.workload import LiveWorkload, pod_spec_patch
 from userns_guard.model import keys
 from userns_guard.model.cluster import NAMESPACES, NODES
 from userns_guard.model.decision import Finding
-from userns_guard.model.wire import Object
+from userns_guard.model.wire import Json, Object
 from userns_guard.policy.policy import Policy
 from userns_guard.report.commands import Commands
 from userns_guard.sources.owners import DeployedWorkload, Owners

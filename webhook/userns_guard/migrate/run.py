@@ -9,7 +9,7 @@ import msgspec
 
 from userns_guard.engine.decide import namespace_settings
 from userns_guard.engine.resolve.ready_pods import ReadyPods
-from userns_guard.kube.client import Client, Json
+from userns_guard.kube.client import Client
 from userns_guard.kube.errors import ApiError, ClusterError, ConflictError
 from userns_guard.kube.resources import PODS, Resource
 from userns_guard.migrate.checks import HealthCheck
@@ -20,7 +20,7 @@ from userns_guard.migrate.workload import LiveWorkload, MigrationRecord, Target,
 from userns_guard.model import keys
 from userns_guard.model.cluster import NAMESPACES
 from userns_guard.model.stored import UnreadableRecordError
-from userns_guard.model.wire import Meta
+from userns_guard.model.wire import Json, Meta
 from userns_guard.policy.settings import Settings
 from userns_guard.sources.live import LiveSource
 from userns_guard.sources.owners import Workloads

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from userns_guard.catalog.kinds import catalog_kinds, layout_of
 from userns_guard.diagnose.controllers import ObservedController
-from userns_guard.kube.client import Client, Json
+from userns_guard.kube.client import Client
 from userns_guard.kube.errors import ForbiddenError
 from userns_guard.kube.resources import CRON_JOBS, DAEMON_SETS, DEPLOYMENTS, STATEFUL_SETS
 from userns_guard.migrate.ownership import Ownership
@@ -21,6 +21,7 @@ from userns_guard.model.errors import GuardError
 from userns_guard.model.hold import Fingerprint, fingerprint
 from userns_guard.model.stored import VERSION, NewerVersionError, UnreadableRecordError, decode_record
 from userns_guard.model.text import closest, listed, shell_words, shorten
+from userns_guard.model.wire import Json
 from userns_guard.model.workload import Workload
 from userns_guard.sources.live import read_namespace
 

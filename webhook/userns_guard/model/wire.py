@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 T = TypeVar("T")
+Json = dict[str, Any]  # an object with all of its fields, for where we write it back or pass it on
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(msgspec.field,))  # tells mypy that subclasses are frozen

@@ -4,11 +4,11 @@ import posixpath
 import shlex
 from typing import NamedTuple
 
-from userns_guard.kube.client import Json
 from userns_guard.kube.resources import PODS, resource_of
 from userns_guard.model.cluster import CLAIMS
 from userns_guard.model.errors import GuardError
 from userns_guard.model.text import counted
+from userns_guard.model.wire import Json
 from userns_guard.probe.pods import CONTAINER, ROOT, USER, ScriptOutput, on_linux, pin, probe_pod, script_command
 from userns_guard.probe.result import InconclusiveError, OwnedFile, ProbeResult, probing
 from userns_guard.probe.runner import PodRun, PodSecurityError, ProbeRunner

@@ -4,7 +4,7 @@ The runtime resolves USER and /etc/group, so we ask it: the image is started wit
 With host users it starts whatever its IDs are, on any node, and can report them all.
 """
 
-from userns_guard.kube.client import Json
+from userns_guard.model.wire import Json
 from userns_guard.probe.pods import SHELL, ScriptOutput, bring_tools, on_linux, probe_pod, script_command
 from userns_guard.probe.result import InconclusiveError, ProbeFailedError, ProbeResult, probing
 from userns_guard.probe.runner import PodRun, PodSecurityError, ProbeRunner

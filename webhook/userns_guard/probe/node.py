@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from userns_guard.catalog.node_errors import node_errors
-from userns_guard.kube.client import Client, Json
+from userns_guard.kube.client import Client
 from userns_guard.kube.resources import resource_of
 from userns_guard.model.cluster import NODES
 from userns_guard.model.errors import GuardError
 from userns_guard.model.node import NodeObject, node_record
+from userns_guard.model.wire import Json
 from userns_guard.probe.pods import ROOT, pin, probe_pod, script_command
 from userns_guard.probe.records import save_record
 from userns_guard.probe.result import InconclusiveError, ProbeFailedError, ProbeResult, probing

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from userns_guard.kube.client import Json
 from userns_guard.model import keys
+from userns_guard.model.wire import Json
 from userns_guard.policy.policy import DEFAULT_IDS_PER_POD
 from userns_guard.probe.result import InconclusiveError
 

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 
 from userns_guard.engine.mutation import STATUS_NOT_INCOMPATIBLE, label_requirement, steer
-from userns_guard.kube.client import Json
 from userns_guard.model import keys
+from userns_guard.model.wire import Json
 from userns_guard.probe.pods import ROOT, SHELL, TOOLS, ProbeOptions, bring_tools, container, probe_pod, script_command
 from userns_guard.probe.real_pods import CONTAINER_LISTS, RealPod
 

@@ -6,7 +6,6 @@ from msgspec import Struct
 
 from userns_guard.engine.resolve.candidates import allowed_by_spec, selected_by
 from userns_guard.engine.resolve.node_support import support_of
-from userns_guard.kube.client import Json
 from userns_guard.kube.resources import resource_of
 from userns_guard.model import keys
 from userns_guard.model.cluster import CLAIMS, STORAGE_CLASSES, VOLUMES, Scheduling
@@ -17,7 +16,7 @@ from userns_guard.model.pod import PodSpec
 from userns_guard.model.probe import USUAL_ACCESS
 from userns_guard.model.storage import ClaimObject, PersistentVolumeObject, PersistentVolumeSpec, volume_record
 from userns_guard.model.text import listed, shell_words
-from userns_guard.model.wire import Object, Wire
+from userns_guard.model.wire import Json, Object, Wire
 from userns_guard.policy.policy import NodeSettings
 from userns_guard.probe.node import ObservedNode, linux_nodes
 from userns_guard.probe.pods import ROOT, USER, metadata, on_linux, probe_pod, script_command

@@ -8,10 +8,10 @@ import msgspec
 from msgspec.structs import replace
 
 from userns_guard.catalog.node_errors import node_errors
-from userns_guard.kube.client import Json
 from userns_guard.model import keys
 from userns_guard.model.errors import GuardError
 from userns_guard.model.text import counted, listed
+from userns_guard.model.wire import Json
 from userns_guard.policy.policy import Policy
 from userns_guard.probe.image import high_ids
 from userns_guard.probe.pods import ScriptOutput

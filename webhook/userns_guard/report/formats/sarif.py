@@ -2,7 +2,6 @@
 
 import os
 import re
-from typing import Any
 from urllib.parse import quote
 
 from userns_guard import __version__
@@ -10,13 +9,12 @@ from userns_guard.documents.output import to_json
 from userns_guard.engine.rules import RULES
 from userns_guard.engine.rules.rule import Rule
 from userns_guard.model.text import printable
+from userns_guard.model.wire import Json
 from userns_guard.report.check import CheckResult
 from userns_guard.report.formats import wording
 from userns_guard.report.rows import FindingRow, WorkloadRow
 from userns_guard.sources.files import in_checkout
 from userns_guard.sources.unjudged import Unjudged
-
-Json = dict[str, Any]
 
 _LEVELS = {"blocker": "error", "risk": "warning", "note": "note"}
 _LINK_SYNTAX = re.compile(r"[\\\[\]]")
