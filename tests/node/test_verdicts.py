@@ -23,15 +23,18 @@ def is_expected(case, outcome):
     return outcome["cause"] in ((STARTS, NO_IDMAP) if case.fate == DEPENDS else (case.fate,))
 
 
+def has_succeeded(pod):
+    """Goes by the containers, as a busy kubelet can take minutes longer to set the phase."""
+    ends = [each["state"].get("terminated", {}).get("exitCode") for each in pod["status"].get("containerStatuses", ())]
+    return set(ends) == {0}
+
+
 def look(cluster, namespace, cases):
     """What has become of each pod so far: {"cause": STARTS}, or its diagnosis."""
-    phases = {pod["metadata"]["name"]: pod["status"]["phase"] for pod in cluster.api.list("Pod", namespace)}
+    started = {pod["metadata"]["name"] for pod in cluster.api.list("Pod", namespace) if has_succeeded(pod)}
     problems = json.loads(cluster.command("diagnose", "-n", namespace, "-o", "json").stdout)["problems"]
     stuck = {problem["name"]: problem["diagnosis"] for problem in problems}
-    return {
-        case.name: {"cause": STARTS} if phases.get(case.name) == "Succeeded" else stuck.get(case.name, UNSETTLED)
-        for case in cases
-    }
+    return {case.name: {"cause": STARTS} if case.name in started else stuck.get(case.name, UNSETTLED) for case in cases}
 
 
 def start(cluster, namespace, cases):
