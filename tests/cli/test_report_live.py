@@ -124,7 +124,9 @@ def test_a_snapshot_gives_the_same_report_and_holds_no_secret(plane, report, tmp
     again = json_of("report", "--from", file)
     assert list(without_places(again)) == report["workloads"]
     differing = {key for key in report if report[key] != again[key]}
-    assert differing == {"source", "policy", "workloads"}
+    assert differing == {"source", "policy", "workloads", "fixes"}
+    # A fix's commands repeat --kubeconfig or --from.
+    assert [fix | {"commands": []} for fix in again["fixes"]] == [fix | {"commands": []} for fix in report["fixes"]]
     assert "gone" in [row["name"] for row in again["seen"]]
     assert SECRET not in file.read_text()
     assert userns_guard("snapshot", "--kubeconfig", plane.kubeconfig).stdout == file.read_text()

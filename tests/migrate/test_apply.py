@@ -49,7 +49,9 @@ def test_the_upgraded_cinema_ends_with_all_but_its_two_exceptions_migrated(stage
         assert after == spec
     assert "9 migrated." in output
     assert "Remaining risk: 2 workloads on the host's users, with 2 exceptions" in output
-    assert "tickets/posters: until 2999-12-31, approved by platform-team: Posters live on NFS" in output
+    assert "tickets/posters: until 2999-12-31, approved by platform-team: Posters live on NFS" in " ".join(
+        output.split()
+    )
     assert site.api.find(*LEASE) is None
 
 
@@ -310,7 +312,9 @@ def test_a_record_of_a_later_version_is_never_overwritten(site):
         (site.migrate("plan"), 0),
     ):
         assert result.status == status
-        assert "it has version 2, and this release reads version 1; upgrade userns-guard" in result.output
+        assert "it has version 2, and this release reads version 1; upgrade userns-guard" in " ".join(
+            result.output.split()
+        )
     assert (site.host_users("web"), site.record("web")) == (None, {"version": 2})
 
 

@@ -11,6 +11,8 @@ from tests.support.kubelet import container_failure, idmap_error
 from tests.support.objects import template_patch
 
 MIGRATED, ROLLED_BACK, UNTOUCHED = (False, "migrated"), (None, "rolled-back"), (None, None)
+# A rehearsal stores nothing to resume from, so killing each of its writes would repeat it for ever.
+APPLY = ("apply", "--no-rehearse", *QUICKLY)
 
 
 def killed_after_every_write(site, *args):
@@ -55,7 +57,7 @@ def test_killed_after_each_write_it_resumes_to_the_same_end(site):
     template = site.template("a-db")
     site.kubelet.rule = failing("a-db", container_failure(idmap_error("data")))
 
-    writes, status = killed_after_every_write(site, "apply", site.save_plan(), *QUICKLY)
+    writes, status = killed_after_every_write(site, *APPLY, site.save_plan())
 
     web, db = "PATCH deployments/web", "PATCH statefulsets/a-db"
     assert writes == [web, web, db, db, "DELETE pods/a-db-0", db]
@@ -77,7 +79,7 @@ def test_killed_after_each_write_without_a_plan_and_again_on_the_way_back(site):
     site.require()
     templates = {name: site.template(name) for name in site.kinds}
 
-    writes, status = killed_after_every_write(site, "apply", *QUICKLY)
+    writes, status = killed_after_every_write(site, *APPLY)
     assert (len(writes), status) == (2 * len(site.kinds), 0)
     assert site.states() == dict.fromkeys(site.kinds, MIGRATED) | {"nightly": (False, "unverified")}
 

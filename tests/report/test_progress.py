@@ -67,7 +67,7 @@ def test_the_report_tells_them_apart(tmp_path, items, expected, injected, words)
     report = report_of(tmp_path, node("a"), *items)
     (row,) = report.workloads
     assert (row.user_namespace, row.injected) == (expected, injected)
-    assert words in text.report(report)
+    assert words in " ".join(text.report(report).split())
 
 
 def test_one_failing_pod_keeps_a_workload_from_counting_as_moved(tmp_path):
