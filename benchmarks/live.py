@@ -94,7 +94,7 @@ def largest_report(folder: Path) -> Iterator[Result]:
         )
     assert _counted_pods(output) == (15_000, 150_000)
     peak_kib, cpu = map(float, done.stderr.split()[-2:])
-    detail = f"with 5,000 nodes and 50,000 claims; {cpu:.0f} s of CPU"
+    detail = f"with 5,000 nodes and 50,000 PVCs; {cpu:.0f} s of CPU"
     yield Result("`report` on 150,000 pods", [peak_kib / 1024], "MiB", detail, at_most=400)
 
 
