@@ -1,45 +1,27 @@
 """/validate for pods and templates."""
 
 from contextlib import suppress
-from typing import Any
 
 import msgspec
-from msgspec import Raw
 from msgspec.structs import replace
 
-from userns_guard.admission.context import ReviewContext, inject_label_at
-from userns_guard.admission.review import Answer, object_in, value_at
+from userns_guard.admission.context import ReviewContext
+from userns_guard.admission.review import Answer, object_in
+from userns_guard.admission.revisions import returns_to_earlier_revision
 from userns_guard.admission.running_pods import with_running_ids
 from userns_guard.admission.withheld import was_just_withheld
 from userns_guard.engine.decide import decide_addition, without_refusals_shared_with
 from userns_guard.engine.occasion import occasion_of_creation, occasion_of_update
 from userns_guard.kube.errors import ClusterError
-from userns_guard.kube.resources import (
-    CONTROLLER_REVISIONS,
-    DAEMON_SETS,
-    DEPLOYMENTS,
-    REPLICA_SETS,
-    STATEFUL_SETS,
-    Resource,
-)
-from userns_guard.model import keys, wire
+from userns_guard.model import keys
 from userns_guard.model.cluster import Cluster
 from userns_guard.model.decision import Decision, Finding, Occasion
 from userns_guard.model.errors import GuardError
 from userns_guard.model.hold import HOLDS
-from userns_guard.model.selectors import LabelSelector
 from userns_guard.model.wire import Meta, Object
 from userns_guard.model.workload import Workload
 
 _UNREADABLE = (msgspec.DecodeError, GuardError, RecursionError)
-
-# Where a ReplicaSet, and the data of a ControllerRevision, keep the pod template
-_REVISION_TEMPLATE = "spec.template"
-_REVISIONS_OF_BUILT_IN = {
-    DEPLOYMENTS.kind: (REPLICA_SETS,),
-    STATEFUL_SETS.kind: (CONTROLLER_REVISIONS,),
-    DAEMON_SETS.kind: (CONTROLLER_REVISIONS,),
-}
 
 
 def validate_workload(context: ReviewContext) -> Answer:
@@ -126,40 +108,10 @@ def _decide_as_rollback(
     if len(decision.refusals) >= len(as_change.refusals):
         return None
     try:
-        return decision if _returns_to_earlier_revision(context, workload) else None
+        return decision if returns_to_earlier_revision(context, workload) else None
     except ClusterError as error:
         notes.append(f"this update is treated as a rollback, because earlier revisions could not be listed: {error}")
         return decision
-
-
-def _returns_to_earlier_revision(context: ReviewContext, workload: Workload) -> bool:
-    """Whether the workload owns a revision with the new template. Raises ClusterError if they cannot be listed."""
-    request, kind = context.request, workload.entry
-    if not context.view.watched or kind.pod_spec != f"{_REVISION_TEMPLATE}.spec":
-        return False
-    # Argo Rollouts keeps the one, OpenKruise the other. A custom resource's selector may mean anything.
-    resources: tuple[Resource, ...] = (REPLICA_SETS, CONTROLLER_REVISIONS)
-    query = {}
-    if "." not in kind.group:
-        resources = _REVISIONS_OF_BUILT_IN.get(kind.kind, ())
-        if resources and (selector := object_in(value_at(request.old_object, "spec.selector"), LabelSelector)):
-            query = {"labelSelector": str(selector)}  # revisions carry the pods' labels
-    uid, wanted = wire.decode(request.old_object, Object).metadata.uid, _template_at(request.object, _REVISION_TEMPLATE)
-    for resource in resources:
-        path = f"data.{_REVISION_TEMPLATE}" if resource is CONTROLLER_REVISIONS else _REVISION_TEMPLATE
-        for revision in context.view.list_now(resource, request.namespace, Raw, query, context.deadline):
-            owner = wire.decode(revision, Object).metadata.controller
-            with suppress(*_UNREADABLE):  # an operator may keep anything in a ControllerRevision
-                if owner and owner.uid == uid and _template_at(revision, path) == wanted:
-                    return True
-    return False
-
-
-def _template_at(item: Raw, path: str) -> tuple[Any, str | None]:
-    """The whole pod spec and the inject label. Some versions of Kubernetes store null for what is not set."""
-    template = value_at(item, path)
-    spec = wire.without_nulls(msgspec.json.decode(value_at(template, "spec")))
-    return spec, inject_label_at(template, "metadata.labels")
 
 
 def _still_injected(context: ReviewContext, workload: Workload, cluster: Cluster) -> list[str]:
