@@ -20,8 +20,8 @@ from tests.support.programs import program
 from userns_guard.kube import kubeconfig
 from userns_guard.kube.errors import ApiError
 from userns_guard.kube.kubeconfig import ClusterAccess, resolve
-from userns_guard.kube.resources import Resource
 from userns_guard.model.errors import GuardError
+from userns_guard.model.resource import Resource
 
 WHO_AM_I = Resource("authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews", namespaced=False)
 V1 = "client.authentication.k8s.io/v1"

@@ -8,16 +8,10 @@ from msgspec import Raw
 
 from userns_guard.admission.context import ReviewContext, inject_label_at
 from userns_guard.admission.review import object_in, value_at
-from userns_guard.kube.resources import (
-    CONTROLLER_REVISIONS,
-    DAEMON_SETS,
-    DEPLOYMENTS,
-    REPLICA_SETS,
-    STATEFUL_SETS,
-    Resource,
-)
+from userns_guard.kube.resources import CONTROLLER_REVISIONS, DAEMON_SETS, DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS
 from userns_guard.model import wire
 from userns_guard.model.errors import GuardError
+from userns_guard.model.resource import Resource
 from userns_guard.model.selectors import LabelSelector
 from userns_guard.model.wire import Object
 from userns_guard.model.workload import Workload

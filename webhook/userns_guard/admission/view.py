@@ -13,9 +13,10 @@ from msgspec.structs import replace
 
 from userns_guard.engine.decide import namespace_settings
 from userns_guard.kube.errors import ClusterError
-from userns_guard.kube.resources import CRON_JOBS, JOBS, Resource, resource_of
+from userns_guard.kube.resources import CRON_JOBS, JOBS
 from userns_guard.model.cache import BoundedCache
 from userns_guard.model.cluster import CLAIMS, NAMESPACES, STORAGE_CLASSES, VOLUMES, Cluster, Part
+from userns_guard.model.resource import Resource
 from userns_guard.model.storage import ClaimObject, claim_record
 from userns_guard.model.wire import Object, OwnerReference
 from userns_guard.model.workload import Workload, cron_job_of
@@ -157,7 +158,7 @@ class _FreshReader(Struct, gc=False):
 
     def _fetch(self, part: Part, key: str, timeout: float) -> object:
         namespace, _, name = key.partition("/") if part.namespaced else ("", "", key)
-        item = self.watched.client.get(resource_of(part), name, namespace, shape=part.shape, timeout=timeout)
+        item = self.watched.client.get(part, name, namespace, shape=part.shape, timeout=timeout)
         return part.record(item) if item else None
 
 

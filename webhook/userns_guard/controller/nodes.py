@@ -9,7 +9,6 @@ from msgspec import to_builtins
 
 from userns_guard.engine.resolve.node_support import support_of
 from userns_guard.kube.errors import ApiError, NotFoundError
-from userns_guard.kube.resources import resource_of
 from userns_guard.model import keys
 from userns_guard.model.cluster import NODES
 from userns_guard.model.errors import GuardError
@@ -65,7 +64,7 @@ class NodeLabeller:
         support, rootless = support_of(node, settings), node.traits.info.running_in_user_namespace
         labels = {keys.STATUS: support.status, keys.ROOTLESS: "true" if rootless else None}
         if changed := {key: value for key, value in labels.items() if node.labels.get(key) != value}:
-            self._client.patch(resource_of(NODES), node.name, "", {"metadata": {"labels": changed}})
+            self._client.patch(NODES, node.name, "", {"metadata": {"labels": changed}})
             log.info("node labelled", extra={"node": node.name, "status": support.status, "reasons": support.reasons})
         tainted = rootless and self._taint_rootless
         if wrong_taint := (ROOTLESS_TAINT in node.taints) != tainted:
@@ -74,7 +73,7 @@ class NodeLabeller:
 
     def _set_taint(self, name: str, tainted: bool) -> None:
         """Taints are one list that others write too, so it is read afresh and swapped only if still the same."""
-        if (node := self._client.get(resource_of(NODES), name, shape=Json)) is None:
+        if (node := self._client.get(NODES, name, shape=Json)) is None:
             return
         ours = to_builtins(ROOTLESS_TAINT)
         taints = [
@@ -86,5 +85,5 @@ class NodeLabeller:
             "metadata": {"resourceVersion": node["metadata"]["resourceVersion"]},
             "spec": {"taints": [*taints, ours] if tainted else taints},
         }
-        self._client.patch(resource_of(NODES), name, "", patch)
+        self._client.patch(NODES, name, "", patch)
         log.info("node tainted" if tainted else "node untainted", extra={"node": name})

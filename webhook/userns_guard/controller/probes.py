@@ -10,7 +10,7 @@ from typing import NamedTuple, get_args
 
 from prometheus_client import CollectorRegistry, Counter
 
-from userns_guard.kube.resources import PODS, resource_of
+from userns_guard.kube.resources import PODS
 from userns_guard.model import keys
 from userns_guard.model.cluster import NODES
 from userns_guard.model.errors import GuardError
@@ -94,7 +94,7 @@ class NodeProber:
         )
 
     def _probe_if_needed(self, name: str) -> bool:
-        node = self._runner.client.get(resource_of(NODES), name, shape=ObservedNode)
+        node = self._runner.client.get(NODES, name, shape=ObservedNode)
         if node is None or not _needs_a_probe(node):
             return node is not None
         if not node.is_ready:  # as every node is at first

@@ -14,7 +14,7 @@ from userns_guard.engine.resolve.node_support import support_of
 from userns_guard.engine.resolve.ready_pods import ReadyPod, ReadyPods
 from userns_guard.kube.errors import ApiError, NotFoundError
 from userns_guard.kube.reflector import Reflector
-from userns_guard.kube.resources import PODS, resource_of
+from userns_guard.kube.resources import PODS
 from userns_guard.model import keys
 from userns_guard.model.cluster import NODES, RUNTIME_CLASSES, RuntimeClass
 from userns_guard.model.errors import GuardError
@@ -121,6 +121,6 @@ class ReadyPodRecorder:
         handlers = tuple(sorted(proven | found))
         record = ReadyPodRecord(1, timestamp(), *info.software, handlers, since)
         patch = {"metadata": {"annotations": {keys.READY_PODS: msgspec.json.encode(record).decode()}}}
-        self._view.client.patch(resource_of(NODES), node.name, "", patch)
+        self._view.client.patch(NODES, node.name, "", patch)
         log.info("node proven by a pod" if found else "node upgraded", extra={"node": node.name, "handlers": handlers})
         return True

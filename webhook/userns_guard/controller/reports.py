@@ -9,9 +9,9 @@ import msgspec
 
 from userns_guard.kube.client import Client
 from userns_guard.kube.errors import ApiError, NotFoundError
-from userns_guard.kube.resources import Resource
 from userns_guard.model import keys
 from userns_guard.model.errors import GuardError
+from userns_guard.model.resource import Resource
 from userns_guard.model.text import counted, shorten
 from userns_guard.model.wire import Json, Meta, Object
 from userns_guard.report.rows import FindingRow

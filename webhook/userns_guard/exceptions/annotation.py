@@ -15,7 +15,6 @@ from userns_guard.documents.reader import parse
 from userns_guard.documents.writer import to_yaml
 from userns_guard.engine.rules import RULES_BY_NAME
 from userns_guard.kube.errors import ClusterError, ConflictError
-from userns_guard.kube.resources import resource_of
 from userns_guard.model import keys
 from userns_guard.model.cluster import NAMESPACES
 from userns_guard.model.errors import GuardError, InputError
@@ -160,7 +159,7 @@ def edit_annotation(client: "Client", namespace: str, edit: Callable[[str], str]
             return False
         changes = {"resourceVersion": meta.resource_version, "annotations": {keys.EXCEPTIONS: after or None}}
         try:
-            client.patch(resource_of(NAMESPACES), namespace, "", {"metadata": changes})
+            client.patch(NAMESPACES, namespace, "", {"metadata": changes})
         except ConflictError:
             time.sleep(random.uniform(0, 0.05 * attempt))
         else:

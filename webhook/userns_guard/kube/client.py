@@ -21,8 +21,9 @@ from userns_guard import __version__
 from userns_guard.kube.credentials import Credentials, tls_context
 from userns_guard.kube.errors import BY_STATUS, ApiError, ClusterError, NotFoundError
 from userns_guard.kube.kubeconfig import ResolvedContext
-from userns_guard.kube.resources import FIELD_MANAGER, POD_TEMPLATES, Resource
+from userns_guard.kube.resources import FIELD_MANAGER, POD_TEMPLATES
 from userns_guard.model import wire
+from userns_guard.model.resource import Resource
 from userns_guard.model.text import shorten
 from userns_guard.model.wire import Json
 

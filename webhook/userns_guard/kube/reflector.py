@@ -11,8 +11,8 @@ import msgspec
 
 from userns_guard.kube.client import NO_QUERY, Client, Query
 from userns_guard.kube.errors import ApiError, ClusterError, ExpiredError
-from userns_guard.kube.resources import Resource
 from userns_guard.model import wire
+from userns_guard.model.resource import Resource
 
 T = TypeVar("T", bound=wire.Object)
 T_contra = TypeVar("T_contra", bound=wire.Object, contravariant=True)

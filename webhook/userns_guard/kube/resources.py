@@ -1,34 +1,9 @@
-"""Where each kind of object lives in the API."""
-
-from typing import NamedTuple
-from urllib.parse import quote
+"""The resources that we use, besides those that a Cluster holds."""
 
 from userns_guard.catalog.kinds import kind_catalog
-from userns_guard.model.cluster import Part
+from userns_guard.model.resource import Resource
 
 FIELD_MANAGER = "userns-guard"
-
-
-class Resource(NamedTuple):
-    api_version: str
-    kind: str
-    plural: str
-    namespaced: bool = True
-
-    @property
-    def group(self) -> str:
-        return self.api_version.rpartition("/")[0]
-
-    def path(self, namespace: str = "", name: str = "") -> str:
-        parts = ["/apis" if self.group else "/api", self.api_version]
-        if namespace and self.namespaced:
-            parts += ["namespaces", quote(namespace, safe="")]
-        return "/".join(part for part in (*parts, self.plural, quote(name, safe="")) if part)
-
-
-def resource_of(part: Part) -> Resource:
-    return Resource(part.api_version, part.kind, part.plural, part.namespaced)
-
 
 CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
 EVENTS = Resource("v1", "Event", "events")

@@ -3,8 +3,9 @@
 import re
 from contextlib import suppress
 
-from userns_guard.kube.resources import INGRESS_CLASSES, SERVICES, WEBHOOK_CONFIGURATIONS, Resource
+from userns_guard.kube.resources import INGRESS_CLASSES, SERVICES, WEBHOOK_CONFIGURATIONS
 from userns_guard.model.errors import InputError
+from userns_guard.model.resource import Resource
 from userns_guard.model.webhooks import WebhookConfiguration
 from userns_guard.model.wire import Object, Wire
 from userns_guard.model.workload import Workload

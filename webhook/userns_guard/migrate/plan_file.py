@@ -14,7 +14,6 @@ from userns_guard.documents.writer import to_yaml, write_whole
 from userns_guard.engine.rules import RULES_BY_NAME
 from userns_guard.kube.client import Client
 from userns_guard.kube.errors import ForbiddenError
-from userns_guard.kube.resources import resource_of
 from userns_guard.migrate.workload import NAME, RESOURCES, Target
 from userns_guard.model.cluster import NAMESPACES
 from userns_guard.model.errors import GuardError, InputError
@@ -117,7 +116,7 @@ def check_cluster(plan: Plan, source: Path, client: Client) -> None:
 
 
 def _uid_of(client: Client, namespace: str) -> str:
-    found = client.get(resource_of(NAMESPACES), namespace, shape=Object)
+    found = client.get(NAMESPACES, namespace, shape=Object)
     if found is None:
         raise GuardError(f"{client.server} has no namespace {namespace}, by which the plan identifies its cluster")
     return found.metadata.uid

@@ -8,7 +8,7 @@ from userns_guard.engine.decide import decide
 from userns_guard.engine.occasion import OptIn, occasion_of_update
 from userns_guard.kube.client import Client
 from userns_guard.kube.errors import ApiError, ForbiddenError
-from userns_guard.kube.resources import EVENTS, JOBS, PODS, REPLICA_SETS, Resource
+from userns_guard.kube.resources import EVENTS, JOBS, PODS, REPLICA_SETS
 from userns_guard.migrate.eligibility import Eligibility
 from userns_guard.migrate.plan_file import PlanEntry
 from userns_guard.migrate.pods import jobs_of, pods_of, selector_of
@@ -18,6 +18,7 @@ from userns_guard.migrate.workload import LiveWorkload, pod_spec_patch
 from userns_guard.model import keys
 from userns_guard.model.cluster import NAMESPACES, NODES
 from userns_guard.model.decision import Finding
+from userns_guard.model.resource import Resource
 from userns_guard.model.wire import Json, Object
 from userns_guard.policy.policy import Policy
 from userns_guard.report.commands import Commands

@@ -11,7 +11,7 @@ from userns_guard.engine.decide import namespace_settings
 from userns_guard.engine.resolve.ready_pods import ReadyPods
 from userns_guard.kube.client import Client
 from userns_guard.kube.errors import ApiError, ClusterError, ConflictError
-from userns_guard.kube.resources import PODS, Resource
+from userns_guard.kube.resources import PODS
 from userns_guard.migrate.checks import HealthCheck
 from userns_guard.migrate.limits import Limits
 from userns_guard.migrate.lock import Lock
@@ -19,6 +19,7 @@ from userns_guard.migrate.watches import ClusterWatches, WatchingSource
 from userns_guard.migrate.workload import LiveWorkload, MigrationRecord, Target, pod_spec_patch
 from userns_guard.model import keys
 from userns_guard.model.cluster import NAMESPACES
+from userns_guard.model.resource import Resource
 from userns_guard.model.stored import UnreadableRecordError
 from userns_guard.model.wire import Json, Meta
 from userns_guard.policy.settings import Settings

@@ -1,7 +1,7 @@
 """What the engine knows of a cluster, wherever that knowledge came from."""
 
 from collections.abc import Callable, MutableMapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec import Struct, field
 
@@ -9,6 +9,7 @@ from userns_guard.model import keys
 from userns_guard.model.hold import NamespaceHolds
 from userns_guard.model.node import NodeObject, node_record
 from userns_guard.model.node_index import NodeIndex
+from userns_guard.model.resource import Resource
 from userns_guard.model.selectors import Toleration
 from userns_guard.model.storage import (
     Claim,
@@ -63,27 +64,49 @@ def runtime_class_record(runtime_class: RuntimeClassObject) -> RuntimeClass:
     return RuntimeClass(runtime_class.handler, runtime_class.scheduling)
 
 
-class Part(NamedTuple):
-    """One kind of object that a Cluster holds."""
+class Part(Resource, frozen=True, kw_only=True):
+    """A resource that a Cluster holds: each object is decoded as `shape`, and its `record` is kept in `attribute`."""
 
-    api_version: str
-    kind: str
-    plural: str
     attribute: str
     shape: type[Object]
     record: Callable[[Any], object]
     namespaced: bool = False
 
 
-NAMESPACES = Part("v1", "Namespace", "namespaces", "namespaces", Object, namespace_record)
-NODES = Part("v1", "Node", "nodes", "nodes", NodeObject, node_record)
-CLAIMS = Part("v1", "PersistentVolumeClaim", "persistentvolumeclaims", "claims", ClaimObject, claim_record, True)
-VOLUMES = Part("v1", "PersistentVolume", "persistentvolumes", "volumes", PersistentVolumeObject, volume_record)
+NAMESPACES = Part("v1", "Namespace", "namespaces", attribute="namespaces", shape=Object, record=namespace_record)
+NODES = Part("v1", "Node", "nodes", attribute="nodes", shape=NodeObject, record=node_record)
+CLAIMS = Part(
+    "v1",
+    "PersistentVolumeClaim",
+    "persistentvolumeclaims",
+    attribute="claims",
+    shape=ClaimObject,
+    record=claim_record,
+    namespaced=True,
+)
+VOLUMES = Part(
+    "v1",
+    "PersistentVolume",
+    "persistentvolumes",
+    attribute="volumes",
+    shape=PersistentVolumeObject,
+    record=volume_record,
+)
 STORAGE_CLASSES = Part(
-    "storage.k8s.io/v1", "StorageClass", "storageclasses", "storage_classes", StorageClassObject, storage_class_record
+    "storage.k8s.io/v1",
+    "StorageClass",
+    "storageclasses",
+    attribute="storage_classes",
+    shape=StorageClassObject,
+    record=storage_class_record,
 )
 RUNTIME_CLASSES = Part(
-    "node.k8s.io/v1", "RuntimeClass", "runtimeclasses", "runtime_classes", RuntimeClassObject, runtime_class_record
+    "node.k8s.io/v1",
+    "RuntimeClass",
+    "runtimeclasses",
+    attribute="runtime_classes",
+    shape=RuntimeClassObject,
+    record=runtime_class_record,
 )
 PARTS = (NAMESPACES, NODES, CLAIMS, VOLUMES, STORAGE_CLASSES, RUNTIME_CLASSES)
 

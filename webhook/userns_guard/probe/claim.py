@@ -4,7 +4,7 @@ import posixpath
 import shlex
 from typing import NamedTuple
 
-from userns_guard.kube.resources import PODS, resource_of
+from userns_guard.kube.resources import PODS
 from userns_guard.model.cluster import CLAIMS
 from userns_guard.model.errors import GuardError
 from userns_guard.model.text import counted
@@ -28,7 +28,7 @@ class _MountingPod(NamedTuple):
 
 def probe_claim(runner: ProbeRunner, name: str, ids_per_pod: int) -> ProbeResult:
     namespace = runner.options.namespace
-    claim = runner.client.get(resource_of(CLAIMS), name, namespace, shape=Json) if name else None
+    claim = runner.client.get(CLAIMS, name, namespace, shape=Json) if name else None
     if claim is None:
         raise GuardError(f'there is no PersistentVolumeClaim "{name}" in namespace {namespace}')
     with probing("claim", f"{namespace}/{name}") as result:

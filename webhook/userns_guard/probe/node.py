@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 from userns_guard.catalog.node_errors import node_errors
 from userns_guard.kube.client import Client
-from userns_guard.kube.resources import resource_of
 from userns_guard.model.cluster import NODES
 from userns_guard.model.errors import GuardError
 from userns_guard.model.node import NodeObject, node_record
@@ -38,12 +37,12 @@ class ObservedNode(NodeObject):
 
 
 def linux_nodes(client: Client, selector: str | None = None) -> list[ObservedNode]:
-    nodes = client.items(resource_of(NODES), shape=ObservedNode, query={"labelSelector": selector})
+    nodes = client.items(NODES, shape=ObservedNode, query={"labelSelector": selector})
     return [node for node in nodes if not node.is_windows]
 
 
 def named_node(client: Client, name: str) -> ObservedNode:
-    if node := client.get(resource_of(NODES), name, shape=ObservedNode) if name else None:
+    if node := client.get(NODES, name, shape=ObservedNode) if name else None:
         return node
     raise GuardError(f'there is no node "{name}"')
 
@@ -60,7 +59,7 @@ def probe_node(runner: ProbeRunner, node: ObservedNode) -> ProbeResult:
         result.ids_per_pod = size = _measure_range(runner, node.metadata.name)
         result.detail = f"a pod ran in a user namespace of {size:,} IDs, and used each kind of built-in volume."
     if runner.options.record:
-        save_record(runner.client, resource_of(NODES), node.metadata, result, node.status.node_info)
+        save_record(runner.client, NODES, node.metadata, result, node.status.node_info)
     return result
 
 

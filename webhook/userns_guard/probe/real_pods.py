@@ -7,9 +7,10 @@ from typing import NamedTuple
 from userns_guard.catalog.kinds import qualified_kind
 from userns_guard.kube.client import Client
 from userns_guard.kube.errors import ForbiddenError
-from userns_guard.kube.resources import CONTROLLERS, PODS, Resource
+from userns_guard.kube.resources import CONTROLLERS, PODS
 from userns_guard.model import keys
 from userns_guard.model.errors import GuardError
+from userns_guard.model.resource import Resource
 from userns_guard.model.text import did_you_mean
 from userns_guard.model.wire import Json
 from userns_guard.model.workload import Owner, Workload

@@ -4,10 +4,10 @@ import msgspec
 
 from userns_guard.kube.client import Client
 from userns_guard.kube.errors import ClusterError
-from userns_guard.kube.resources import Resource
 from userns_guard.model import keys
 from userns_guard.model.node import NodeInfo
 from userns_guard.model.probe import USUAL_ACCESS, ProbeRecord
+from userns_guard.model.resource import Resource
 from userns_guard.model.stored import NewerVersionError, UnreadableRecordError, decode_record
 from userns_guard.model.text import shorten
 from userns_guard.model.wire import Meta, timestamp

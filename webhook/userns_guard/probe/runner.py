@@ -12,9 +12,10 @@ from msgspec.structs import replace
 from userns_guard.diagnose import Diagnosis, events_of, explain_pod, explain_refusal
 from userns_guard.kube.client import Client
 from userns_guard.kube.errors import ApiError, ClusterError, ForbiddenError, NotFoundError
-from userns_guard.kube.resources import PODS, Resource
+from userns_guard.kube.resources import PODS
 from userns_guard.model import keys
 from userns_guard.model.errors import GuardError
+from userns_guard.model.resource import Resource
 from userns_guard.model.status import PodWithStatus
 from userns_guard.model.wire import Json
 from userns_guard.policy.policy import Policy

@@ -6,7 +6,6 @@ from msgspec import Struct
 
 from userns_guard.engine.resolve.candidates import allowed_by_spec, selected_by
 from userns_guard.engine.resolve.node_support import support_of
-from userns_guard.kube.resources import resource_of
 from userns_guard.model import keys
 from userns_guard.model.cluster import CLAIMS, STORAGE_CLASSES, VOLUMES, Scheduling
 from userns_guard.model.errors import GuardError
@@ -52,7 +51,7 @@ class _ObservedVolume(PersistentVolumeObject):
 
 
 def probe_class(runner: ProbeRunner, name: str, scratch: ScratchClaim) -> ProbeResult:
-    found = runner.client.get(resource_of(STORAGE_CLASSES), name, shape=Object) if name else None
+    found = runner.client.get(STORAGE_CLASSES, name, shape=Object) if name else None
     if found is None:
         raise GuardError(f'there is no StorageClass "{name}"')
     with probing("class", name) as result:
@@ -60,7 +59,7 @@ def probe_class(runner: ProbeRunner, name: str, scratch: ScratchClaim) -> ProbeR
             _refuse_existing_volumes(runner, name)
         nodes, leftovers = _usable_nodes(runner, scratch.node, runner.installed_policy().nodes), []
         try:
-            with runner.temporary(resource_of(CLAIMS), _claim(runner, name, scratch)) as claim:
+            with runner.temporary(CLAIMS, _claim(runner, name, scratch)) as claim:
                 test = _VolumeTest(runner, name, claim)
                 try:
                     result.detail = test.run(nodes, scratch.node, result.notes)
@@ -72,9 +71,7 @@ def probe_class(runner: ProbeRunner, name: str, scratch: ScratchClaim) -> ProbeR
                 runner.warn(leftover)
             raise
     if runner.options.record:
-        save_record(
-            runner.client, resource_of(STORAGE_CLASSES), found.metadata, result, access_mode=scratch.access_mode
-        )
+        save_record(runner.client, STORAGE_CLASSES, found.metadata, result, access_mode=scratch.access_mode)
     return result
 
 
@@ -82,7 +79,7 @@ def _refuse_existing_volumes(runner: ProbeRunner, name: str) -> None:
     """Kubernetes prefers a free PV to a new one, and deleting our PVC would release or even delete it."""
     free = [
         volume.metadata.name
-        for volume in runner.client.items(resource_of(VOLUMES), shape=_ObservedVolume)
+        for volume in runner.client.items(VOLUMES, shape=_ObservedVolume)
         if volume_record(volume).storage_class == name and volume.status.phase in ("", "Pending", "Available")
     ]
     if free:
@@ -197,9 +194,9 @@ class _VolumeTest:
 
     def _volume(self) -> _ObservedVolume | None:
         client = self._runner.client
-        claim = client.get(resource_of(CLAIMS), self._claim, self._runner.options.namespace, shape=ClaimObject)
+        claim = client.get(CLAIMS, self._claim, self._runner.options.namespace, shape=ClaimObject)
         name = claim.spec.volume_name if claim else ""
-        return client.get(resource_of(VOLUMES), name, shape=_ObservedVolume) if name else None
+        return client.get(VOLUMES, name, shape=_ObservedVolume) if name else None
 
     def _second_node(self, nodes: dict[str, ObservedNode | None], first: str) -> str:
         volume, others = self._volume(), NodeIndex()

@@ -10,13 +10,14 @@ from userns_guard.engine.resolve.node_support import support_of
 from userns_guard.engine.resolve.ready_pods import ReadyPods
 from userns_guard.holds.store import read_holds
 from userns_guard.kube.errors import ClusterError, ForbiddenError
-from userns_guard.kube.resources import CONFIG_MAPS, CONTROLLERS, PODS, Resource, resource_of
+from userns_guard.kube.resources import CONFIG_MAPS, CONTROLLERS, PODS
 from userns_guard.ledger.records import Ledger
 from userns_guard.ledger.store import read_ledger
 from userns_guard.model import keys
 from userns_guard.model.cluster import NAMESPACES, PARTS, Cluster, Part
 from userns_guard.model.errors import GuardError
 from userns_guard.model.hold import NamespaceHolds
+from userns_guard.model.resource import Resource
 from userns_guard.model.status import PodWithStatus
 from userns_guard.model.wire import Meta, Object
 from userns_guard.model.workload import Workload
@@ -71,7 +72,7 @@ class LiveSource(Source):
         return cluster
 
     def _read_part(self, part: Part, cluster: Cluster) -> None:
-        for item in self.objects(resource_of(part), part.shape):
+        for item in self.objects(part, part.shape):
             cluster.store(part)[item.metadata.key] = part.record(item)
 
     def holds(self) -> dict[str, NamespaceHolds] | None:
@@ -136,7 +137,7 @@ class LiveSource(Source):
     def objects(self, resource: Resource, shape: type[T], field_selector: str = "") -> Iterator[T]:
         try:
             # A tenant is often allowed to get their own namespace, but not to list namespaces.
-            if resource.kind == NAMESPACES.kind and self.namespace:
+            if resource is NAMESPACES and self.namespace:
                 yield from filter(None, [self.client.get(resource, self.namespace, shape=shape)])
             else:
                 yield from self._list(resource, shape, {"fieldSelector": field_selector} if field_selector else {})
@@ -181,7 +182,7 @@ class LiveSource(Source):
 
 def read_namespace(client: "Client", namespace: str) -> Meta:
     """A namespace's whole metadata, of which a Cluster keeps only what the engine reads."""
-    found = client.get(resource_of(NAMESPACES), namespace, shape=Object)
+    found = client.get(NAMESPACES, namespace, shape=Object)
     if found is None:
         raise no_such_namespace(namespace)
     return found.metadata

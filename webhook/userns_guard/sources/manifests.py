@@ -31,7 +31,7 @@ from userns_guard.sources.unjudged import DEPLOYERS, Ambiguous, Unjudged, Unjudg
 
 T = TypeVar("T")
 
-_PARTS = {(part.api_version.rpartition("/")[0], part.kind): part for part in PARTS}
+_PARTS = {(part.group, part.kind): part for part in PARTS}
 # Other tools have a Service or a Cluster too, so a custom kind's name counts only if it has a plain pod template.
 _TEMPLATED = [e for e in kind_catalog().custom if e.pod_spec and e.host_users is None and e.pod_labels is None]
 _OUR_KINDS = sorted({entry.kind for entry in (*kind_catalog().built_in, *_TEMPLATED)} | {part.kind for part in PARTS})

@@ -6,7 +6,7 @@ from typing import Any
 from userns_guard.catalog.kinds import Kinds
 from userns_guard.documents.paths import Step, steps_of
 from userns_guard.documents.reader import Document
-from userns_guard.kube.resources import CONTROLLERS, PODS, resource_of
+from userns_guard.kube.resources import CONTROLLERS, PODS
 from userns_guard.model import keys
 from userns_guard.model.cache import cached
 from userns_guard.model.cluster import PARTS
@@ -17,7 +17,7 @@ from userns_guard.model.workload import KindEntry
 _HOST_USERS = "hostUsers"
 _SHORTEST_FIELD_WITH_SLIPS = 6  # shorter names lie too close together
 
-_VERSIONS = {known.kind: known.api_version for known in (PODS, *CONTROLLERS, *map(resource_of, PARTS))}
+_VERSIONS = {known.kind: known.api_version for known in (PODS, *CONTROLLERS, *PARTS)}
 # With what people write in place of them
 _BUILT_IN_GROUPS = ("", "apps", "batch", "core", "apps.k8s.io", "batch.k8s.io", "node.k8s.io", "storage.k8s.io")
 

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 import msgspec
 from msgspec.structs import replace
 
-from userns_guard.kube.resources import CONFIG_MAPS, EVENTS, INGRESS_CLASSES, SERVICES, WEBHOOK_CONFIGURATIONS, Resource
+from userns_guard.kube.resources import CONFIG_MAPS, EVENTS, INGRESS_CLASSES, SERVICES, WEBHOOK_CONFIGURATIONS
 from userns_guard.ledger.records import Ledger
 from userns_guard.model.cluster import Cluster
 from userns_guard.model.errors import InputError
+from userns_guard.model.resource import Resource
 from userns_guard.model.status import PodStatus
 from userns_guard.model.wire import convert
 from userns_guard.sources.files import File, RenderOptions, find_files

@@ -16,7 +16,7 @@ from userns_guard.catalog import Data
 from userns_guard.catalog.storage import Conditions, entries_for
 from userns_guard.engine.mutation import was_injected
 from userns_guard.engine.resolve.ready_pods import ReadyPods
-from userns_guard.kube.resources import CONFIG_MAPS, PODS, Resource, resource_of
+from userns_guard.kube.resources import CONFIG_MAPS, PODS
 from userns_guard.model import keys
 from userns_guard.model.cluster import NAMESPACES, NODES, PARTS, RUNTIME_CLASSES, STORAGE_CLASSES, namespace_record
 from userns_guard.model.errors import GuardError, InputError
@@ -24,6 +24,7 @@ from userns_guard.model.hold import NamespaceHolds
 from userns_guard.model.node import NodeSpec, NodeStatus
 from userns_guard.model.patterns import matches
 from userns_guard.model.probe import ReadyPodRecord
+from userns_guard.model.resource import Resource
 from userns_guard.model.status import Condition, ContainerState, ContainerStatus, PodStatus
 from userns_guard.model.storage import Csi, PersistentVolumeSpec, StorageClassObject, backend_of
 from userns_guard.model.stored import why_too_new
@@ -80,12 +81,12 @@ class Snapshot:
 
     def _objects(self, source: "LiveSource") -> Iterator[tuple[Resource, Object]]:
         for part in PARTS:
-            items = list(source.objects(resource := resource_of(part), part.shape))
+            items = list(source.objects(part, part.shape))
             if part is NAMESPACES and source.namespace and not items and not source.unlisted:
                 raise GuardError(f'there is no namespace "{source.namespace}"')
             if part is NODES and source.namespace:
                 items = self._with_ready_pods_recorded(items, source)
-            yield from ((resource, item) for item in items)
+            yield from ((part, item) for item in items)
         yield from ((resource, item) for resource, item, _ in source.controllers(self._policy.known_kinds))
         yield from ((PODS, pod) for pod in source.pods())
 
@@ -107,10 +108,10 @@ class Snapshot:
 
     def _line(self, resource: Resource, item: Object) -> bytes:
         trimmed = self._trimmed(item)
-        if resource.kind == NAMESPACES.kind:
+        if resource is NAMESPACES:
             record = namespace_record(item)
             trimmed = Object(Meta(record.name, labels=record.labels, annotations=record.annotations))
-        elif resource.kind == STORAGE_CLASSES.kind:  # the newest of several defaults wins
+        elif resource is STORAGE_CLASSES:  # the newest of several defaults wins
             created = item.metadata.creation_timestamp
             trimmed = replace(trimmed, metadata=replace(trimmed.metadata, creation_timestamp=created))
         head = {"apiVersion": resource.api_version, "kind": resource.kind}

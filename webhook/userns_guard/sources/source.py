@@ -8,10 +8,10 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from userns_guard.kube.errors import ClusterError
-from userns_guard.kube.resources import Resource
 from userns_guard.ledger.records import Ledger
 from userns_guard.model.cluster import NAMESPACES, NODES, Cluster
 from userns_guard.model.errors import GuardError
+from userns_guard.model.resource import Resource
 from userns_guard.model.text import counted, did_you_mean, listed
 from userns_guard.model.wire import Object
 from userns_guard.policy.policy import Policy

@@ -8,7 +8,7 @@ from typing import Any
 from userns_guard.holds.store import LABELLED, HoldsConfigMap, held_namespace
 from userns_guard.kube.client import Client
 from userns_guard.kube.reflector import OVERDUE_SECONDS, WATCH_SECONDS, Reflector
-from userns_guard.kube.resources import CONFIG_MAPS, resource_of
+from userns_guard.kube.resources import CONFIG_MAPS
 from userns_guard.model.cluster import PARTS, Cluster, Part
 from userns_guard.model.hold import HOLDS
 from userns_guard.model.wire import Object
@@ -40,7 +40,7 @@ class WatchedCluster:
         self.reflectors: list[Reflector[Any]] = [
             Reflector(
                 client,
-                resource_of(part),
+                part,
                 part.shape,
                 self._stores[part],
                 watch_seconds=watch_seconds,
