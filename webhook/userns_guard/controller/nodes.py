@@ -1,63 +1,34 @@
 """Writes each node's assessment as labels, by which admission steers, and the optional taint on rootless nodes."""
 
 import logging
-import math
-import time
-from typing import NamedTuple
 
 from msgspec import to_builtins
 
+from userns_guard.controller.node_writes import NodeWrites
 from userns_guard.engine.resolve.node_support import support_of
-from userns_guard.kube.errors import ApiError, NotFoundError
 from userns_guard.model import keys
 from userns_guard.model.cluster import NODES
-from userns_guard.model.errors import GuardError
 from userns_guard.model.node import Node
 from userns_guard.model.selectors import Taint
-from userns_guard.model.text import counted
 from userns_guard.model.wire import Json
 from userns_guard.policy.policy import NodeSettings
 from userns_guard.sources.watched import WatchedCluster
 
 ROOTLESS_TAINT = Taint(keys.ROOTLESS, "true", "NoSchedule")
 
-# A write that failed, or whose effect the watch has not shown, is tried again after this long.
-_RETRY_SECONDS = 10.0
-
 log = logging.getLogger(__name__)
-
-
-class _Attempt(NamedTuple):
-    node: Node
-    settings: NodeSettings
-    again_at: float
 
 
 class NodeLabeller:
     def __init__(self, view: WatchedCluster, *, taint_rootless: bool) -> None:
         self._view, self._taint_rootless = view, taint_rootless
         self._client = view.client
-        self._attempts: dict[str, _Attempt] = {}
+        self._writes = NodeWrites("labelled")
 
     def reconcile(self, settings: NodeSettings) -> None:
-        """The view makes a new record only for a real change, so a round that finds none costs next to nothing."""
         with self._view.lock:
             nodes = dict(self._view.cluster.nodes)
-        for name in self._attempts.keys() - nodes.keys():
-            del self._attempts[name]
-        now, failures = time.monotonic(), []
-        for name, node in nodes.items():
-            last = self._attempts.get(name)
-            if last and last.node is node and last.settings is settings and now < last.again_at:
-                continue
-            try:
-                settled = not self._write_changes(node, settings)
-            except ApiError as error:
-                settled = False
-                failures += [] if isinstance(error, NotFoundError) else [f"{name}: {error}"]
-            self._attempts[name] = _Attempt(node, settings, math.inf if settled else time.monotonic() + _RETRY_SECONDS)
-        if failures:
-            raise GuardError(f"{counted(len(failures), 'node')} could not be labelled; {failures[0]}")
+        self._writes.reconcile(nodes, lambda _: settings, lambda node: self._write_changes(node, settings))
 
     def _write_changes(self, node: Node, settings: NodeSettings) -> bool:
         """Corrects the node's labels and taint, and returns whether anything had to change."""
