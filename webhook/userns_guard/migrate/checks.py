@@ -3,7 +3,6 @@
 import os
 import shlex
 import shutil
-import signal
 import subprocess
 import tempfile
 from typing import Protocol
@@ -15,6 +14,7 @@ from msgspec import Struct
 from userns_guard.migrate.workload import Target
 from userns_guard.model.errors import GuardError
 from userns_guard.model.text import shorten
+from userns_guard.sources.repository.programs import kill_with_children
 
 CHECK_SECONDS = 30
 TOKEN_VARIABLE = "USERNS_GUARD_PROMETHEUS_TOKEN"
@@ -62,18 +62,12 @@ class CommandCheck:
             except subprocess.TimeoutExpired:
                 return f"the check command did not end within {CHECK_SECONDS}s"
             finally:
-                _kill(process)
+                if process.poll() is None:
+                    kill_with_children(process)
+                    process.wait()
             output.seek(max(0, output.seek(0, os.SEEK_END) - _MAX_SHOWN))
             said = " ".join(output.read().decode(errors="replace").split())
         return f"the check command exited with {status}: {said}".rstrip(": ") if status else ""
-
-
-def _kill(process: "subprocess.Popen[bytes]") -> None:
-    if process.poll() is None:
-        if os.name == "posix":
-            os.killpg(process.pid, signal.SIGKILL)
-        process.kill()
-        process.wait()
 
 
 class _PrometheusSeries(Struct):

@@ -48,7 +48,7 @@ class Programs:
         with self._lock:
             self._stopped = True
             for process in self._running:
-                _kill(process)
+                kill_with_children(process)
 
     def close(self) -> None:
         self._scratch.cleanup()
@@ -131,14 +131,14 @@ class Programs:
 
         def expire() -> None:
             late.set()
-            _kill(process)
+            kill_with_children(process)
 
         reader, timer = threading.Thread(target=read_errors), threading.Timer(self._timeout, expire)
         reader.start()
         timer.start()
         try:
             if len(output := stdout.read(MAX_OUTPUT_BYTES + 1)) > MAX_OUTPUT_BYTES:
-                _kill(process)
+                kill_with_children(process)
             reader.join()
             process.wait()
         finally:
@@ -148,7 +148,8 @@ class Programs:
         return output, bytes(errors), late.is_set()
 
 
-def _kill(process: "subprocess.Popen[bytes]") -> None:
+def kill_with_children(process: "subprocess.Popen[bytes]") -> None:
+    """The process must have been started with `start_new_session`."""
     with suppress(OSError):
         if sys.platform == "win32":
             process.kill()
