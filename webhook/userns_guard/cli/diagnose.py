@@ -5,7 +5,8 @@ import click
 from userns_guard.cli import options
 from userns_guard.cli.output import show
 from userns_guard.cli.source import SourceOptions, source_options
-from userns_guard.diagnose.problems import find_problems, problems_text
+from userns_guard.diagnose.output import problems_text
+from userns_guard.diagnose.problems import find_problems
 from userns_guard.documents.output import to_json
 
 

@@ -13,7 +13,8 @@ from userns_guard.cli.source import SourceOptions, source_options
 from userns_guard.documents.dates import parse_date
 from userns_guard.exceptions import annotation
 from userns_guard.exceptions.drafts import draft_exceptions
-from userns_guard.exceptions.register import format_register, register_warnings, whole_register
+from userns_guard.exceptions.output import format_register
+from userns_guard.exceptions.register import register_warnings, whole_register
 from userns_guard.policy.exceptions import ExceptionEntry, PodSelector
 from userns_guard.sources.files import RenderOptions
 from userns_guard.sources.live import LiveSource

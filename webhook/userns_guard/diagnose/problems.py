@@ -3,10 +3,8 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from click import style
 from msgspec import Struct
 
-from userns_guard.catalog.kinds import qualified_kind
 from userns_guard.diagnose.controllers import ObservedController, explain_controller
 from userns_guard.diagnose.diagnosis import Diagnosis
 from userns_guard.diagnose.events import WARNINGS, by_subject
@@ -15,7 +13,6 @@ from userns_guard.documents.output import SCHEMA
 from userns_guard.kube.resources import CONTROLLERS, EVENTS, PODS
 from userns_guard.model.errors import GuardError
 from userns_guard.model.status import Event, PodWithStatus
-from userns_guard.model.text import counted, listed, printable
 from userns_guard.model.wire import Meta
 from userns_guard.model.workload import Owner
 from userns_guard.sources.offline import FileSource
@@ -34,6 +31,11 @@ class StuckWorkload(Struct):
     group: str
     diagnosis: Diagnosis  # of the first pod
     pods: list[StuckPod] = []  # empty if they cannot be created
+
+    @property
+    def section(self) -> int:
+        """Is 0 if a user namespace is why, 1 if it may be, and 2 for any other failure."""
+        return 0 if self.diagnosis.user_namespace else 2 if self.diagnosis.recognised else 1
 
 
 class DiagnoseResult(Struct, rename="camel", kw_only=True):
@@ -91,13 +93,8 @@ def find_problems(source: Source, reference: str | None = None) -> DiagnoseResul
 
     if target and not (pods_examined or controllers_examined):
         raise GuardError(f'there is no {target.kind} "{target.name}" here; is its namespace given with -n?')
-    ordered = sorted(problems.values(), key=lambda p: (_section(p), p.namespace, p.name, p.kind))
+    ordered = sorted(problems.values(), key=lambda p: (p.section, p.namespace, p.name, p.kind))
     return DiagnoseResult(pods_examined=pods_examined, problems=ordered, notes=list(_notes(source, bool(events))))
-
-
-def _section(problem: StuckWorkload) -> int:
-    """Returns 0 if a user namespace is why, 1 if it may be, and 2 for any other failure."""
-    return 0 if problem.diagnosis.user_namespace else 2 if problem.diagnosis.recognised else 1
 
 
 def _pods(source: Source) -> Iterator[PodWithStatus]:
@@ -119,35 +116,3 @@ def _notes(source: Source, has_events: bool) -> Iterator[str]:
         yield f"You may not list {', '.join(sorted(others))}, so those were not looked at."
     if not (policy := source.policy()).known:
         yield f"Policy: {policy.origin}. If yours sets idsPerPod or nodes.label, give it with --policy."
-
-
-def problems_text(result: DiagnoseResult) -> str:
-    ours, unknown, others = ([p for p in result.problems if _section(p) == section] for section in range(3))
-    lines = [line for problem in ours for line in _lines(problem)]
-    for heading, problems in (
-        ("Failing in a user namespace with an error that is not recognised, so that may be why:", unknown),
-        ("Failing, with no sign that a user namespace is why:", others),
-    ):
-        if problems:
-            lines += [style(heading, bold=True), "", *(line for problem in problems for line in _lines(problem))]
-    found = f"{counted(len(ours), 'problem')} with a user namespace, "
-    found += f"{len(unknown):,} not recognised, " if unknown else ""
-    found += f"and {counted(len(others), 'other')}."
-    summary = f"Looked at {counted(result.pods_examined, 'pod')}. {found if result.problems else 'Nothing is stuck.'}"
-    colour = "red" if ours else "yellow" if result.problems else "green"
-    return "\n".join([*lines, *map(printable, result.notes), style(summary, colour, bold=True), ""])
-
-
-def _lines(problem: StuckWorkload) -> Iterator[str]:
-    found = problem.diagnosis
-    title = style(
-        printable(f"{qualified_kind(problem.group, problem.kind)} {problem.namespace}/{problem.name}"), bold=True
-    )
-    yield f"{title}: {style(found.cause, 'red' if found.user_namespace else 'yellow')}: {printable(found.message)}"
-    pods = listed([f"{pod.name} on {pod.node}" if pod.node else pod.name for pod in problem.pods])
-    for label, value in (("pods", pods), ("field", found.path), ("seen", found.evidence), ("fix", found.fix)):
-        if value:
-            yield f"  {label + ':':6} {printable(value)}"
-    for finding in found.findings:
-        yield f"  check: {printable(str(finding))}"
-    yield ""

@@ -9,7 +9,8 @@ from importlib.resources import files
 import jinja2
 
 from userns_guard.documents.output import TONES
-from userns_guard.exceptions.register import ExceptionRow, exception_effect, exception_scope
+from userns_guard.exceptions.output import exception_effect, exception_scope
+from userns_guard.exceptions.register import ExceptionRow
 from userns_guard.model.text import counted, printable
 from userns_guard.report.causes import pools_of
 from userns_guard.report.formats import groups, tables, wording

@@ -14,7 +14,7 @@ from userns_guard.documents.terminal import (
     paragraphs,
     wrapped,
 )
-from userns_guard.exceptions.register import exception_scope
+from userns_guard.exceptions.output import exception_scope
 from userns_guard.model.text import counted
 from userns_guard.report.causes import Remedy
 from userns_guard.report.formats import groups, tables, wording

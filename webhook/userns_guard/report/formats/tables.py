@@ -79,6 +79,6 @@ def seen(report: Report) -> Table:
 
 
 def exceptions(report: Report) -> Table:
-    from userns_guard.exceptions.register import register_table  # `check` starts sooner without it
+    from userns_guard.exceptions.output import register_table  # `check` starts sooner without it
 
     return register_table(report.exceptions)
