@@ -1,12 +1,14 @@
 """The chart sends custom kinds to the webhook: real CRDs, behind the real API server."""
 
 import pytest
+import yaml
 
 from tests.support.api import ApiError
 from tests.support.helm import template
 from tests.support.installation import Installation
 from tests.support.objects import ASKS, HIGH_UID, INJECT_LABEL, namespace_labels, node, pod
 from tests.support.waiting import wait_for
+from userns_guard.admission.canonical_spec import canonical_spec
 
 WORKER = {
     "group": "example.org",
@@ -16,6 +18,61 @@ WORKER = {
 }
 # Worker is the policy's, Rollout the catalog's. The chart is told of neither Gadget nor CloneSet.
 GROUPS = {"Worker": "example.org", "Gadget": "example.org", "Rollout": "argoproj.io", "CloneSet": "apps.kruise.io"}
+
+# Each way in which the API server rewrites a template
+FULL_SPEC = yaml.safe_load("""
+serviceAccount: app
+hostNetwork: false
+hostPID: false
+hostIPC: false
+priorityClassName: ""
+nodeSelector: {pool: ""}
+imagePullSecrets: []
+affinity: {}
+tolerations: [{key: spot, operator: Equal, value: ""}]
+initContainers:
+  - {name: untagged, image: "registry.example.org:5000/app", securityContext: {}}
+  - {name: latest, image: "app:latest", args: []}
+  - {name: digest, image: "app@sha256:1111111111111111111111111111111111111111111111111111111111111111"}
+  - {name: both, image: "app:latest@sha256:1111111111111111111111111111111111111111111111111111111111111111"}
+containers:
+  - name: app
+    image: app:1
+    stdin: false
+    stdinOnce: false
+    tty: false
+    ports: [{containerPort: 80, hostPort: 0}]
+    env:
+      - {name: A, value: ""}
+      - {name: B, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+      - {name: C, valueFrom: {resourceFieldRef: {resource: limits.cpu}}}
+      - {name: D, valueFrom: {resourceFieldRef: {resource: limits.memory, divisor: 1024Ki}}}
+    resources:
+      limits: {cpu: 2, memory: 1024Mi, ephemeral-storage: "1e9"}
+      requests: {cpu: 0.0005, memory: 0.1Gi}
+    livenessProbe: {httpGet: {port: 80}, initialDelaySeconds: 0, timeoutSeconds: 0}
+    readinessProbe: {grpc: {port: 80}}
+    startupProbe: {tcpSocket: {port: 80}}
+    lifecycle: {preStop: {httpGet: {port: 80}}}
+    volumeMounts: [{name: bare, mountPath: /bare, readOnly: false}]
+volumes:
+  - {name: bare}
+  - {name: limited, emptyDir: {sizeLimit: 0.5Gi}}
+  - {name: config, configMap: {name: app}}
+  - {name: secret, secret: {secretName: app}}
+  - {name: fields, downwardAPI: {items: [{path: name, fieldRef: {fieldPath: metadata.name}}]}}
+  - {name: token, projected: {sources: [{serviceAccountToken: {path: token}}]}}
+  - {name: host, hostPath: {path: /data}}
+  - {name: claim, persistentVolumeClaim: {claimName: data, readOnly: false}}
+  - {name: image, image: {reference: "data:1"}}
+  - {name: azure, azureDisk: {diskName: a, diskURI: "https://disks.example.org/a.vhd"}}
+  - {name: iscsi, iscsi: {targetPortal: san, iqn: "iqn.2001-04.org.example:a", lun: 0}}
+  - {name: rbd, rbd: {monitors: [ceph], image: a}}
+  - name: scratch
+    ephemeral:
+      volumeClaimTemplate:
+        spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1000M}}}
+""")
 
 
 def definition(kind):
@@ -34,7 +91,7 @@ def custom(kind, name="app", **pod_spec):
 
 @pytest.fixture(scope="module")
 def release(tmp_path_factory):
-    with Installation(tmp_path_factory.mktemp("kinds")) as installation:
+    with Installation(tmp_path_factory.mktemp("kinds"), flags=["--feature-gates=ImageVolume=true"]) as installation:
         for item in (node("new"), *map(definition, GROUPS)):
             installation.api.create(item)
         installation.values["webhook"] |= {"replicas": 1, "kinds": ["rollouts.argoproj.io"]}
@@ -77,6 +134,48 @@ def test_a_kinds_inject_label_is_found_at_its_own_path(release, requiring):
     assert release.api.create(item, requiring).warnings == []
     assert "Backing out is allowed" in str(relabel(None).warnings)
     assert "userns-required" in refusal(relabel, "false")
+
+
+def revision(owner, name, pod_spec):
+    """A ReplicaSet as Argo Rollouts makes it: the template as written, with a hash label."""
+    labels = {"rollouts-pod-template-hash": name}
+    reference = {key: owner[key] for key in ("apiVersion", "kind")} | {"controller": True}
+    reference |= {key: owner["metadata"][key] for key in ("name", "uid")}
+    pod_template = {"metadata": {"labels": labels}, "spec": pod_spec}
+    spec = {"replicas": 0, "selector": {"matchLabels": labels}, "template": pod_template}
+    return {"kind": "ReplicaSet", "metadata": {"name": name, "ownerReferences": [reference]}, "spec": spec}
+
+
+def test_the_api_servers_copy_of_a_template_has_the_same_canonical_form(release):
+    namespace = release.plane.namespace()
+    owner = release.api.create(custom("Rollout"), namespace)
+    stored = release.api.create(revision(owner, "full", FULL_SPEC), namespace)["spec"]["template"]["spec"]
+    assert stored != FULL_SPEC
+    assert canonical_spec(stored) == canonical_spec(FULL_SPEC)
+
+
+@pytest.mark.parametrize("added", [None, "required", "preferred"])
+def test_a_rollout_may_return_to_an_earlier_revision_and_to_nothing_else(release, added):
+    api, namespace = release.api, release.plane.namespace()
+    good = {"containers": [{"name": "app", "image": "app:1", "resources": {"limits": {"cpu": "0.5"}}}]}
+    owner = api.create(custom("Rollout"), namespace)
+    apart = {"key": "rollouts-pod-template-hash", "operator": "In", "values": ["stable"]}
+    term = {"labelSelector": {"matchExpressions": [apart]}, "topologyKey": "kubernetes.io/hostname"}
+    terms = [{"weight": 1, "podAffinityTerm": term} if added == "preferred" else term]
+    affinity = {"podAntiAffinity": {f"{added}DuringSchedulingIgnoredDuringExecution": terms}} if added else None
+    stored = api.create(revision(owner, "good", good | {"affinity": affinity}), namespace)["spec"]["template"]["spec"]
+    api.patch("Namespace", namespace, {"metadata": {"labels": namespace_labels(mode="enforce", require="true")}})
+
+    def change_to(pod_spec):
+        change = {"spec": {"template": {"spec": pod_spec}}}
+        return api.patch("argoproj.io/v1/Rollout", "app", change, namespace, dry_run=True)
+
+    new_image = {"containers": [good["containers"][0] | {"image": "app:2"}]}
+    wait_for(lambda: "userns-required" in refusal(change_to, new_image))
+    for way_back in (good, stored):  # by reverting in Git, and by `kubectl argo rollouts undo`
+        assert "Backing out is allowed" in str(change_to(way_back).warnings)
+    for new in ({"hostUsers": True}, {"securityContext": {"runAsUser": 0}}, {"hostPID": True}):
+        assert "userns-required" in refusal(change_to, good | new)
 
 
 def test_while_the_webhook_is_down_only_a_change_to_a_known_pod_spec_waits(release, requiring):
