@@ -118,6 +118,62 @@ def test_a_namespace_with_something_unjudged_is_not_called_safe(repo):
     assert {row["name"]: row["enforce"] for row in rows} == {"other": "safe", "shop": "unknown"}
 
 
+NAMESPACES = {"namespaces.yaml": tuple(resource("v1", "Namespace", name) for name in ("blog", "shop"))}
+BOTH = {"blog", "shop"}
+
+
+def release_in(**metadata):
+    return helm_release() | {"metadata": {"name": "web", **metadata}}
+
+
+def unknown_in(*arguments):
+    rows = json_of("report", *arguments)["namespaces"]
+    assert {row["enforce"] for row in rows} <= {"safe", "unknown"}
+    return {row["name"] for row in rows if row["enforce"] == "unknown"}
+
+
+@pytest.mark.parametrize(
+    ("content", "unknown"),
+    [
+        (helm_release(), {"shop"}),
+        (helm_release(targetNamespace="blog"), {"blog"}),
+        (helm_release(targetNamespace="${TEAM}"), BOTH),
+        (release_in(), BOTH),
+        (release_in(namespace="shop", uid="1"), set()),
+        (application(), BOTH),
+        (resource("argoproj.io/v1alpha1", "ApplicationSet", "all", "argocd"), BOTH),
+        (resource("kustomize.toolkit.fluxcd.io/v1", "Kustomization", "a", spec={"targetNamespace": "shop"}), BOTH),
+        (as_text(helm_release()) + "broken: [\n", BOTH),
+        ("{{ range .Values.apps }}\n" + as_text(application()) + "{{ end }}\n", BOTH),
+        (CHART["charts/web/templates/deployment.yaml"], BOTH),
+        ("{{ if .on }}\nlevel: debug\n{{ end }}\n", set()),
+    ],
+)
+def test_a_namespace_that_something_not_rendered_could_deploy_to_is_not_called_safe(repo, content, unknown):
+    assert unknown_in("--from", checkout(repo, NAMESPACES | {"a.yaml": content})) == unknown
+
+
+def test_rendering_settles_whether_a_release_is_safe(repo):
+    shop = resource("v1", "Namespace", "shop")
+    shop["metadata"]["labels"] = {"userns-guard.io/require": "true"}
+    checkout(repo, CHART | {"a.yaml": (shop, helm_release())})
+    (row,) = json_of("report", "--from", repo / "a.yaml", "-n", "shop")["namespaces"]
+    assert (row["enforce"], "--render" in row["doubts"][0]) == ("unknown", True)
+    assert json_of("report", "--render", "--from", repo)["namespaces"][0]["enforce"] == "unsafe"
+
+
+@pytest.mark.parametrize(("saved", "unknown"), [("", set()), ("shop", {"blog"})])
+def test_a_snapshot_shows_what_a_release_deploys(repo, saved, unknown):
+    header = {"apiVersion": "userns-guard.io/v1", "kind": "Snapshot", "namespace": saved, "ledger": {}}
+    files = NAMESPACES | {"snapshot.yaml": header, "a.yaml": application()}
+    assert unknown_in("--from", checkout(repo, files)) == unknown
+
+
+def test_a_workload_that_is_judged_for_only_one_of_its_roots_is_not_called_safe(repo):
+    files = NAMESPACES | BASE | overlay("prod", namespace="shop") | overlay("staging", namespace="shop")
+    assert unknown_in("--render", "--from", checkout(repo, files)) == {"shop"}
+
+
 def test_each_root_gets_its_own_pvc(repo):
     def pvc(storage_class):
         return resource("v1", "PersistentVolumeClaim", "data", spec={"storageClassName": storage_class})

@@ -1,6 +1,6 @@
 """Says for each namespace whether it is safe to turn on enforce mode."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import UTC, date, datetime, time, timedelta
 from typing import Literal
@@ -99,13 +99,15 @@ def namespace_rows(
         if row.would_refuse and ledger and ledger.until and ledger.until - row.last <= records.REMEMBERED:
             seen[row.namespace].append(row)
     settings = {name: namespace_settings(name, state.cluster, state.policy, today) for name in state.namespaces}
-    return tuple(_row(settings[name], workloads[name], seen[name], ledger, state, today) for name in settings)
+    unjudged = Counter(entry.namespace for entry in state.unjudged)
+    return tuple(_row(settings[name], workloads[name], seen[name], unjudged, ledger, state, today) for name in settings)
 
 
 def _row(
     settings: Settings,
     judged: Sequence[JudgedWorkload],
     seen: Sequence[records.LedgerRow],
+    unjudged: Counter[str],
     ledger: records.Ledger | None,
     state: ClusterState,
     today: date,
@@ -113,6 +115,7 @@ def _row(
     """`seen` holds the ledger's recent refusals in this namespace."""
     rows = [each.row for each in judged]
     refusals, doubts = list(_refusals(rows)), list(_doubts(settings, rows, state))
+    doubts += _missing_from_files(settings.namespace.name, unjudged, state)
     doubts += _never_injected(rows)
     doubts += _ending_for_operators(settings, judged, state, today)
     if ledger is None or ledger.damaged:  # any part of it may hold this namespace's refusals
@@ -170,11 +173,19 @@ def _doubts(settings: Settings, rows: Sequence[OwnerRow], state: ClusterState) -
         yield "no node is known"
     if not state.chosen_policy.known:
         yield "the installed policy could not be read; give it with --policy"
-    if skipped := sum(state.inventory.skipped_workloads.values()):
+
+
+def _missing_from_files(namespace: str, unjudged: Counter[str], state: ClusterState) -> Iterator[str]:
+    """`unjudged` counts by namespace, where "" stands for any."""
+    inventory = state.inventory
+    if skipped := inventory.skipped_workloads.total() or unjudged[""] + unjudged[namespace]:
         yield f"{counted(skipped, 'object')} in the files could not be judged"
-    elif unjudged := sum(entry.namespace in ("", settings.namespace.name) for entry in state.inventory.unjudged):
-        yield f"{counted(unjudged, 'object')} in the files could not be judged"
-    if rewritten := sum(namespace == settings.namespace.name for namespace, _, _ in state.workloads.rewritten):
+    hiding = inventory.hiding_workloads[""] + inventory.hiding_workloads[namespace]
+    # A snapshot holds the workloads themselves.
+    if hiding and not any(header.namespace in ("", namespace) for header in inventory.snapshots):
+        objects = "Flux or Argo CD object or template" if hiding == 1 else "Flux or Argo CD objects or templates"
+        yield f"{hiding:,} {objects} could deploy here, which shows only with --render"
+    if rewritten := sum(name == namespace for name, _, _ in state.workloads.rewritten):
         yield f"the files hold several versions of {counted(rewritten, 'workload')}"
 
 

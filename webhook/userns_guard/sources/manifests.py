@@ -27,7 +27,15 @@ from userns_guard.sources.files import File
 from userns_guard.sources.misspellings import check_fields, check_kind, is_meant_as_policy
 from userns_guard.sources.overlay import Versions, add_record, apply_to
 from userns_guard.sources.policies import ChosenPolicy, policy_from_document
-from userns_guard.sources.unjudged import DEPLOYERS, Ambiguous, Unjudged, UnjudgedFinder, find_ambiguous
+from userns_guard.sources.unjudged import (
+    DEPLOYERS,
+    Ambiguous,
+    Unjudged,
+    UnjudgedFinder,
+    find_ambiguous,
+    mentions_deployer,
+    target_namespace,
+)
 
 T = TypeVar("T")
 
@@ -71,6 +79,8 @@ class Inventory(Struct):
     empty_files: list[str] = []  # that the user named
     unjudged: list[Unjudged] = []
     not_rendered: int = 0  # Flux and Argo CD objects
+    # How many Flux and Argo CD objects and templates may deploy workloads that were not read. "" is any namespace.
+    hiding_workloads: Counter[str] = field(default_factory=Counter)
     ambiguous: dict[tuple[str, Owner], Ambiguous] = {}  # by namespace and identity
     notes: list[str] = []
 
@@ -187,6 +197,8 @@ class _ManifestReader(Struct):
                 if file.is_root or file.is_unused:
                     continue
                 self.inventory.not_rendered += 1
+                if not dig(document.data, "metadata", "uid"):  # else it was saved from a cluster, like its workloads
+                    self.inventory.hiding_workloads[target_namespace(document)] += 1
             try:
                 self._find_workloads(file, document, kinds, mentions_host_users=mentions_host_users)
             except InputError as error:
@@ -212,11 +224,15 @@ class _ManifestReader(Struct):
             raise error
         if text is not None and _is_template(text, error, whole_file=not ours):
             self.unjudged.add_template(file, text)
+            if not ours and (re.search(_MENTIONS_OUR_KIND, text) or mentions_deployer(text)):
+                self.inventory.hiding_workloads[""] += 1
             return "a template that is not rendered"
         if ours or text is None or re.search(_MENTIONS_OUR_KIND, text):
             self.inventory.unreadable.append(error)
         else:
             self.unjudged.add_unreadable(file, text, error)
+            if not file.is_unused and mentions_deployer(text):  # an unused one is listed as unjudged
+                self.inventory.hiding_workloads[""] += 1
         return "cannot be read"
 
     def _sort(self, document: Document, *, alone: bool) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from userns_guard.documents.paths import Step
+from userns_guard.documents.paths import Step, dig
 from userns_guard.documents.reader import Document
 from userns_guard.model.errors import InputError
 from userns_guard.model.text import listed
@@ -111,6 +111,17 @@ class UnjudgedFinder(Struct):
 
 def mentions_deployer(text: str) -> bool:
     return any(f"{group}/" in text and re.search(rf"kind\W+{kind}\b", text) for group, kind in DEPLOYERS)
+
+
+def target_namespace(deployer: Document) -> str:
+    """Where the pods of a Flux or Argo CD object would run, or "" if that could be anywhere.
+
+    Only a HelmRelease keeps to one namespace. The others can deploy further releases, whatever their own target.
+    """
+    data = deployer.data
+    named = dig(data, "spec", "targetNamespace") or dig(data, "metadata", "namespace")
+    # Kustomize may fill in a missing one, and Flux a ${VARIABLE}.
+    return named if data["kind"] == HELM_RELEASE[1] and isinstance(named, str) and "$" not in named else ""
 
 
 def find_ambiguous(
