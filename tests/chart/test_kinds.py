@@ -177,6 +177,14 @@ def test_a_rollout_may_return_to_an_earlier_revision_and_to_nothing_else(release
     for new in ({"hostUsers": True}, {"securityContext": {"runAsUser": 0}}, {"hostPID": True}):
         assert "userns-required" in refusal(change_to, good | new)
 
+    def rewrite(pod_spec):
+        return api.patch("ReplicaSet", "good", {"spec": {"template": {"spec": pod_spec}}}, namespace, dry_run=True)
+
+    if added:  # the controller then points the old ReplicaSet's term at the revision that is stable now
+        apart["values"] = ["bad"]
+        assert "Backing out is allowed" in str(rewrite({"affinity": affinity}).warnings)
+        assert "userns-required" in refusal(rewrite, new_image | {"affinity": affinity})
+
 
 def test_while_the_webhook_is_down_only_a_change_to_a_known_pod_spec_waits(release, requiring):
     api = release.api

@@ -1,6 +1,5 @@
 """Whether an update returns to a revision that its workload has had."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -34,6 +33,8 @@ def returns_to_earlier_revision(context: ReviewContext, workload: Workload) -> b
     request, kind = context.request, workload.entry
     if not context.view.watched or kind.pod_spec != f"{_REVISION_TEMPLATE}.spec":
         return False
+    if (kind.group, kind.kind) == (REPLICA_SETS.group, REPLICA_SETS.kind):
+        return _is_still_the_same_revision(context, workload)
     # Argo Rollouts keeps the one, OpenKruise the other. A custom resource's selector may mean anything.
     resources: tuple[Resource, ...] = (REPLICA_SETS, CONTROLLER_REVISIONS)
     query = {}
@@ -53,9 +54,21 @@ def returns_to_earlier_revision(context: ReviewContext, workload: Workload) -> b
             # An operator may keep anything in a ControllerRevision.
             with suppress(msgspec.DecodeError, GuardError, RecursionError):
                 spec, label = _template_at(revision, path)
-                if label == inject_label and wanted in map(canonical_spec, _ways_to_ask_for(spec, kind)):
+                # An undo copies the revision's template, and a revert in Git brings it back as it was written.
+                if label == inject_label and wanted in (canonical_spec(spec), _as_written(spec, kind)):
                     return True
     return False
+
+
+def _is_still_the_same_revision(context: ReviewContext, replica_set: Workload) -> bool:
+    """On the way back, Argo Rollouts renews the anti-affinity term of the earlier ReplicaSet."""
+    owner = replica_set.meta.controller
+    kind = owner and context.policy.known_kinds.with_pod_spec(owner.api_version.rpartition("/")[0], owner.kind)
+    if not kind:
+        return False
+    old, old_label = _template_at(context.request.old_object, _REVISION_TEMPLATE)
+    new, new_label = _template_at(context.request.object, _REVISION_TEMPLATE)
+    return old_label == new_label and _as_written(old, kind) == _as_written(new, kind)
 
 
 def _template_at(item: Raw, path: str) -> tuple[Any, str | None]:
@@ -64,22 +77,18 @@ def _template_at(item: Raw, path: str) -> tuple[Any, str | None]:
     return msgspec.json.decode(value_at(template, "spec")), inject_label_at(template, "metadata.labels")
 
 
-def _ways_to_ask_for(spec: Any, kind: KindEntry) -> Iterator[Any]:
-    """A revision's pod spec as an undo copies it, and then as it was written.
-
-    Argo Rollouts can add an anti-affinity term, which keeps a revision's pods away from those of the stable one.
-    """
-    yield spec
+def _as_written(spec: Any, kind: KindEntry) -> Any:
+    """A revision's canonical pod spec, less the anti-affinity term that keeps its pods away from the stable one's."""
     hash_labels = [made.hash_label for made in kind.makes if made.hash_label and "." in kind.group]
-    if not hash_labels or not isinstance(terms_by_strength := dig(spec, *_ANTI_AFFINITY), dict):
-        return
 
     def is_added(term: Any) -> bool:
         selector = dig(term, "podAffinityTerm", "labelSelector") or dig(term, "labelSelector")
         return dig(selector, "matchExpressions", 0, "key") in hash_labels
 
-    written = {
-        strength: [term for term in terms if not is_added(term)] if isinstance(terms, list) else terms
-        for strength, terms in terms_by_strength.items()
-    }
-    yield with_value(spec, _ANTI_AFFINITY, written)
+    if isinstance(terms_by_strength := dig(spec, *_ANTI_AFFINITY), dict):
+        written = {
+            strength: [term for term in terms if not is_added(term)] if isinstance(terms, list) else terms
+            for strength, terms in terms_by_strength.items()
+        }
+        spec = with_value(spec, _ANTI_AFFINITY, written)
+    return canonical_spec(spec)
