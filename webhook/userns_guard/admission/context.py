@@ -1,6 +1,6 @@
 """What the handler of one review works with."""
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime
 
 import msgspec
@@ -33,11 +33,7 @@ class ReviewContext(Struct, frozen=True, gc=False):
     recorder: ReviewRecorder
     now: datetime
     deadline: Deadline | None
-
-    @property
-    def kind(self) -> KindEntry | None:
-        """The entry for the request's kind, if that kind has a pod spec."""
-        return self.policy.known_kinds.with_pod_spec(self.request.kind.group, self.request.kind.kind)
+    kind: KindEntry | None  # the entry for the request's kind, if that kind has a pod spec
 
     def workload(self, raw: Raw) -> Workload | None:
         """Decodes `object` or `old_object`. The namespace is the request's, as an object need not name it."""
@@ -64,11 +60,17 @@ class ReviewContext(Struct, frozen=True, gc=False):
         host_users = msgspec.json.decode(value_at(self.pod_spec(raw), "hostUsers"))
         return OptIn(host_users, inject_label_at(raw, self.kind.pod_labels_path))
 
-    def around(self, workload: Workload) -> AbstractContextManager[tuple[Workload, Cluster]]:
+    def around(self, workload: Workload) -> tuple[Workload, Cluster]:
         return self.view.around(workload, self.policy, self.now, self.deadline)
 
+    @property
+    def judging(self) -> AbstractContextManager[object]:
+        """Keeps the cluster that `around` gave from changing. A lengthy review has a copy, and holds up no watch."""
+        return nullcontext() if self.deadline and self.deadline.lengthy else self.view.lock
+
     def decide(self, workload: Workload, cluster: Cluster, occasion: Occasion, *, mutated: bool = False) -> Decision:
-        return decide(workload, cluster, self.policy, occasion, self.now, mutated=mutated)
+        with self.judging:
+            return decide(workload, cluster, self.policy, occasion, self.now, mutated=mutated)
 
     def settings(self, cluster: Cluster) -> Settings:
         """The settings of the request's namespace."""

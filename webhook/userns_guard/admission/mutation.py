@@ -50,8 +50,8 @@ def mutate_pod(context: ReviewContext) -> Answer:
         mutation.withdraw(after, pod.spec.affinity.node_affinity.required)
 
     occasion = occasion_of_creation(request.user_info.username, pod.meta, policy)
-    with context.around(pod) as (pod, cluster):
-        decision = context.decide(pod, cluster, occasion)
+    pod, cluster = context.around(pod)
+    decision = context.decide(pod, cluster, occasion)
     # The namespace may have been labelled audit since we last heard of it.
     if decision.mode == "audit" or decision.exempt or NAMESPACES.plural in cluster.stale:
         return Answer(mode=decision.mode)

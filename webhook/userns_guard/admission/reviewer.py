@@ -32,7 +32,8 @@ class Reviewer:
         Without a deadline it never waits: where it would have to, it raises WouldBlockError, and has recorded nothing.
         """
         review, policy, now = read_review(body), self._policy.current, datetime.now(UTC)
-        context = ReviewContext(review.request, self._view, policy, self._recorder, now, deadline)
+        kind = policy.known_kinds.with_pod_spec(review.request.kind.group, review.request.kind.kind)
+        context = ReviewContext(review.request, self._view, policy, self._recorder, now, deadline, kind)
         try:
             answer = _answer(endpoint, context)
         except WouldBlockError:

@@ -32,14 +32,15 @@ def validate_workload(context: ReviewContext) -> Answer:
     notes: list[str] = []
     if workload.asks and request.operation == "UPDATE" and context.opt_in(request.old_object).host_users is not False:
         workload = with_running_ids(context, workload, notes)
-    with context.around(workload) as (workload, cluster):
-        occasion = _occasion(context, workload.meta, cluster)
-        if was_just_withheld(workload, request.object):
-            cluster = replace(cluster, stale=cluster.stale | {HOLDS})
-        if debugged:
+    workload, cluster = context.around(workload)
+    occasion = _occasion(context, workload.meta, cluster)
+    if was_just_withheld(workload, request.object):
+        cluster = replace(cluster, stale=cluster.stale | {HOLDS})
+    if debugged:
+        with context.judging:
             decision = decide_addition(debugged, workload, cluster, context.policy, context.now)
-        else:
-            decision = context.decide(workload, cluster, occasion, mutated=workload.is_pod)
+    else:
+        decision = context.decide(workload, cluster, occasion, mutated=workload.is_pod)
     if request.operation == "UPDATE" and not debugged:
         if decision.denied and (as_fix := _decide_as_fix(context, workload)):
             occasion, decision = Occasion.BACKING_OUT, as_fix
@@ -81,10 +82,10 @@ def _decide_as_fix(context: ReviewContext, workload: Workload) -> Decision | Non
     if not context.policy.allow_rollback or workload.asks or workload.namespace not in context.view.cluster.holds:
         return None
     present = context.workload(context.request.old_object)
-    with context.around(workload) as (workload, cluster):
-        holds = cluster.holds.get(workload.namespace)
-        if present and present.spec.host_users is None and holds and holds.on(present):
-            return context.decide(workload, cluster, Occasion.BACKING_OUT)
+    workload, cluster = context.around(workload)
+    holds = cluster.holds.get(workload.namespace)
+    if present and present.spec.host_users is None and holds and holds.on(present):
+        return context.decide(workload, cluster, Occasion.BACKING_OUT)
     return None
 
 
@@ -99,8 +100,7 @@ def _decide_as_rollback(
         return None
 
     def judge(template: Workload) -> Decision:
-        with context.around(template) as (template, cluster):
-            return context.decide(template, cluster, Occasion.EARLIER_REVISION)
+        return context.decide(*context.around(template), Occasion.EARLIER_REVISION)
 
     decision = judge(workload)
     if decision.denied and (present := context.workload(context.request.old_object)):

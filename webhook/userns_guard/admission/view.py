@@ -4,7 +4,6 @@ import threading
 import time
 from collections import ChainMap
 from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import datetime
 from typing import Any, TypeVar
 
@@ -17,7 +16,7 @@ from userns_guard.kube.resources import CRON_JOBS, JOBS
 from userns_guard.model.cache import BoundedCache
 from userns_guard.model.cluster import CLAIMS, NAMESPACES, STORAGE_CLASSES, VOLUMES, Cluster, Part
 from userns_guard.model.resource import Resource
-from userns_guard.model.storage import ClaimObject, claim_record
+from userns_guard.model.storage import claim_record
 from userns_guard.model.wire import Object, OwnerReference
 from userns_guard.model.workload import Workload, cron_job_of
 from userns_guard.policy.policy import Policy
@@ -64,11 +63,10 @@ class ClusterView:
         self.lock = self.watched.lock if self.watched else threading.Lock()
         self._cron_jobs: BoundedCache[str, str] = BoundedCache(mib=2)  # by the Job's UID
 
-    @contextmanager
     def around(
         self, workload: Workload, policy: Policy, now: datetime, deadline: Deadline | None
-    ) -> Iterator[tuple[Workload, Cluster]]:
-        """The workload and the cluster to judge it by. The cache does not change until the block ends."""
+    ) -> tuple[Workload, Cluster]:
+        """The workload and the cluster to judge it by, with whatever the cache lacks for it fetched."""
         cluster = self.cluster
         if self.watched:
             reader = _FreshReader(self.watched, self.watched.stale, deadline)
@@ -80,11 +78,7 @@ class ClusterView:
                     reader.failed.add(JOBS.plural)
             if reader.stale or reader.fetched or reader.failed:
                 cluster = reader.overlay()
-        if deadline and deadline.lengthy:
-            yield workload, self.detached(cluster)
-        else:
-            with self.lock:
-                yield workload, cluster
+        return workload, self.detached(cluster) if deadline and deadline.lengthy else cluster
 
     def list_now(
         self, resource: Resource, namespace: str, shape: type[T], query: dict[str, str], deadline: Deadline | None
@@ -121,13 +115,15 @@ class _FreshReader(Struct, gc=False):
 
     def read_around(self, workload: Workload) -> None:
         self._read(NAMESPACES, workload.namespace)
-        for name, expected in _claim_names(workload):
-            claim = self._read(CLAIMS, f"{workload.namespace}/{name}", expected) if name else None
-            if claim and claim.volume:
-                self._read(VOLUMES, claim.volume)
-            elif claim:
-                self._read_class(claim.storage_class)
-        for template in _claim_templates(workload):
+        for volume in workload.spec.volumes:
+            if volume.persistent_volume_claim:
+                self._read_claim(workload.namespace, volume.persistent_volume_claim.claim_name)
+            elif volume.ephemeral:
+                self._read_class(claim_record(volume.ephemeral.volume_claim_template).storage_class)
+        for template in workload.claim_templates:
+            for position, ordinal in enumerate(workload.followed_ordinals):
+                name = workload.replica_claim(template.metadata.name, ordinal)
+                self._read_claim(workload.namespace, name, expected=position < _REPLICAS_FETCHED)
             self._read_class(claim_record(template).storage_class)
 
     def overlay(self) -> Cluster:
@@ -135,11 +131,19 @@ class _FreshReader(Struct, gc=False):
         fresh = {part.attribute: ChainMap(found, cluster.store(part)) for part, found in self.fetched.items()}
         return replace(cluster, stale=(self.stale - _READ_BY_NAME) | self.failed, **fresh)
 
+    def _read_claim(self, namespace: str, name: str, expected: bool = True) -> None:
+        claim = self._read(CLAIMS, f"{namespace}/{name}", expected) if name else None
+        if claim and claim.volume:
+            self._read(VOLUMES, claim.volume)
+        elif claim:
+            self._read_class(claim.storage_class)
+
     def _read_class(self, name: str | None) -> None:
         if name and name not in self.watched.cluster.storage_classes:
             self._read(STORAGE_CLASSES, name)
 
     def _read(self, part: Part, key: str, expected: bool = True) -> Any:
+        """What is not `expected` to exist is not fetched just because the cache lacks it."""
         cached = self.watched.cluster.store(part).get(key)
         unknown = (cached is None and expected) or part.plural in self.stale
         if not 0 < len(key) <= _LONGEST_KEY or not (unknown or self.watched.is_settling(part, key)):
@@ -164,23 +168,8 @@ class _FreshReader(Struct, gc=False):
 
 def _job_that_may_be_excepted(pod: Workload, cluster: Cluster, policy: Policy, now: datetime) -> OwnerReference | None:
     """The pod's Job, if only that can say whether a CronJob's exception covers the pod. A scheduled Job's name does."""
-    owner = pod.meta.controller if pod.is_pod else None
-    if owner is None or owner.kind != JOBS.kind or pod.top_owner.kind == CRON_JOBS.kind:
+    owner = pod.meta.controller
+    if owner is None or owner.kind != JOBS.kind or not pod.is_pod or pod.top_owner.kind == CRON_JOBS.kind:
         return None
     settings = namespace_settings(pod.namespace, cluster, policy, now.date())
     return owner if any(grant.entry.workloads for grant in settings.grants) else None
-
-
-def _claim_templates(workload: Workload) -> list[ClaimObject]:
-    ephemeral = [volume.ephemeral.volume_claim_template for volume in workload.spec.volumes if volume.ephemeral]
-    return [*workload.claim_templates, *ephemeral]
-
-
-def _claim_names(workload: Workload) -> Iterator[tuple[str, bool]]:
-    """The names of the workload's PVCs, each with whether to fetch it if the cache lacks it."""
-    for volume in workload.spec.volumes:
-        if volume.persistent_volume_claim:
-            yield volume.persistent_volume_claim.claim_name, True
-    for template in workload.claim_templates:
-        for position, ordinal in enumerate(workload.followed_ordinals):
-            yield workload.replica_claim(template.metadata.name, ordinal), position < _REPLICAS_FETCHED

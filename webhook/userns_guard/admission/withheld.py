@@ -19,7 +19,7 @@ def mark_withheld(pod: Json, sent: Raw, now: datetime) -> None:
 
 def was_just_withheld(pod: Workload, raw: Raw) -> bool:
     """Whether admission made the mark. One that the client sent counts for nothing."""
-    if not pod.is_pod or keys.WITHHELD not in pod.meta.annotations:
+    if keys.WITHHELD not in pod.meta.annotations or not pod.is_pod:
         return False
     sent = [fields.get("f:metadata", {}).get("f:annotations", {}) for fields in fields_sent(raw)]
     return bool(sent) and not any(f"f:{keys.WITHHELD}" in annotations for annotations in sent)

@@ -1,6 +1,7 @@
 """The one place where a workload is judged, for the webhook and for every command."""
 
 from datetime import date, datetime
+from operator import attrgetter
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -9,7 +10,7 @@ from userns_guard.engine import fixes
 from userns_guard.engine.injection import EXCEPTIONS_DEPEND_ON, settle_injection
 from userns_guard.engine.resolve.idmap import volume_problems
 from userns_guard.engine.resolve.mounts import mounts_of
-from userns_guard.engine.resolve.placement import place
+from userns_guard.engine.resolve.placement import Placement, place
 from userns_guard.engine.rules import FITNESS_RULES, RULES, RULES_BY_NAME, node_incompatible, windows
 from userns_guard.engine.rules.rule import Problem, Rule, Subject
 from userns_guard.model.cluster import Cluster, Namespace
@@ -21,6 +22,7 @@ from userns_guard.policy.settings import Settings, settings_of
 
 _FITNESS = tuple(rule for rule in RULES if rule.judges == "fitness")
 _AS_WRITTEN = tuple(rule for rule in RULES if rule.judges == "as-written")
+_COUNTS, _IS_CLAIM = attrgetter("counts"), attrgetter("is_claim")
 _COVERED_AFTER_EXPIRY = (Occasion.REPLACEMENT, Occasion.OPERATOR_POD, Occasion.EARLIER_REVISION)
 
 
@@ -40,28 +42,20 @@ def decide(
     runner = _RuleRunner(subject, waived, cluster.stale)
 
     fitness = runner.run(_FITNESS)
-    verdict = _verdict(fitness)
     if workload.spec.host_users is None and not exempt:
         missed = mutated and settings.mode == "enforce"
         settle_injection(subject, fitness, runner.fatal, cluster, occasion, missed=missed)
     as_written = runner.run(_AS_WRITTEN)
 
-    findings = (*fitness, *as_written)
-    concerns = tuple(f for f in (findings if workload.asks else as_written) if f.counts)
+    findings, asks = (*fitness, *as_written), workload.asks
+    concerns = tuple(filter(_COUNTS, findings if asks else as_written))
     steers = _steers(subject, waived, occasion)
-    refusals = () if exempt else tuple(f for f in concerns if f.level == "blocker")
-    if occasion is Occasion.BACKING_OUT:
-        refusals = ()
-    elif occasion in (Occasion.REPLACEMENT, Occasion.EARLIER_REVISION):
-        # A pod that steering holds Pending is let through, so that an autoscaler sees it.
-        waits = occasion is Occasion.REPLACEMENT and steers and placement.kept_pending
-        not_refused = node_incompatible.RULE.name if waits else None
-        refusals = tuple(f for f in refusals if f in runner.fatal and f.rule != not_refused)
+    refusals = _refusals(concerns, runner.fatal, occasion, steers, placement) if concerns and not exempt else ()
 
     return Decision(
         mode=settings.mode,
         findings=findings,
-        verdict=verdict,
+        verdict=_verdict(fitness),
         concerns=concerns,
         refusals=refusals,
         exempt=exempt,
@@ -70,9 +64,9 @@ def decide(
         withheld=subject.withheld,
         excused_by_holds=settings.require and subject.excused_by_holds,
         hold=subject.hold,
-        steering=placement.steering if steers and (workload.asks or subject.injected) else (),
+        steering=placement.steering if steers and (asks or subject.injected) else (),
         needs_steering=bool(placement.steered_off),
-        mounts_pvc=any(mount.is_claim for mount in subject.mounts),
+        mounts_pvc=any(map(_IS_CLAIM, subject.mounts)),
     )
 
 
@@ -143,9 +137,9 @@ class _RuleRunner(Struct, gc=False):
     way_out: str = ""  # cached, because working it out reads every container
 
     def run(self, rules: tuple[Rule, ...]) -> list[Finding]:
-        found = []
+        found, subject = [], self.subject
         for rule in rules:
-            for problem in rule.check(self.subject):
+            for problem in rule.check(subject):
                 if finding := self._finding(rule, problem):
                     found.append(finding)
         return found
@@ -178,6 +172,19 @@ class _RuleRunner(Struct, gc=False):
 def _way_to_host_users(subject: Subject) -> str:
     needs_exception = subject.settings.require and not subject.host_users_exception and not any(windows.check(subject))
     return fixes.way_to_host_users(subject.workload, needs_exception)
+
+
+def _refusals(
+    concerns: tuple[Finding, ...], fatal: set[Finding], occasion: Occasion, steers: bool, placement: Placement
+) -> tuple[Finding, ...]:
+    if occasion is Occasion.BACKING_OUT:
+        return ()
+    blockers = tuple(f for f in concerns if f.level == "blocker")
+    if occasion not in (Occasion.REPLACEMENT, Occasion.EARLIER_REVISION):
+        return blockers
+    # A pod that steering holds Pending is let through, so that an autoscaler sees it.
+    waits = occasion is Occasion.REPLACEMENT and steers and placement.kept_pending
+    return tuple(f for f in blockers if f in fatal and not (waits and f.rule == node_incompatible.RULE.name))
 
 
 def _verdict(fitness: list[Finding]) -> Verdict:

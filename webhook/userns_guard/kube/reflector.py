@@ -70,7 +70,7 @@ class Reflector(Generic[T]):
     ) -> None:
         """A server does not wait for an `optional` watch that fails: it counts as synced, and is stale."""
         self.resource, self.name = resource, name or resource.plural
-        self._watch_seconds, self._optional = watch_seconds, optional
+        self._watch_seconds, self._max_age, self._optional = watch_seconds, watch_seconds + OVERDUE_SECONDS, optional
         self.synced = threading.Event()  # set once the first list is complete and has caught up
         self._client, self._shape, self._sink, self._namespace, self._query = client, shape, sink, namespace, query
         self._version = ""
@@ -85,11 +85,7 @@ class Reflector(Generic[T]):
 
     @property
     def stale(self) -> bool:
-        return self._behind or self._overdue
-
-    @property
-    def _overdue(self) -> bool:
-        return self.age > self._watch_seconds + OVERDUE_SECONDS
+        return self._behind or time.monotonic() > self.current_at + self._max_age
 
     def start(self, stop: threading.Event) -> None:
         threading.Thread(target=self._run, args=(stop,), name=f"watch-{self.name}", daemon=True).start()
@@ -114,7 +110,7 @@ class Reflector(Generic[T]):
         if isinstance(error, ApiError):
             must_list_again = error.status in (410, 504)  # 504 says that our version lies in the server's future
         else:  # after a long outage etcd may have been restored from a backup, which no watch event would show
-            must_list_again = not isinstance(error, ClusterError) or self._overdue
+            must_list_again = not isinstance(error, ClusterError) or self.age > self._max_age
         if must_list_again:
             self._version = ""
         level = logging.INFO if isinstance(error, ExpiredError) else logging.WARNING

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Hashable
 from functools import wraps
-from typing import Any, TypeVar, TypeVarTuple, cast
+from typing import Any, TypeVar, TypeVarTuple
 
 from msgspec import Struct
 from msgspec.structs import astuple
@@ -42,9 +42,10 @@ class Answers(BoundedCache[Hashable, Any]):
 
     def remember(self, key: Hashable, work_out: Callable[[], T]) -> T:
         try:
-            return cast("T", self[key])
+            answer: T = self[key]
         except KeyError:
-            return cast("T", self.put(key, work_out()))
+            answer = self.put(key, work_out())
+        return answer
 
 
 def cached(mib: float) -> Callable[[Callable[[*Arguments], T]], Callable[[*Arguments], T]]:

@@ -202,12 +202,15 @@ class PodSpec(Wire):
 
     def all_containers(self) -> list[tuple[str, Container]]:
         """Every container of every kind, with its path below the spec."""
-        kinds = (
+        found = []
+        for kind, group in (
             ("initContainers", self.init_containers),
             ("containers", self.containers),
             ("ephemeralContainers", self.ephemeral_containers),
-        )
-        return [(f"{kind}[{index}]", container) for kind, group in kinds for index, container in enumerate(group)]
+        ):
+            if group:
+                found += [(f"{kind}[{index}]", container) for index, container in enumerate(group)]
+        return found
 
     def mounted_volumes(self) -> set[str]:
         containers = self.init_containers + self.containers + self.ephemeral_containers

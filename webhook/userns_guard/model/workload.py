@@ -166,7 +166,7 @@ class Workload(Struct, frozen=True, gc=False):
 
     @property
     def is_mirror(self) -> bool:
-        return self.is_pod and keys.MIRROR_POD in self.meta.annotations
+        return keys.MIRROR_POD in self.meta.annotations and self.is_pod
 
     @property
     def is_old_revision(self) -> bool:
