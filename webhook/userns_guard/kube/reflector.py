@@ -1,6 +1,7 @@
 """Keeps a local copy of objects current, as client-go's reflector does: list, watch, and recover from errors."""
 
 import logging
+import math
 import random
 import threading
 import time
@@ -74,7 +75,7 @@ class Reflector(Generic[T]):
         self.synced = threading.Event()  # set once the first list is complete and has caught up
         self._client, self._shape, self._sink, self._namespace, self._query = client, shape, sink, namespace, query
         self._version = ""
-        self._behind = True
+        self.stale_at = -math.inf  # by time.monotonic(); it stays in the past until the copy has caught up
         self.current_at = time.monotonic()  # the copy includes every change until then
         self.error: Exception | None = None  # the latest
 
@@ -85,7 +86,7 @@ class Reflector(Generic[T]):
 
     @property
     def stale(self) -> bool:
-        return self._behind or time.monotonic() > self.current_at + self._max_age
+        return time.monotonic() > self.stale_at
 
     def start(self, stop: threading.Event) -> None:
         threading.Thread(target=self._run, args=(stop,), name=f"watch-{self.name}", daemon=True).start()
@@ -104,7 +105,7 @@ class Reflector(Generic[T]):
 
     def _handle_error(self, error: Exception) -> float:
         """Decides whether to list again, and returns the seconds of the server's Retry-After."""
-        self._behind, self.error = True, error
+        self.stale_at, self.error = -math.inf, error
         if self._optional:
             self.synced.set()
         if isinstance(error, ApiError):
@@ -127,13 +128,13 @@ class Reflector(Generic[T]):
                 self._sink.put(item, listed=True)
         self._sink.keep_only(keys)
         self._version = version
-        self._mark_current(started)  # every page shows the state at the time of the first
-        if not self._behind:
+        self._mark_current(started, behind=True)  # every page shows the state at the time of the first
+        if not self.stale:
             self.synced.set()
 
     def _watch(self, stop: threading.Event) -> None:
-        self._behind = self.stale
-        seconds = _CATCH_UP_SECONDS if self._behind else self._watch_seconds
+        behind = self.stale
+        seconds = _CATCH_UP_SECONDS if behind else self._watch_seconds
         query = {
             **self._query,
             "watch": "true",
@@ -150,15 +151,15 @@ class Reflector(Generic[T]):
         # The server is shutting down, or dropped us for reading too slowly.
         if time.monotonic() - opened < 0.9 * seconds:
             raise ClusterError(f"{self._client.server} ended the watch early")
-        if not self._behind or events < _REPLAY_EVENTS:
-            self._mark_current(min(opened + seconds, time.monotonic()))
+        if not behind or events < _REPLAY_EVENTS:
+            self._mark_current(min(opened + seconds, time.monotonic()), behind)
         self.synced.set()
 
-    def _mark_current(self, moment: float) -> None:
+    def _mark_current(self, moment: float, behind: bool) -> None:
         """Records that the copy includes every change until `moment`."""
         self.current_at = moment
-        if self.age <= _ON_TIME_SECONDS:
-            self._behind = False
+        if not behind or self.age <= _ON_TIME_SECONDS:
+            self.stale_at = moment + self._max_age
 
     def _apply(self, event: _WatchEvent) -> None:
         if event.type == "ERROR":

@@ -51,6 +51,9 @@ class _JsonFormatter(logging.Formatter):
 
 
 def _start_logging() -> None:
+    # As the logging manual advises, it is not to look up what no line shows.
+    logging._srcfile = None
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(_JsonFormatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)

@@ -69,7 +69,8 @@ class WatchedCluster:
 
     @property
     def stale(self) -> frozenset[str]:
-        return frozenset([reflector.name for reflector in self.reflectors if reflector.stale])
+        now = time.monotonic()
+        return frozenset([reflector.name for reflector in self.reflectors if now > reflector.stale_at])
 
     def is_settling(self, part: Part, key: str) -> bool:
         """Whether the object changed so recently that the cache may already be behind again."""

@@ -69,11 +69,17 @@ def mounts_of(
     workload: Workload, containers: Sequence[tuple[str, Container]], cluster: Cluster, drivers: tuple[DriverEntry, ...]
 ) -> list[Mount]:
     """Leaves out what no container mounts, and the kubelet's own volumes, which work wherever the node does."""
+    if not workload.claim_templates and all(map(_is_kubelets_own, workload.spec.volumes)):
+        return []
     sub_paths: dict[str, list[str]] = {}
     for _, container in containers:
         for volume_mount in container.volume_mounts:
             sub_paths.setdefault(volume_mount.name, []).append(volume_mount.sub_path)
     return _traced(workload, sub_paths, cluster, drivers)
+
+
+def _is_kubelets_own(volume: Volume) -> bool:
+    return bool(volume.files or (volume.empty_dir and not volume.empty_dir.medium.startswith("HugePages")))
 
 
 def scheduling_volumes(workload: Workload, mounts: Sequence[Mount], cluster: Cluster) -> Sequence[Mount]:
@@ -131,11 +137,9 @@ class _Tracer(Struct, gc=False):
     drivers: tuple[DriverEntry, ...]
 
     def volume(self, volume: Volume, sub_paths: list[str]) -> Mount | None:
-        if volume.files:
+        if _is_kubelets_own(volume):
             return None
         if volume.empty_dir:
-            if not volume.empty_dir.medium.startswith("HugePages"):
-                return None
             return Mount(trail=f"emptyDir on {volume.empty_dir.medium}", filesystem=filesystems()["hugetlbfs"])
         if volume.persistent_volume_claim:
             return self._named_claim(volume.persistent_volume_claim.claim_name)

@@ -71,8 +71,9 @@ def _pod_constraints(spec: PodSpec, at: str) -> Iterator[_Constraint]:
             path = f"{at}.topologySpreadConstraints[{index}]"
             yield _Constraint(spread.topology_key, "its topology spread constraint", path)
     for path, container in spec.all_containers():
-        if any(port.host_port or spec.host_network for port in container.ports):
-            yield _Constraint(keys.HOSTNAME, "its hostPort, which allows one pod a node,", f"{at}.{path}.ports")
+        for port in container.ports:
+            if port.host_port or spec.host_network:
+                yield _Constraint(keys.HOSTNAME, "its hostPort, which allows one pod a node,", f"{at}.{path}.ports")
 
 
 def _volume_constraints(volumes: Sequence[Mount]) -> Iterator[_Constraint]:

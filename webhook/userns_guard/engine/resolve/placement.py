@@ -164,7 +164,7 @@ def _steer(
 def _is_pinned(spec: PodSpec) -> bool:
     if spec.node_name or keys.HOSTNAME in spec.node_selector:
         return True
-    names = {_pinned_to(term) for term in spec.node_terms}
+    names = set(map(_pinned_to, spec.node_terms))
     return len(names) == 1 and None not in names
 
 
