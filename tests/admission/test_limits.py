@@ -1,5 +1,6 @@
 """What one review may cost: no cache outgrows its size, and no lengthy work runs on the event loop."""
 
+import gc
 import json
 import time
 import tracemalloc
@@ -76,6 +77,7 @@ def test_long_texts_that_never_repeat_are_not_kept(field):
     try:
         for number in range(4 * (room + 2)):
             admission.answer(make(f"a{number:08}" + "x" * (MIB // 4)))
+        gc.collect()  # a lengthy review's copy of the nodes refers to itself
         kept, _ = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
