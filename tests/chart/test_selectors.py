@@ -300,13 +300,16 @@ def test_a_namespace_is_sent_only_when_a_key_of_ours_changes(unstarted, api, sen
 def test_the_policy_sets_the_defaults_and_labels_override_them(unstarted, api, sent, namespace):
     plain, exempt = namespace({}, workload("Deployment", "app", **ASKS)), namespace({})
     audit, optional = namespace({"mode": "audit"}), namespace({"require": "false"})
+    enforcing = namespace(ENFORCE)
     policy = {"mode": "enforce", "require": True, "allowRollback": False, "exemptNamespaces": [exempt]}
-    unstarted.upgrade({"policy": policy | {"controllerUsers": ["kcm's"]}})
+    unstarted.upgrade({"policy": policy | {"controllerUsers": ["kcm's"], "nodes": {"steer": False}}})
     try:
         wait_for(lambda: sent(api.create, pod(), plain) == {"required.enforce", REFUSED})
         assert sent(api.as_user("kcm's", ["system:masters"]).create, pod(), plain) == {"required-open.enforce"}
         assert sent(api.create, pod(), audit) == {"required.audit"}
         assert sent(api.create, pod(), optional) == set()
+        wait_for(lambda: sent(api.create, pod(**ASKS), optional) == {"asking.enforce", REFUSED})
+        assert "inject-labelled.enforce" in sent(api.create, labelled(pod()), optional)
         for name in (exempt, "kube-system", NAMESPACE):
             assert sent(api.create, pod(**ASKS), name) == set()
         back_out = template_patch("Deployment", spec=UNSET)
@@ -314,3 +317,4 @@ def test_the_policy_sets_the_defaults_and_labels_override_them(unstarted, api, s
     finally:
         unstarted.upgrade({})
         wait_for(lambda: sent(api.create, pod(**ASKS), plain) == {"asking.audit"})
+        wait_for(lambda: "steer.enforce" in sent(api.create, pod(**ASKS), enforcing))

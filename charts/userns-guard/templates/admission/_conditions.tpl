@@ -1,6 +1,7 @@
 {{/*
 The CEL by which the API server decides, without us, what to send and whether to wait for us.
 It must tell the occasions apart as the webhook does. Any piece can be joined to another with &&.
+Up to Kubernetes 1.33 a condition is planned anew for each request, so an ordinary pod pays for its whole length.
 */}}
 
 {{/* The pod spec of any kind that we are sent. Takes (list $ "object") or (list $ "oldObject"). */}}
@@ -49,47 +50,49 @@ Match conditions have no variables, so each name ranges over a list of one item.
 ))))
 {{- end -}}
 
-{{/* For `update`. Scaling, restarting, other labels and finalizers change neither. */}}
-{{- define "userns-guard.cel.changed" -}}
-(newLabel != oldLabel || newSpec != oldSpec)
-{{- end -}}
-
-{{/* A creation, or an update that is judged. */}}
+{{/* A creation, or an update to the pod spec or the inject label. Scaling, restarting and finalizers are neither. */}}
 {{- define "userns-guard.cel.judged" -}}
-(request.operation == 'CREATE' || {{ include "userns-guard.cel.update" (list . (include "userns-guard.cel.changed" .)) }})
+{{- $old := list . "oldObject" -}}
+{{- $new := list . "object" -}}
+(request.operation == 'CREATE' ||
+  {{ include "userns-guard.cel.injectLabel" $new }} !=
+  {{ include "userns-guard.cel.injectLabel" $old }} ||
+  {{ include "userns-guard.cel.podSpec" $new }} !=
+  {{ include "userns-guard.cel.podSpec" $old }})
 {{- end -}}
 
 {{/*
-Splits `judged` in two. Takes (list $ INJECTS CHANGES), where INJECTS says whether the namespace injects.
-With CHANGES it is true for what waits for the webhook. Without, it is true for what must go on while the webhook is
-down: a replacement, an operator's pod, a debug container, and backing out.
+What must go on while the webhook is down: a replacement, an operator's pod, a debug container, and backing out.
+Takes (list $ ASKS INJECTS), which say whether the new object asks, and whether its namespace injects.
+What asks is not backing out, and a Pod's update is sent only if it adds a debug container.
 */}}
-{{- define "userns-guard.cel.judgedAs" -}}
+{{- define "userns-guard.cel.failsOpen" -}}
 {{- $ := first . -}}
 {{- $allowRollback := ne (toString $.Values.policy.allowRollback) "false" -}}
-{{- $not := ternary "!" "" (last .) -}}
-{{- $backsOut := ternary (include "userns-guard.cel.backsOut" (index . 1)) "false" $allowRollback -}}
-{{- $update := printf "%s &&\n%s(request.kind.kind == 'Pod' || %s)" (include "userns-guard.cel.changed" $) $not $backsOut -}}
 {{- $users := append ($.Values.policy.controllerUsers | default list) "system:kube-controller-manager" -}}
 {{- range list "cronjob" "daemon-set" "deployment" "job" "replicaset" "replication" "statefulset" -}}
   {{- $users = append $users (printf "system:serviceaccount:kube-system:%s-controller" .) -}}
 {{- end -}}
-(request.operation == 'CREATE' ? {{ $not }}(
+(request.operation == 'CREATE' ? (
   request.userInfo.username in {{ toJson $users }}
   {{- if $allowRollback }} ||
   request.kind.kind == 'Pod' && request.userInfo.username.startsWith('system:serviceaccount:') &&
   object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false) == true)
   {{- end }}
-) : {{ include "userns-guard.cel.update" (list $ $update) }})
+) : {{ if index . 1 -}}
+request.kind.kind == 'Pod'
+{{- else if $allowRollback -}}
+{{ include "userns-guard.cel.update" (list $ (include "userns-guard.cel.backsOut" (last .))) }}
+{{- else -}}
+false
+{{- end }})
 {{- end -}}
 
-{{/* For `update`. Takes INJECTS. */}}
+{{/* For `update`, where the new object does not ask. Takes INJECTS. */}}
 {{- define "userns-guard.cel.backsOut" -}}
-newSpec.?hostUsers.orValue(true) != false && (
-  oldSpec.?hostUsers.orValue(true) == false ||
-  oldLabel == 'true' && newLabel != 'true' ||
-  {{ if not . }}oldLabel == 'true' && {{ end }}!has(oldSpec.hostUsers) && newSpec.?hostUsers.orValue(false) == true
-)
+oldSpec.?hostUsers.orValue(true) == false ||
+oldLabel == 'true' && newLabel != 'true' ||
+{{ if not . }}oldLabel == 'true' && {{ end }}!has(oldSpec.hostUsers) && newSpec.?hostUsers.orValue(false) == true
 {{- end -}}
 
 {{/* For `update`: it takes out hostUsers: false or the label "true", and leaves neither field nor label. */}}

@@ -3,6 +3,7 @@ A new pod matches at most one entry. Those that inject also take pods that ask: 
 pod that was injected is one of them. `labelled` says whether an entry takes only, or none of, the pods whose label
 userns-guard.io/inject is "true".
 */ -}}
+{{- $steers := ne (toString (.Values.policy.nodes | default dict).steer) "false" -}}
 {{- $asks := "has(object.spec.hostUsers) && !object.spec.hostUsers" -}}
 {{- $mayBeInjected := "!object.spec.?hostUsers.orValue(object.metadata.?labels[?'userns-guard.io/inject'].orValue('') == 'false')" -}}
 {{- $entries := list
@@ -25,8 +26,11 @@ webhooks:
     objectSelector:
       matchExpressions: [{key: userns-guard.io/inject, operator: {{ . }}, values: ["true"]}]
     {{- end }}
+    {{- /* An entry that has nothing to do matches nothing. It stays, so that it keeps its caBundle. */}}
+    {{- if or $steers (ne .name "steer") }}
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
+    {{- end }}
     matchConditions:
       {{- include "userns-guard.condition" (append .condition (include "userns-guard.cel.notProbeOrMirror" $)) | nindent 6 }}
   {{- end }}

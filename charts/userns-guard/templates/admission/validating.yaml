@@ -42,7 +42,8 @@ webhooks:
     matchConditions:
       {{- $occasion := $judged }}
       {{- if hasKey . "changes" }}
-      {{- $occasion = include "userns-guard.cel.judgedAs" (list $ (eq (get .settings "inject") "true") .changes) }}
+      {{- $failsOpen := include "userns-guard.cel.failsOpen" (list $ .asks (eq (get .settings "inject") "true")) }}
+      {{- $occasion = ternary (printf "%s &&\n!%s" $judged $failsOpen) $failsOpen .changes }}
       {{- end }}
       {{- $first := ternary (list "asks" $asks) (list "does-not-ask" $doesNotAsk) .asks }}
       {{- include "userns-guard.condition" (concat $first (list $knownKind $occasion $notProbeOrMirror)) | nindent 6 }}
