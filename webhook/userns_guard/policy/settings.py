@@ -46,6 +46,8 @@ class Settings(Struct, frozen=True):
         return self.grants_matching(workload.exception_names, workload.pod_meta.labels) if self.grants else []
 
     def grants_matching(self, names: Collection[str], pod_labels: Mapping[str, str]) -> list[Grant]:
+        if not self._by_pattern and self._by_name.keys().isdisjoint(names):
+            return []
         likely = {id(grant): grant for name in names for grant in (*self._by_name.get(name, ()), *self._by_pattern)}
         return [grant for grant in likely.values() if grant.entry.covers(names, pod_labels)]
 
