@@ -7,7 +7,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,7 +18,8 @@ from tests.support.processes import run
 from tests.support.programs import ROOT, TOOLS
 
 RELEASE = "1e2be40"
-_TURNS, _PODS_A_TURN = 10, 10
+# A millisecond is lost in a machine's drift unless it is the difference of two short turns that stand side by side.
+_TURNS, _PODS_A_TURN = 60, 3
 # The chart's selectors leave it out, so it stands for a cluster without the webhook.
 _LEFT_OUT = "kube-system"
 
@@ -64,8 +64,8 @@ def _running(folder: Path, **release: Path) -> Iterator[Installation]:
         yield installed
 
 
-def _create_pods(installed: Installation, namespace: str, asks: bool) -> list[float]:
-    """The seconds that each pod of one turn took."""
+def _create_pods(installed: Installation, namespace: str, asks: bool) -> float:
+    """The median seconds that a pod of one turn took."""
     spec = world.pod_spec(2)[1]
     if not asks:
         del spec["hostUsers"]
@@ -75,21 +75,24 @@ def _create_pods(installed: Installation, namespace: str, asks: bool) -> list[fl
         created = installed.api.create(pod, namespace)
         timings.append(time.perf_counter() - started)
         assert ("affinity" in created["spec"]) == (asks and namespace == "enforce"), "only a pod that asks is steered"
-    return timings
+    return statistics.median(timings)
+
+
+def _added(times: list[float], bases: list[float]) -> float:
+    return statistics.median(each - base for each, base in zip(times, bases, strict=True))
 
 
 def _measure(row: _Row, ours: Installation, release: Installation) -> Result:
     both = ours, release
     sides = [partial(_create_pods, each, namespace, row.asks) for each in both for namespace in (row.mode, _LEFT_OUT)]
-    in_turn(*sides, rounds=3)  # the API server compiles a condition when it first needs it
+    in_turn(*sides, rounds=10)  # the API server compiles a condition when it first needs it
     calls_before = [each.calls().total() for each in both]
     our_added, release_added, bases = [], [], []
     for _ in range(ROUNDS):
-        turns = in_turn(*sides, rounds=_TURNS)
-        our_time, our_base, release_time, release_base = (statistics.median(chain(*side)) for side in turns)
-        our_added.append(our_time - our_base)
-        release_added.append(release_time - release_base)
-        bases.append(our_base)
+        our_times, our_bases, release_times, release_bases = in_turn(*sides, rounds=_TURNS)
+        our_added.append(_added(our_times, our_bases))
+        release_added.append(_added(release_times, release_bases))
+        bases += our_bases
     for each, before in zip(both, calls_before, strict=True):
         assert each.calls().total() - before == row.calls_a_pod * ROUNDS * _TURNS * _PODS_A_TURN
     detail = f"{median(our_added, 1e3)} ms against {median(release_added, 1e3)} ms, "
