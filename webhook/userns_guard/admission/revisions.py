@@ -66,6 +66,7 @@ def _is_still_the_same_revision(context: ReviewContext, replica_set: Workload) -
     kind = owner and context.policy.known_kinds.with_pod_spec(owner.api_version.rpartition("/")[0], owner.kind)
     if not kind:
         return False
+    context.need_much_cpu()  # it reads both pod specs whole
     old, old_label = _template_at(context.request.old_object, _REVISION_TEMPLATE)
     new, new_label = _template_at(context.request.object, _REVISION_TEMPLATE)
     return old_label == new_label and _as_written(old, kind) == _as_written(new, kind)
