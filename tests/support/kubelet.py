@@ -116,10 +116,10 @@ class Kubelet:
     def impose(self, pod, fate):
         """Gives a pod another fate, as when one that ran well begins to crash."""
         meta, spec = pod["metadata"], pod["spec"]
+        for reason, message in fate.events:
+            self._api.create(_event(pod, reason, message, of_container=bool(fate.last_state)), meta["namespace"])
         if spec.get("restartPolicy") == "Never" and fate.last_state:
             fate = fate._replace(phase="Failed", state=fate.last_state, ready=False, restarts=0, last_state=None)
-        for reason, message in fate.events:
-            self._api.create(_event(pod, reason, message), meta["namespace"])
         patch = {"metadata": {"uid": meta["uid"]}, "status": _status(pod, fate)}
         self._api.patch("Pod", meta["name"], patch, meta["namespace"], "status")
 
@@ -212,12 +212,13 @@ def _status(pod, fate):
     }
 
 
-def _event(pod, reason, message):
+def _event(pod, reason, message, of_container):
     meta, now = pod["metadata"], timestamp()
+    field = {"fieldPath": f"spec.containers{{{pod['spec']['containers'][0]['name']}}}"} if of_container else {}
     return {
         "kind": "Event",
         "metadata": {"generateName": meta["name"] + "."},
-        "involvedObject": {"apiVersion": "v1", "kind": "Pod"}
+        "involvedObject": {"apiVersion": "v1", "kind": "Pod", **field}
         | {key: meta[key] for key in ("namespace", "name", "uid")},
         "type": "Warning",
         "reason": reason,
