@@ -153,6 +153,17 @@ def test_a_namespace_that_something_not_rendered_could_deploy_to_is_not_called_s
     assert unknown_in("--from", checkout(repo, NAMESPACES | {"a.yaml": content})) == unknown
 
 
+def test_a_kustomization_can_move_a_release_to_another_namespace(repo):
+    files = {"a.yaml": helm_release(), "kustomization.yaml": "namespace: blog\nresources: [a.yaml]\n"}
+    assert unknown_in("--from", checkout(repo, NAMESPACES | files)) == BOTH
+
+
+def test_a_template_that_cannot_be_rendered_is_named_without_the_advice_to_render(repo):
+    checkout(repo, NAMESPACES | {"jinja.yaml": CHART["charts/web/templates/deployment.yaml"]})
+    doubts = " ".join(json_of("report", "--render", "--from", repo)["namespaces"][0]["doubts"])
+    assert ("jinja.yaml could not be read" in doubts, "--render" in doubts) == (True, False)
+
+
 def test_rendering_settles_whether_a_release_is_safe(repo):
     shop = resource("v1", "Namespace", "shop")
     shop["metadata"]["labels"] = {"userns-guard.io/require": "true"}

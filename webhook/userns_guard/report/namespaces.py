@@ -13,7 +13,7 @@ from userns_guard.ledger import records
 from userns_guard.ledger.recorder import ledger_name
 from userns_guard.model.cluster import NAMESPACES
 from userns_guard.model.decision import Mode
-from userns_guard.model.text import counted
+from userns_guard.model.text import counted, listed
 from userns_guard.model.workload import Workload
 from userns_guard.policy.exceptions import EVERY_RULE
 from userns_guard.policy.settings import Settings
@@ -180,11 +180,11 @@ def _missing_from_files(namespace: str, unjudged: Counter[str], state: ClusterSt
     inventory = state.inventory
     if skipped := inventory.skipped_workloads.total() or unjudged[""] + unjudged[namespace]:
         yield f"{counted(skipped, 'object')} in the files could not be judged"
-    hiding = inventory.hiding_workloads[""] + inventory.hiding_workloads[namespace]
+    hiding = {file for target in ("", namespace) for file in inventory.hiding_workloads.get(target, ())}
     # A snapshot holds the workloads themselves.
     if hiding and not any(header.namespace in ("", namespace) for header in inventory.snapshots):
-        objects = "Flux or Argo CD object or template" if hiding == 1 else "Flux or Argo CD objects or templates"
-        yield f"{hiding:,} {objects} could deploy here, which shows only with --render"
+        advice = "; try --render" if inventory.not_rendered else ""
+        yield f"the workloads of {listed(sorted(hiding))} could not be read, and may run here{advice}"
     if rewritten := sum(name == namespace for name, _, _ in state.workloads.rewritten):
         yield f"the files hold several versions of {counted(rewritten, 'workload')}"
 

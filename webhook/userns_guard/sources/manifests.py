@@ -34,7 +34,6 @@ from userns_guard.sources.unjudged import (
     UnjudgedFinder,
     find_ambiguous,
     mentions_deployer,
-    target_namespace,
 )
 
 T = TypeVar("T")
@@ -79,8 +78,8 @@ class Inventory(Struct):
     empty_files: list[str] = []  # that the user named
     unjudged: list[Unjudged] = []
     not_rendered: int = 0  # Flux and Argo CD objects
-    # How many Flux and Argo CD objects and templates may deploy workloads that were not read. "" is any namespace.
-    hiding_workloads: Counter[str] = field(default_factory=Counter)
+    # The files that may deploy workloads which were not read, by the namespace of those. "" is any namespace.
+    hiding_workloads: dict[str, set[str]] = {}
     ambiguous: dict[tuple[str, Owner], Ambiguous] = {}  # by namespace and identity
     notes: list[str] = []
 
@@ -152,7 +151,7 @@ class _ManifestReader(Struct):
             return
         documents = [item for _, objects in parsed for item in objects]
         for document, objects in parsed:
-            self.unjudged.note_patches(file, document)
+            self.unjudged.note_kustomization(file, document)
             if not objects:
                 self.unjudged.add_if_it_asks(file, document)
         if file.named and not documents and not any(_is_list(document.data) for document, _ in parsed):
@@ -198,7 +197,7 @@ class _ManifestReader(Struct):
                     continue
                 self.inventory.not_rendered += 1
                 if not dig(document.data, "metadata", "uid"):  # else it was saved from a cluster, like its workloads
-                    self.inventory.hiding_workloads[target_namespace(document)] += 1
+                    self._hides_workloads(file, self.unjudged.target_namespace(document))
             try:
                 self._find_workloads(file, document, kinds, mentions_host_users=mentions_host_users)
             except InputError as error:
@@ -225,15 +224,18 @@ class _ManifestReader(Struct):
         if text is not None and _is_template(text, error, whole_file=not ours):
             self.unjudged.add_template(file, text)
             if not ours and (re.search(_MENTIONS_OUR_KIND, text) or mentions_deployer(text)):
-                self.inventory.hiding_workloads[""] += 1
+                self._hides_workloads(file)
             return "a template that is not rendered"
         if ours or text is None or re.search(_MENTIONS_OUR_KIND, text):
             self.inventory.unreadable.append(error)
         else:
             self.unjudged.add_unreadable(file, text, error)
             if not file.is_unused and mentions_deployer(text):  # an unused one is listed as unjudged
-                self.inventory.hiding_workloads[""] += 1
+                self._hides_workloads(file)
         return "cannot be read"
+
+    def _hides_workloads(self, file: File, namespace: str = "") -> None:
+        self.inventory.hiding_workloads.setdefault(namespace, set()).add(file.source)
 
     def _sort(self, document: Document, *, alone: bool) -> bool:
         """Returns False for what is neither part of the cluster, nor a policy, nor kept."""

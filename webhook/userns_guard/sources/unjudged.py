@@ -68,6 +68,7 @@ class UnjudgedFinder(Struct):
 
     found: list[Unjudged] = []
     _patch_files: set[str] = set()
+    _kustomize_sets_namespace: bool = False
 
     def add(self, document: Document, place: tuple[str, int], reason: str, *, failed: bool = False) -> None:
         self.found.append(Unjudged(*place, *_kind_and_name(document), reason, failed))
@@ -95,14 +96,26 @@ class UnjudgedFinder(Struct):
             name = PurePath(file.source).name
             self.found.append(Unjudged(file.source, error.line or 1, "File", name, error.cause, failed=is_lost))
 
-    def note_patches(self, file: File, document: Document) -> None:
-        """A patch that names containers looks like a whole workload, so only its kustomization can tell."""
+    def note_kustomization(self, file: File, document: Document) -> None:
+        """Only a kustomization can tell that what looks like a whole workload is a patch, or moves to a namespace."""
         if not (file.source.endswith(KUSTOMIZATION_NAMES) and isinstance(document.data, dict)):
             return
+        self._kustomize_sets_namespace |= bool(document.data.get("namespace"))
         for patches in map(document.data.get, ("patches", "patchesStrategicMerge")):
             for patch in patches if isinstance(patches, list) else ():
                 path = patch.get("path") if isinstance(patch, dict) else patch
                 self._patch_files.add(os.path.normpath(PurePath(file.source).parent / str(path)))
+
+    def target_namespace(self, deployer: Document) -> str:
+        """Where the pods of a Flux or Argo CD object would run, or "" if that could be anywhere.
+
+        Only a HelmRelease keeps to one namespace. The others can deploy further releases, whatever their own target.
+        """
+        data = deployer.data
+        own = None if self._kustomize_sets_namespace else dig(data, "metadata", "namespace")
+        named = dig(data, "spec", "targetNamespace") or own
+        # Flux fills in a ${VARIABLE}.
+        return named if data["kind"] == HELM_RELEASE[1] and isinstance(named, str) and "$" not in named else ""
 
     def is_patch(self, file: File, workload: Workload) -> bool:
         """An operator adds its own containers, but a built-in kind without any is no whole workload."""
@@ -111,17 +124,6 @@ class UnjudgedFinder(Struct):
 
 def mentions_deployer(text: str) -> bool:
     return any(f"{group}/" in text and re.search(rf"kind\W+{kind}\b", text) for group, kind in DEPLOYERS)
-
-
-def target_namespace(deployer: Document) -> str:
-    """Where the pods of a Flux or Argo CD object would run, or "" if that could be anywhere.
-
-    Only a HelmRelease keeps to one namespace. The others can deploy further releases, whatever their own target.
-    """
-    data = deployer.data
-    named = dig(data, "spec", "targetNamespace") or dig(data, "metadata", "namespace")
-    # Kustomize may fill in a missing one, and Flux a ${VARIABLE}.
-    return named if data["kind"] == HELM_RELEASE[1] and isinstance(named, str) and "$" not in named else ""
 
 
 def find_ambiguous(
