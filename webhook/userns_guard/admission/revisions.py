@@ -9,6 +9,7 @@ from msgspec import Raw
 from userns_guard.admission.canonical_spec import canonical_spec
 from userns_guard.admission.context import ReviewContext, inject_label_at
 from userns_guard.admission.review import object_in, value_at
+from userns_guard.admission.view import WouldBlockError
 from userns_guard.documents.paths import dig, with_value
 from userns_guard.kube.resources import CONTROLLER_REVISIONS, DAEMON_SETS, DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS
 from userns_guard.model import wire
@@ -42,6 +43,10 @@ def returns_to_earlier_revision(context: ReviewContext, workload: Workload) -> b
         resources = _REVISIONS_OF_BUILT_IN.get(kind.kind, ())
         if resources and (selector := object_in(value_at(request.old_object, "spec.selector"), LabelSelector)):
             query = {"labelSelector": str(selector)}  # revisions carry the pods' labels
+    if not resources:
+        return False
+    if context.deadline is None:
+        raise WouldBlockError
     uid = wire.decode(request.old_object, Object).metadata.uid
     spec, inject_label = _template_at(request.object, _REVISION_TEMPLATE)
     wanted = canonical_spec(spec)
@@ -61,7 +66,7 @@ def returns_to_earlier_revision(context: ReviewContext, workload: Workload) -> b
 
 
 def _is_still_the_same_revision(context: ReviewContext, replica_set: Workload) -> bool:
-    """On the way back, Argo Rollouts renews the anti-affinity term of the earlier ReplicaSet."""
+    """Whether the update changes only the anti-affinity term that Argo Rollouts renews on the way back."""
     owner = replica_set.meta.controller
     kind = owner and context.policy.known_kinds.with_pod_spec(owner.api_version.rpartition("/")[0], owner.kind)
     if not kind:
