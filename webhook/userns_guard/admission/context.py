@@ -64,12 +64,12 @@ class ReviewContext(Struct, frozen=True, gc=False):
         return self.view.around(workload, self.policy, self.now, self.deadline)
 
     @property
-    def judging(self) -> AbstractContextManager[object]:
+    def cluster_lock(self) -> AbstractContextManager[object]:
         """Keeps the cluster that `around` gave from changing. A lengthy review has a copy, and holds up no watch."""
         return nullcontext() if self.deadline and self.deadline.lengthy else self.view.lock
 
     def decide(self, workload: Workload, cluster: Cluster, occasion: Occasion, *, mutated: bool = False) -> Decision:
-        with self.judging:
+        with self.cluster_lock:
             return decide(workload, cluster, self.policy, occasion, self.now, mutated=mutated)
 
     def settings(self, cluster: Cluster) -> Settings:

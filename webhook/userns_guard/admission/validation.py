@@ -37,7 +37,7 @@ def validate_workload(context: ReviewContext) -> Answer:
     if was_just_withheld(workload, request.object):
         cluster = replace(cluster, stale=cluster.stale | {HOLDS})
     if debugged:
-        with context.judging:
+        with context.cluster_lock:
             decision = decide_addition(debugged, workload, cluster, context.policy, context.now)
     else:
         decision = context.decide(workload, cluster, occasion, mutated=workload.is_pod)

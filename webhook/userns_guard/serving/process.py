@@ -51,7 +51,7 @@ class _JsonFormatter(logging.Formatter):
 
 
 def _start_logging() -> None:
-    # As the logging manual advises, it is not to look up what no line shows.
+    # Our lines show no source file, thread or process. The Logging HOWTO gives these switches to skip looking them up.
     logging._srcfile = None
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     handler = logging.StreamHandler(sys.stderr)

@@ -22,7 +22,7 @@ HOLDS_KNOWN_SECONDS = _HOLDS_WATCH_SECONDS + OVERDUE_SECONDS
 
 
 class WatchedCluster:
-    """Hold `lock` while reading `cluster`. Holds are watched if `holds_in` names the namespace that keeps them."""
+    """Hold `lock` to read `cluster` other than by key. Holds are watched if `holds_in` names their namespace."""
 
     def __init__(
         self,

@@ -64,7 +64,7 @@ Match conditions have no variables, so each name ranges over a list of one item.
 {{/*
 What must go on while the webhook is down: a replacement, an operator's pod, a debug container, and backing out.
 Takes (list $ ASKS INJECTS), which say whether the new object asks, and whether its namespace injects.
-What asks is not backing out, and a Pod's update is sent only if it adds a debug container.
+What asks is not backing out, and the only update of a Pod that the rules match is to its debug containers.
 */}}
 {{- define "userns-guard.cel.failsOpen" -}}
 {{- $ := first . -}}

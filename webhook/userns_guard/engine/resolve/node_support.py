@@ -151,7 +151,7 @@ def _features_of(node: Node) -> Iterator[str]:
     traits, kernel = node.traits, node.traits.info.kernel_version
     features = {
         "gate-off": _gate_is_off_by_default(traits.info.kubelet_version),
-        "no-tmpfs": list(_judge_kernel(kernel, tmpfs=True)) != list(_judge_kernel(kernel, tmpfs=False)),
+        "too-old-for-tmpfs": list(_judge_kernel(kernel, tmpfs=True)) != list(_judge_kernel(kernel, tmpfs=False)),
         "windows": traits.windows,
         "rootless": traits.info.running_in_user_namespace,
         "host-network": traits.supports_host_network,
@@ -183,7 +183,7 @@ class SupportIndex:
 
         features = nodes.grouped("features", _features_of)
         self.gate_may_be_off = features.get("gate-off", 0) & (self.unproven | self.incompatible)
-        self.without_tmpfs = features.get("no-tmpfs", 0) & self.incompatible  # they may run a pod that mounts none
+        self.too_old_for_tmpfs = features.get("too-old-for-tmpfs", 0) & self.incompatible
         self.windows = features.get("windows", 0)
         self.rootless = features.get("rootless", 0)
         self.with_host_network = features.get("host-network", 0)

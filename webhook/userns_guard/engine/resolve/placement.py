@@ -64,7 +64,7 @@ def place(
         runtime_class = cluster.runtime_classes.get(spec.runtime_class_name)
         handler, scheduling = (runtime_class.handler, runtime_class.scheduling) if runtime_class else (None, scheduling)
     support = support_index(nodes, handler, settings, tmpfs=True)
-    if support.without_tmpfs and not _surely_mounts_tmpfs(workload):
+    if support.too_old_for_tmpfs and not _surely_mounts_tmpfs(workload):
         support = support_index(nodes, handler, settings, tmpfs=False)
 
     placement = Placement(support, scheduling, scheduling_volumes(workload, mounts, cluster))
