@@ -8,6 +8,8 @@ import re
 from decimal import ROUND_UP, Context, Decimal
 from typing import Any
 
+from userns_guard.model.pod import default_pull_policy
+
 _CONTAINER = {"terminationMessagePath": "/dev/termination-log", "terminationMessagePolicy": "File"}
 _PROBE = {"timeoutSeconds": 1, "periodSeconds": 10, "successThreshold": 1, "failureThreshold": 3}
 # By the field that holds them. "" is the pod spec itself.
@@ -74,16 +76,10 @@ def _canonical(value: Any, field: str) -> Any:
 def _defaults_of(value: dict[str, Any], field: str) -> dict[str, Any]:
     defaults = _DEFAULTS.get(field, {})
     if defaults is _CONTAINER:
-        return defaults | {"imagePullPolicy": _default_pull_policy(str(value.get("image")))}
+        return defaults | {"imagePullPolicy": default_pull_policy(str(value.get("image")))}
     if field == "image":  # a volume
-        return {"pullPolicy": _default_pull_policy(str(value.get("reference")))}
+        return {"pullPolicy": default_pull_policy(str(value.get("reference")))}
     return defaults
-
-
-def _default_pull_policy(image: str) -> str:
-    name, _, digest = image.partition("@")
-    tag = name.rpartition("/")[2].partition(":")[2]
-    return "Always" if tag == "latest" or not (tag or digest) else "IfNotPresent"
 
 
 def _is_unset(field: str, value: Any) -> bool:

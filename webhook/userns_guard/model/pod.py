@@ -79,11 +79,14 @@ class Container(Wire):
 
     @property
     def image_may_change(self) -> bool:
-        """Whether its tag is pulled anew for each pod, as Kubernetes does by default for `latest` or no tag."""
-        is_latest = self.image.rpartition("/")[2].partition(":")[2] in ("", "latest")
-        return "@" not in self.image and (
-            self.image_pull_policy == "Always" or (is_latest and not self.image_pull_policy)
-        )
+        """Whether its tag is pulled anew for each pod."""
+        return "@" not in self.image and (self.image_pull_policy or default_pull_policy(self.image)) == "Always"
+
+
+def default_pull_policy(image: str) -> str:
+    name, _, digest = image.partition("@")
+    tag = name.rpartition("/")[2].partition(":")[2]
+    return "Always" if tag == "latest" or not (tag or digest) else "IfNotPresent"
 
 
 class FileItem(Wire):
