@@ -8,7 +8,7 @@ from msgspec import Raw, Struct
 
 from userns_guard.admission.recorder import ReviewRecorder
 from userns_guard.admission.review import Request, object_in, value_at
-from userns_guard.admission.view import ClusterView, Deadline, LengthyReviewError
+from userns_guard.admission.view import ClusterView, Deadline, LengthyReviewError, WouldBlockError
 from userns_guard.catalog.kinds import layout_of
 from userns_guard.engine.decide import decide, namespace_settings
 from userns_guard.engine.occasion import OptIn
@@ -43,6 +43,12 @@ class ReviewContext(Struct, frozen=True, gc=False):
                 self.need_much_cpu()
             return workload
         return None
+
+    def need_to_wait(self) -> Deadline:
+        """Unless it is there already, starts the review again on a thread, where it may wait for the API server."""
+        if self.deadline is None:
+            raise WouldBlockError
+        return self.deadline
 
     def need_much_cpu(self) -> None:
         """Unless it is there already, starts the review again where it holds up neither other reviews nor watches."""

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from userns_guard.admission.context import ReviewContext
 from userns_guard.admission.review import Answer, object_in
-from userns_guard.admission.view import ClusterView, WouldBlockError
+from userns_guard.admission.view import ClusterView
 from userns_guard.engine.decide import namespace_settings
 from userns_guard.engine.rules import namespace_misconfigured
 from userns_guard.kube.errors import ClusterError
@@ -55,8 +55,7 @@ def validate_namespace(context: ReviewContext) -> Answer:
     if cluster.gate_off and "true" in (namespace.labels.get(keys.REQUIRE), namespace.labels.get(keys.INJECT)):
         warnings.append("the cluster's UserNamespacesSupport gate is off, so require and inject have no effect.")
     if before and not refusals and (_becomes_stricter(before, after) or _starts_injecting(before, after)):
-        if context.deadline is None:
-            raise WouldBlockError
+        context.need_to_wait()
         warnings += _preview(context, before, after, view.detached(cluster))
 
     answer = Answer(

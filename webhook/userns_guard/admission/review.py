@@ -19,6 +19,9 @@ T = TypeVar("T")
 # Decoded, a value takes some fifty times the bytes that it came in. The largest object that etcd holds has far fewer.
 MAX_VALUES = 250_000
 
+# What `object_in` and `value_at` raise for an object that they cannot read
+UNREADABLE = (msgspec.DecodeError, GuardError, RecursionError)
+
 _SLICE = 256 * 1024
 _NULL = Raw(b"null")
 _STRING_OR_COMMA = re.compile(rb'"(?:[^"\\]++|\\.)*+"|,')

@@ -8,12 +8,10 @@ from msgspec import Raw
 
 from userns_guard.admission.canonical_spec import canonical_spec
 from userns_guard.admission.context import ReviewContext, inject_label_at
-from userns_guard.admission.review import object_in, value_at
-from userns_guard.admission.view import WouldBlockError
+from userns_guard.admission.review import UNREADABLE, object_in, value_at
 from userns_guard.documents.paths import dig, with_value
 from userns_guard.kube.resources import CONTROLLER_REVISIONS, DAEMON_SETS, DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS
 from userns_guard.model import wire
-from userns_guard.model.errors import GuardError
 from userns_guard.model.resource import Resource
 from userns_guard.model.selectors import LabelSelector
 from userns_guard.model.wire import Object
@@ -45,19 +43,18 @@ def returns_to_earlier_revision(context: ReviewContext, workload: Workload) -> b
             query = {"labelSelector": str(selector)}  # revisions carry the pods' labels
     if not resources:
         return False
-    if context.deadline is None:
-        raise WouldBlockError
+    deadline = context.need_to_wait()
     uid = wire.decode(request.old_object, Object).metadata.uid
     spec, inject_label = _template_at(request.object, _REVISION_TEMPLATE)
     wanted = canonical_spec(spec)
     for resource in resources:
         path = f"data.{_REVISION_TEMPLATE}" if resource is CONTROLLER_REVISIONS else _REVISION_TEMPLATE
-        for revision in context.view.list_now(resource, request.namespace, Raw, query, context.deadline):
+        for revision in context.view.list_now(resource, request.namespace, Raw, query, deadline):
             owner = wire.decode(revision, Object).metadata.controller
             if not owner or owner.uid != uid:
                 continue
             # An operator may keep anything in a ControllerRevision.
-            with suppress(msgspec.DecodeError, GuardError, RecursionError):
+            with suppress(*UNREADABLE):
                 spec, label = _template_at(revision, path)
                 # An undo copies the revision's template, and a revert in Git brings it back as it was written.
                 if label == inject_label and wanted in (canonical_spec(spec), _as_written(spec, kind)):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from userns_guard.admission.context import ReviewContext
 from userns_guard.admission.review import object_in, value_at
-from userns_guard.admission.view import Deadline, WouldBlockError
+from userns_guard.admission.view import Deadline
 from userns_guard.engine.resolve.ids import image_ids
 from userns_guard.kube.errors import ClusterError
 from userns_guard.kube.resources import DAEMON_SETS, DEPLOYMENTS, PODS, REPLICA_SETS, STATEFUL_SETS
@@ -35,10 +35,8 @@ def with_running_ids(context: ReviewContext, workload: Workload, notes: list[str
 
 
 def _pods_of(context: ReviewContext, workload: Workload) -> Iterator[tuple[Workload, PodWithStatus]]:
-    if context.deadline is None:
-        raise WouldBlockError
     # Half of the time is kept for the rest of the review.
-    deadline, kinds = Deadline((time.monotonic() + context.deadline.at) / 2), context.policy.known_kinds
+    deadline, kinds = Deadline((time.monotonic() + context.need_to_wait().at) / 2), context.policy.known_kinds
     query = {"fieldSelector": UNFINISHED}
     if selector := _selector(context, workload):
         query |= {"labelSelector": selector, "limit": str(_PODS_READ)}

@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from userns_guard.admission.context import ReviewContext
-from userns_guard.admission.review import Answer, object_in
+from userns_guard.admission.review import UNREADABLE, Answer, object_in
 from userns_guard.admission.revisions import returns_to_earlier_revision
 from userns_guard.admission.running_pods import with_running_ids
 from userns_guard.admission.withheld import was_just_withheld
@@ -16,12 +16,9 @@ from userns_guard.kube.errors import ClusterError
 from userns_guard.model import keys
 from userns_guard.model.cluster import Cluster
 from userns_guard.model.decision import Decision, Finding, Occasion
-from userns_guard.model.errors import GuardError
 from userns_guard.model.hold import HOLDS
 from userns_guard.model.wire import Meta, Object
 from userns_guard.model.workload import Workload
-
-_UNREADABLE = (msgspec.DecodeError, GuardError, RecursionError)
 
 
 def validate_workload(context: ReviewContext) -> Answer:
@@ -65,11 +62,11 @@ def may_be_a_change(context: ReviewContext) -> bool:
     if context.request.sub_resource:
         return False
     meta = Meta()
-    with suppress(*_UNREADABLE):
+    with suppress(*UNREADABLE):
         meta = (object_in(context.request.object, Object) or Object()).metadata
     try:
         return _is_judged(context) and _occasion(context, meta, context.view.cluster) is Occasion.CHANGE
-    except _UNREADABLE:
+    except UNREADABLE:
         return True
 
 
