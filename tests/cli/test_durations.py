@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 import pytest
 
 from userns_guard.cli.durations import parse_duration, parse_until
-from userns_guard.rollout.limits import format_duration
+from userns_guard.model.text import format_duration
 
 
 def local(*parts):

@@ -160,6 +160,15 @@ def test_max_failures(cluster, allowed, moved):
     assert [app.name for app in apps if app.runs(moved=True)] == list(moved)
 
 
+def test_a_second_attempt_that_fails_alike_is_rolled_back_and_held_until_one_retry(cluster):
+    app = settled(cluster, moved=h.crash_loop())
+    assert [Command(cluster).apply(app, retry=True).result for _ in range(2)] == ["rolled-back"] * 2
+    assert (app.runs(moved=False), set(holds(cluster))) == (True, {"web"})
+    Command(cluster).retry(app, restart=False)
+    Controller(cluster).run(30)
+    assert holds(cluster) == {}
+
+
 def test_moving_costs_the_same_few_calls_however_long_it_takes(make_cluster):
     def counted(soak):
         app = settled(cluster := make_cluster(), replicas=3)

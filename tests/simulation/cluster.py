@@ -16,7 +16,7 @@ from userns_guard.model import wire
 from userns_guard.model.cluster import PARTS, Cluster
 from userns_guard.model.workload import Template
 from userns_guard.records.config_maps import RecordConfigMap, take_in
-from userns_guard.rollout.methods import decide_next_pod
+from userns_guard.rollout.injection import decide_next_pod
 from userns_guard.sources.policies import policy_from_text
 
 # A replica of the webhook may learn of a record this late.

@@ -8,11 +8,11 @@ from userns_guard.controller.autopilot import Autopilot
 from userns_guard.controller.metrics import MigrationMetrics
 from userns_guard.controller.reconciler import Reconciler
 from userns_guard.kube.resources import EVENTS
-from userns_guard.migrate import retry, rollback, verify
-from userns_guard.migrate.apply import Application, ApplyOptions, prepare
+from userns_guard.migrate import retry, rollback
+from userns_guard.migrate.apply import Application, ApplyOptions
 from userns_guard.migrate.plan_file import Plan, PlanEntry, Wave
 from userns_guard.migrate.preflight import Preflight
-from userns_guard.migrate.run import Run
+from userns_guard.migrate.run import Run, verify
 from userns_guard.migrate.trials import Trials
 from userns_guard.migrate.watches import Watches
 from userns_guard.model.cluster import PARTS
@@ -22,7 +22,7 @@ from userns_guard.model.migration import NO_MIGRATIONS
 from userns_guard.probe.pods import ProbeOptions
 from userns_guard.records.config_maps import RecordStore, read_records
 from userns_guard.rollout.checks import UserCheckResult
-from userns_guard.rollout.limits import Limits
+from userns_guard.rollout.situation import Limits
 from userns_guard.serving.ops import new_registry
 from userns_guard.sources.watched import WatchedCluster
 from userns_guard.sources.watched_workloads import WatchedWorkloads
@@ -88,15 +88,13 @@ class Command:
         """Each wave is an app or a list of them. Returns the outcomes by name, or the only one."""
         plan = _plan(waves)
         trials = Trials(self.cluster, ProbeOptions(""), AtOnce(), self.said.append, scans=False, probes=False)
-        preflight = Preflight(
-            self.run, self.run.watches.source.read(), dict.fromkeys(plan.entries, self.checks), trials
-        )
-        work = prepare(self.run, preflight, plan, chosen := ApplyOptions(**options))
-        return _by_name(Application(self.run, preflight, work, chosen).run())
+        preflight = Preflight(self.run, self.run.watches.source.read(), dict.fromkeys(plan.entries, self.checks))
+        (work := Application(self.run, plan, preflight, trials, ApplyOptions(**options))).carry_out()
+        return _by_name(work.outcomes)
 
     def verify(self, app):
         plan = _plan([app])
-        return _by_name(verify.verify(self.run, plan, dict.fromkeys(plan.entries, self.checks)))
+        return _by_name(verify(self.run, plan, dict.fromkeys(plan.entries, self.checks)))
 
     def rollback(self, *apps):
         return _by_name(rollback.roll_back(self.run, rollback.workloads_to_roll_back(self.run, _names(apps))))
@@ -125,8 +123,10 @@ class Controller:
         self._reflectors = [*self.view.reflectors, *self.workloads.reflectors.values()]
         if autopilot:
             options = {"reads_logs": reads_logs, "has_webhook": lambda: cluster.webhook_is_registered}
-            pilot = Autopilot(self.reconciler, self.view, store, policy, clock, identity, **options)
-            self.reconciler.autopilot = pilot
+            driver = self.reconciler
+            pilot = driver.autopilot = Autopilot(
+                driver, driver.migrations, driver.queue, driver.announcer, identity, **options
+            )
             self._reflectors.append(pilot.reflector)
         cluster.watch(self._reflectors)
 

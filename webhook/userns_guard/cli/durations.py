@@ -3,7 +3,7 @@
 import re
 from datetime import datetime, time, timedelta
 
-from userns_guard.rollout.limits import format_duration
+from userns_guard.model.text import format_duration
 
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _PART = re.compile(r"(\d{1,9}(?:\.\d+)?)(ms|s|m|h)")

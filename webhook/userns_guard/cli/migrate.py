@@ -25,20 +25,19 @@ from userns_guard.kube.kubeconfig import ClusterAccess
 from userns_guard.kube.resources import PODS
 from userns_guard.migrate import output as text
 from userns_guard.migrate import plan_file, plan_text, trials
-from userns_guard.migrate.apply import Application, ApplyOptions, prepare
+from userns_guard.migrate.apply import Application, ApplyOptions
 from userns_guard.migrate.plan import FROM_FILES_NOTE, PlanOptions, make_plan
 from userns_guard.migrate.preflight import Preflight
 from userns_guard.migrate.retry import retry, workloads_to_retry
 from userns_guard.migrate.rollback import roll_back, workloads_to_roll_back
-from userns_guard.migrate.run import AT_ONCE, Run
-from userns_guard.migrate.verify import verify
+from userns_guard.migrate.run import AT_ONCE, Run, verify
 from userns_guard.migrate.watches import Watches
 from userns_guard.model.errors import GuardError
 from userns_guard.model.text import printable
 from userns_guard.probe.pods import DEFAULT_IMAGE, DEFAULT_TIMEOUT, ProbeOptions
 from userns_guard.rollout.actions import Outcome
 from userns_guard.rollout.checks import UserChecks
-from userns_guard.rollout.limits import Limits
+from userns_guard.rollout.situation import Limits
 from userns_guard.sources.live import read_namespace
 from userns_guard.sources.policies import ChosenPolicy
 from userns_guard.workloads.names import Target, namespace_in, resolve
@@ -156,18 +155,17 @@ def apply_plan(
     keys, kinds = [entry.key for entry in chosen.entries.values()], state.policy.known_kinds
     skipped = {resolve(each, keys, kinds, namespace, "the workloads of the plan").target for each in flags["skip"]}
     choices = ApplyOptions(skipped, flags["retry"], flags["in_place"], flags["max_failures"], flags["until"])
-    preflight = Preflight(run, state, _checks_of(chosen, checks), _trials(run, flags))
-    work = prepare(run, preflight, chosen, choices)
+    work = Application(run, chosen, Preflight(run, state, _checks_of(chosen, checks)), _trials(run, flags), choices)
     if work.waves:
-        show(text.pending_waves(work, run, choices, preflight.checks))
+        show(text.pending_waves(work))
         _confirm(flags["yes"])
     with _changing(run):
-        outcomes = (application := Application(run, preflight, work, choices)).run()
-    show(text.before_and_after(run.comparisons) + text.outcomes(outcomes))
-    show(text.after_apply(work, outcomes, str(path or "")))
-    if application.was_locked_out:
+        work.carry_out()
+    show(text.before_and_after(run.comparisons) + text.outcomes(work.outcomes))
+    show(text.after_apply(work, str(path or "")))
+    if work.met_a_lock and not run.moves:  # another run kept it from starting at all
         return 2
-    if (exit_status := _exit_status(outcomes.values())) != 1:
+    if (exit_status := _exit_status(work.outcomes.values())) != 1:
         try:
             show(plan_text.remaining_risk(make_plan(run.watches.source, run.watches.source.read(), PlanOptions())))
         except GuardError as error:  # the run itself went well

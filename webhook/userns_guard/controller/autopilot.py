@@ -2,27 +2,25 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from datetime import datetime
-from typing import Protocol
 
 from msgspec.structs import replace
 
-from userns_guard.controller.events import News
+from userns_guard.controller.events import Announcer, News
 from userns_guard.controller.migrations import MigrationRecords
 from userns_guard.controller.queue import WorkloadQueue
-from userns_guard.engine.decide import namespace_settings
 from userns_guard.kube.reflector import Reflector
 from userns_guard.kube.resources import DISRUPTION_BUDGETS
 from userns_guard.model.errors import GuardError
 from userns_guard.model.migration import AutopilotState, Turn
 from userns_guard.model.status import DisruptionBudget
-from userns_guard.policy.policy import Policy
-from userns_guard.records.config_maps import AUTOPILOT_RECORD, RecordStore
+from userns_guard.records.config_maps import AUTOPILOT_RECORD
 from userns_guard.rollout import turns
+from userns_guard.rollout.driver import Driver
+from userns_guard.rollout.holds import with_holds_ended
+from userns_guard.rollout.injection import NOT_BEGUN, with_turn
 from userns_guard.rollout.order import Candidate, in_order
 from userns_guard.rollout.turns import Waiting
-from userns_guard.sources.watched import WatchedCluster
-from userns_guard.workloads.index import ObjectStore, WorkloadIndex
+from userns_guard.workloads.index import ObjectStore
 from userns_guard.workloads.live import LiveWorkload
 from userns_guard.workloads.names import WorkloadKey
 
@@ -37,26 +35,13 @@ _WORTH_AN_EVENT = ("not-injectable", "needs-label", "unscanned", "window", "disr
 log = logging.getLogger(__name__)
 
 
-class Engine(Protocol):
-    index: WorkloadIndex
-    migrations: MigrationRecords
-    queue: WorkloadQueue
-
-    def start_turn(self, live: LiveWorkload) -> None: ...
-
-    def end_holds(self, live: LiveWorkload, rollback: str) -> None: ...
-
-    def announce(self, live: LiveWorkload, news: News) -> None: ...
-
-
 class Autopilot:
     def __init__(
         self,
-        engine: Engine,
-        view: WatchedCluster,
-        store: RecordStore,
-        policy: Callable[[], Policy],
-        clock: Callable[[], datetime],
+        driver: Driver,
+        migrations: MigrationRecords,
+        queue: WorkloadQueue,
+        announcer: Announcer,
         identity: str,
         *,
         reads_logs: bool,
@@ -65,9 +50,9 @@ class Autopilot:
         self.reads_logs, self._has_webhook = reads_logs, has_webhook
         self.waiting: dict[WorkloadKey, Waiting | None] = {}  # None: only for its turn
         self.budgets = ObjectStore(DisruptionBudget, lambda _: ("",))
-        self.reflector = Reflector(view.client, DISRUPTION_BUDGETS, DisruptionBudget, self.budgets)
-        self._engine, self._view, self._store, self._policy, self._clock = engine, view, store, policy, clock
-        self._identity = identity
+        self.reflector = Reflector(driver.client, DISRUPTION_BUDGETS, DisruptionBudget, self.budgets)
+        self._driver, self._view, self._policy, self._clock = driver, driver.view, driver.policy, driver.clock
+        self._migrations, self._queue, self._announcer, self._identity = migrations, queue, announcer, identity
         self._ready: dict[WorkloadKey, Candidate[WorkloadKey]] = {}
 
     @property
@@ -86,9 +71,10 @@ class Autopilot:
 
     def consider(self, live: LiveWorkload) -> Iterator[float]:
         """Notes whether the workload is ready for its turn. Yields the seconds until it should be looked at again."""
-        record, cluster, now = self._engine.migrations.get(live.key), self._view.cluster, self._clock()
-        if record and self.is_driving and turns.is_due_a_second_try(live, record, cluster, now):
-            self._engine.end_holds(live, record.rollback)
+        record, cluster, now = self._migrations.get(live.key), self._view.cluster, self._clock()
+        is_due = record and self.is_driving and turns.is_due_a_second_try(live, record, cluster, now)
+        if record and is_due and (holds := live.holds_in(cluster).placed_by(record.rollback)):
+            self._driver.change_holds(live.namespace, lambda stored: with_holds_ended(stored, holds, now))
         if not turns.is_to_be_moved(live, record):
             return
         with self._view.lock:
@@ -99,7 +85,7 @@ class Autopilot:
             return  # it is looked at again when its turn comes
         if waiting.reason in _WORTH_AN_EVENT:
             text = f"The autopilot does not move it yet, because {waiting.why}."
-            self._engine.announce(live, News("MigrationWaiting", text, (waiting.reason, now.date()), "Normal"))
+            self._announcer.announce(live, News("MigrationWaiting", text, (waiting.reason, now.date()), "Normal"))
         yield max(_BETWEEN_LOOKS, (len(self.waiting) - len(self._ready)) / _LOOKS_A_SECOND)
 
     def keep_state(self) -> None:
@@ -110,7 +96,7 @@ class Autopilot:
         if self._is_claimed(before):
             return
         if self._age(before) >= _RENEWAL_SECONDS or self._with_results(before) != before:
-            self._store.change(AUTOPILOT_RECORD, "", self._renewed)
+            self._migrations.store.change(AUTOPILOT_RECORD, "", self._renewed)
         for namespace, why in self._view.cluster.autopilot_state.paused.items():
             if namespace not in before.paused:
                 log.warning("the autopilot has paused", extra={"namespace": namespace, "cause": why})
@@ -129,23 +115,23 @@ class Autopilot:
             self._start(key)
 
     def _start(self, key: WorkloadKey) -> None:
-        cluster, live, now = self._view.cluster, self._engine.index.get(key), self._clock()
+        cluster, live, now = self._view.cluster, self._driver.index.get(key), self._clock()
         self.forget(key)
-        is_piloted = namespace_settings(key.namespace, cluster, self._policy(), now.date()).is_piloted
-        if is_piloted:
+        if self._driver.settings(key.namespace).is_piloted:
             list(self.consider(live))
         if self._ready.pop(key, None) is None:
-            self._engine.queue.add(key, 0)
+            self._queue.add(key, 0)
             return
         del self.waiting[key]
-        self._engine.queue.add(key, now.timestamp() + _BETWEEN_LOOKS)  # should a write fail
+        self._queue.add(key, now.timestamp() + _BETWEEN_LOOKS)  # should a write fail
+        record = self._migrations.get(key) or NOT_BEGUN
         if not live.runs_to_completion:  # a CronJob's next run may be days away, so it holds no slot
-            record = self._engine.migrations.get(key)
-            turn = Turn(key.namespace, key.owner.key, now, counts=not (record and record.attempts))
-            self._store.change(AUTOPILOT_RECORD, "", lambda state: self._with_turn(state, turn))
+            turn = Turn(key.namespace, key.owner.key, now, counts=not record.attempts)
+            self._migrations.store.change(AUTOPILOT_RECORD, "", lambda state: self._with_turn(state, turn))
             if turn not in cluster.autopilot_state.turns:
                 return
-        self._engine.start_turn(live)
+        self._migrations.write(key, with_turn(record, live))
+        self._queue.add(key, 0, urgent=True)
 
     def _with_turn(self, state: AutopilotState, turn: Turn) -> AutopilotState:
         """Someone may have paused it, or taken it over, a moment ago."""
@@ -159,7 +145,7 @@ class Autopilot:
 
     def _with_results(self, state: AutopilotState) -> AutopilotState:
         open_turns = (turns.key_of(turn) for turn in state.turns if not turn.result)
-        results = {key: turns.result_of(self._engine.migrations.get(key)) for key in open_turns}
+        results = {key: turns.result_of(self._migrations.get(key)) for key in open_turns}
         return turns.with_results(state, results, self._policy().autopilot, self._clock())
 
     def _is_claimed(self, state: AutopilotState) -> bool:

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -49,32 +49,32 @@ class News(NamedTuple):
     type: str = "Warning"
 
 
-def news_of_hold(hold: Hold, namespace: str, now: datetime) -> Iterator[News]:
-    if hold.time > timestamp(now - _NEWS):
-        text = f"{hold.kind} {hold.name} is held on host users ({hold.cause}): {hold.message}"
-        yield News("FallbackToHostUsers", f"{text} To try again: {hold.retry_command} -n {namespace}", hold)
+def news_of_hold(hold: Hold, namespace: str, now: datetime) -> News | None:
+    text = f"{hold.kind} {hold.name} is held on host users ({hold.cause}): {hold.message}"
+    text += f" To try again: {hold.retry_command} -n {namespace}"
+    return News("FallbackToHostUsers", text, hold) if hold.time > timestamp(now - _NEWS) else None
 
 
-def news_of_change(before: Migration, after: Migration) -> Iterator[News]:
+def news_of_change(before: Migration, after: Migration) -> News | None:
     """A workload that was only ever injected as its pods came has had nothing done to it, and gets no Event."""
     if after.state == before.state:
-        return
+        return None
     if after.turn and (before.state, after.state) == ("waiting", "changed"):
         text = "Its turn has come: new pods get a user namespace, and are compared with how it ran before."
-        yield News("MigrationStarted", text, after.time, "Normal")
-    elif before.turn and after.state == "migrated":
+        return News("MigrationStarted", text, after.time, "Normal")
+    if before.turn and after.state == "migrated":
         text = "It works in a user namespace as it did before, and stays in one."
-        yield News("MigrationVerified", text, after.time, "Normal")
-    elif after.state == "waiting" and after.blame == "unrelated":
+        return News("MigrationVerified", text, after.time, "Normal")
+    if after.state == "waiting" and after.blame == "unrelated":
         text = f"Its turn has ended, and comes again later. The user namespace is not why: {sentence(after.detail)}"
-        yield News("MigrationPostponed", text, after.time, "Normal")
-    elif after.state == "waiting" and after.blame == "suspected":
-        yield News("HoldLifted", f"It is not held any more. {sentence(after.detail)}", after.time)
+        return News("MigrationPostponed", text, after.time, "Normal")
+    if after.state == "waiting" and after.blame == "suspected":
+        return News("HoldLifted", f"It is not held any more. {sentence(after.detail)}", after.time)
+    return None
 
 
-def news_of_trouble(trouble: Trouble, record: Migration) -> Iterator[News]:
-    if trouble in _LEFT_FAILING:
-        yield News(*_LEFT_FAILING[trouble], (trouble, record.time))
+def news_of_trouble(trouble: Trouble, record: Migration) -> News | None:
+    return News(*_LEFT_FAILING[trouble], (trouble, record.time)) if trouble in _LEFT_FAILING else None
 
 
 def about(key: WorkloadKey) -> dict[str, str]:
@@ -83,12 +83,14 @@ def about(key: WorkloadKey) -> dict[str, str]:
 
 
 class Announcer:
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    def __init__(self, client: Client, clock: Callable[[], datetime]) -> None:
+        self._client, self._clock = client, clock
         self._announced: OrderedDict[str, None] = OrderedDict()
 
-    def announce(self, live: LiveWorkload, news: News, now: datetime) -> None:
+    def announce(self, live: LiveWorkload, news: News | None) -> None:
         """Nothing waits for an Event that cannot be written."""
+        if news is None:
+            return
         digest = hashlib.sha256(repr((live.key, news.reason, news.incident)).encode()).hexdigest()[:16]
         if digest in self._announced or (subject := _subject(live)) is None:
             return
@@ -100,8 +102,8 @@ class Announcer:
             "message": shorten(news.message, _MAX_MESSAGE),
             "source": {"component": _COMPONENT},
             "count": 1,
-            "firstTimestamp": timestamp(now),
-            "lastTimestamp": timestamp(now),
+            "firstTimestamp": timestamp(self._clock()),
+            "lastTimestamp": timestamp(self._clock()),
         }
         try:
             with suppress(ConflictError):

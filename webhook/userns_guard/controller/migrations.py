@@ -14,7 +14,7 @@ from userns_guard.workloads.names import WorkloadKey
 
 class MigrationRecords:
     def __init__(self, cluster: Cluster, store: RecordStore) -> None:
-        self._cluster, self._store = cluster, store
+        self._cluster, self.store = cluster, store
         self._unwritten: dict[str, dict[Owner, Migration | None]] = {}  # None removes it
         # Those that are not worth storing: a one-off Job's, and the baseline of a workload that nothing injects yet
         self._in_memory: dict[WorkloadKey, Migration] = {}
@@ -59,5 +59,5 @@ class MigrationRecords:
             merged = stored.workloads | {owner.key: record for owner, record in changes.items()}
             return replace(stored, workloads={name: record for name, record in merged.items() if record})
 
-        self._store.change(MIGRATION_RECORDS, namespace, edit)
+        self.store.change(MIGRATION_RECORDS, namespace, edit)
         self._unwritten.pop(namespace, None)

@@ -1,6 +1,5 @@
 """Puts a workload into the queue when a watch brings something that bears on it."""
 
-from collections.abc import Callable
 from functools import partial
 
 from userns_guard.controller.migrations import MigrationRecords
@@ -11,37 +10,27 @@ from userns_guard.model.hold import NO_HOLDS, NamespaceHolds, held_as
 from userns_guard.model.resource import Resource
 from userns_guard.model.status import Event, PodWithStatus
 from userns_guard.model.workload import Owner
-from userns_guard.policy.policy import Policy
-from userns_guard.policy.settings import Settings
+from userns_guard.rollout.driver import Driver
 from userns_guard.rollout.holds import why_id_is_high
-from userns_guard.sources.watched import WatchedCluster
 from userns_guard.workloads.controllers import ControllerObject
-from userns_guard.workloads.index import WorkloadIndex
 from userns_guard.workloads.names import WorkloadKey
 
 
 class Notices:
     """Its listeners run on the watches' threads."""
 
-    def __init__(
-        self,
-        view: WatchedCluster,
-        index: WorkloadIndex,
-        queue: WorkloadQueue,
-        policy: Callable[[], Policy],
-        settings: Callable[[str], Settings],
-    ) -> None:
-        self._view, self._index, self._queue, self._policy, self._settings = view, index, queue, policy, settings
+    def __init__(self, driver: Driver, queue: WorkloadQueue) -> None:
+        self._driver, self._index, self._queue = driver, driver.index, queue
         self._namespaces: dict[str, tuple[object, NamespaceHolds]] = {}  # as they were at the last round
-        index.pods.listeners.append(self._notice_pod)
-        index.events.listeners.append(self._notice_event)
-        for resource, controllers in index.controllers.items():
+        driver.index.pods.listeners.append(self._notice_pod)
+        driver.index.events.listeners.append(self._notice_event)
+        for resource, controllers in driver.index.controllers.items():
             controllers.listeners.append(partial(self._notice_controller, resource))
 
     def compare_namespaces(self, migrations: MigrationRecords) -> None:
         """A new label or policy concerns every workload of the namespace, and a changed hold its own."""
-        cluster, policy, before = self._view.cluster, self._policy(), self._namespaces
-        with self._view.lock:
+        cluster, policy, before = self._driver.cluster, self._driver.policy(), self._namespaces
+        with self._driver.view.lock:
             names = {*cluster.namespaces, *cluster.holds, *cluster.migrations}
             self._namespaces = {n: ((cluster.namespaces.get(n), policy), cluster.holds_in(n)) for n in names}
         for name, (settings, record) in self._namespaces.items():
@@ -56,7 +45,7 @@ class Notices:
 
     def _notice_pod(self, item: PodWithStatus) -> None:
         pod = self._index.live_pod(item)
-        if pod and (self._is_followed(pod.meta.namespace) or why_id_is_high(pod, self._policy())):
+        if pod and (self._is_followed(pod.meta.namespace) or why_id_is_high(pod, self._driver.policy())):
             key = WorkloadKey(pod.meta.namespace, held_as(pod.workload))
             self._queue.add(key, 0, urgent=pod.is_injected and not pod.is_ready)
 
@@ -75,6 +64,6 @@ class Notices:
             self._queue.add(WorkloadKey(meta.namespace, owner), 0)
 
     def _is_followed(self, namespace: str) -> bool:
-        cluster = self._view.cluster
+        cluster = self._driver.cluster
         has_records = namespace in cluster.holds or namespace in cluster.migrations
-        return has_records or self._settings(namespace).mode == "enforce"
+        return has_records or self._driver.settings(namespace).mode == "enforce"

@@ -47,6 +47,10 @@ class WorkloadQueue:
             return key
 
 
+class RateLimitedError(Exception):
+    pass
+
+
 class RateLimit:
     """So many a minute in all, and half of that in one namespace, so that none can crowd out the others."""
 
@@ -54,13 +58,13 @@ class RateLimit:
         self._limit = per_minute
         self._recent: deque[tuple[float, str]] = deque()
 
-    def take(self, namespace: str, now: float) -> bool:
+    def take(self, namespace: str, now: float) -> None:
         while self._recent and now - self._recent[0][0] >= 60:
             self._recent.popleft()
         own = sum(name == namespace for _, name in self._recent)
-        if allowed := len(self._recent) < self._limit and own < self._limit // 2:
-            self._recent.append((now, namespace))
-        return allowed
+        if len(self._recent) >= self._limit or own >= self._limit // 2:
+            raise RateLimitedError
+        self._recent.append((now, namespace))
 
 
 class Absences:

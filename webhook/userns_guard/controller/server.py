@@ -173,9 +173,8 @@ class ControllerServer:
         self._process.reflectors += self._workloads.reflectors.values()
         if self._options.autopilot:
             identity, logs = f"{socket.gethostname()}/{os.getpid()}", self._options.read_logs
-            reconciler.autopilot = Autopilot(
-                reconciler, self._view, store, policy, now, identity, reads_logs=logs, has_webhook=self._has_webhook
-            )
+            parts = reconciler, reconciler.migrations, reconciler.queue, reconciler.announcer
+            reconciler.autopilot = Autopilot(*parts, identity, reads_logs=logs, has_webhook=self._has_webhook)
             self._process.reflectors.append(reconciler.autopilot.reflector)
         self._task("fallback", reconciler.run_round, _QUEUE_EVERY_SECONDS)
 

@@ -19,6 +19,7 @@ from userns_guard.kube.updates import retry_on_conflict
 from userns_guard.model import keys
 from userns_guard.model.errors import GuardError
 from userns_guard.model.wire import Json
+from userns_guard.rollout.driver import CannotGoOnError
 from userns_guard.workloads.names import Target
 
 # Every cluster has this namespace, and managed ones let their users write to it, which is not so of kube-system.
@@ -32,10 +33,6 @@ _CLOCK_SKEW = timedelta(minutes=2)
 
 class LockedError(GuardError):
     """Another run is moving the workload."""
-
-
-class LostLockError(GuardError):
-    """A rollback has taken the workload over, or someone has deleted the Lease."""
 
 
 class Locks:
@@ -85,7 +82,7 @@ class Locks:
 
     def raise_if_lost(self, target: Target) -> None:
         if target in self._lost:
-            raise LostLockError("This run has lost its lock: a rollback has taken it over, or its Lease was deleted.")
+            raise CannotGoOnError("This run has lost its lock: a rollback has taken it over, or its Lease was deleted.")
 
     def renew(self, target: Target) -> None:
         """Call it before each write: after a laptop has slept, only the API server knows who holds the Lease."""
@@ -105,7 +102,7 @@ class Locks:
     def _keep_renewing(self) -> None:
         while not self._ended.wait(_RENEWAL_SECONDS):
             for target in list(self._held):
-                with suppress(ClusterError, LostLockError):
+                with suppress(ClusterError, CannotGoOnError):
                     self.renew(target)
 
     def _read(self, target: Target) -> Json | None:

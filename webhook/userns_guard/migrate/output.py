@@ -7,14 +7,12 @@ from click import style
 
 from userns_guard.documents.output import Table, text_table
 from userns_guard.documents.terminal import paragraphs
-from userns_guard.migrate.apply import ApplyOptions, PendingWork
+from userns_guard.migrate.apply import Application
 from userns_guard.migrate.run import Comparison, Run
 from userns_guard.model.migration import Baseline
-from userns_guard.model.text import counted, listed, printable, shell_words
+from userns_guard.model.text import counted, format_duration, listed, printable, shell_words
 from userns_guard.rollout.actions import Outcome
 from userns_guard.rollout.annotation import UNFINISHED
-from userns_guard.rollout.checks import UserChecks
-from userns_guard.rollout.limits import format_duration
 from userns_guard.workloads.names import Target
 
 _RESULTS = {
@@ -30,9 +28,9 @@ _RESULTS = {
 _NAMES_SHOWN = 10
 
 
-def after_apply(work: PendingWork, results: Mapping[Target, Outcome], plan: str) -> str:
+def after_apply(work: Application, plan: str) -> str:
     """Says what to run for the workloads that a tool manages, whether they were left alone or changed in place."""
-    lines = []
+    lines, results = [], work.outcomes
     changed = {target for target, outcome in results.items() if outcome.result in ("migrated", "unverified")}
     edit = f"`userns-guard migrate edit {shell_words(plan or 'PLAN')} REPO`"
     edit += "" if plan else ", after `migrate plan --save PLAN`"
@@ -49,11 +47,12 @@ def after_apply(work: PendingWork, results: Mapping[Target, Outcome], plan: str)
     return "\n" + paragraphs([*map(printable, lines)]) if lines else ""
 
 
-def pending_waves(work: PendingWork, run: Run, options: ApplyOptions, checks: Mapping[Target, UserChecks]) -> str:
+def pending_waves(work: Application) -> str:
+    run, options, checks = work.run, work.options, work.checks
     lines, limits = [printable(f"On {run.client.server}, hostUsers: false will be set in this order:")], run.limits
-    for wave in work.waves:
-        lines.append(_heading(wave.title))
-        for entry in wave.workloads:
+    for title, entries in work.waves:
+        lines.append(style(printable(title), bold=True))
+        for entry in entries:
             state = work.states[entry.target]
             lines.append(f"  {entry.target}" + (f" (an earlier run left it {state})" if state in UNFINISHED else ""))
             lines += [printable(f"    its check runs: {checks[entry.target].command}")] * bool(entry.check)
@@ -108,7 +107,3 @@ def before_and_after(comparisons: Mapping[Target, Comparison]) -> str:
         return ""
     columns = ("workload", "start before", "start after", "restarts before", "restarts after")
     return "".join(f"\n{line}" for line in text_table(Table("With host users, and in a user namespace", columns, rows)))
-
-
-def _heading(text: str) -> str:
-    return style(printable(text), bold=True)

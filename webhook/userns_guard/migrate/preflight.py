@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Mapping
-from concurrent.futures import Executor
 from functools import cache
 
 from msgspec.structs import replace
@@ -13,18 +12,16 @@ from userns_guard.kube.errors import ApiError, is_transient
 from userns_guard.kube.resources import EVENTS, PODS, REPLICA_SETS
 from userns_guard.migrate.plan_file import PlanEntry
 from userns_guard.migrate.run import GONE, Run
-from userns_guard.migrate.trials import Trials
 from userns_guard.model import keys, wire
 from userns_guard.model.cluster import NAMESPACES, NODES
 from userns_guard.model.decision import Finding
 from userns_guard.model.resource import Resource
 from userns_guard.model.wire import Json, Object
 from userns_guard.report.commands import Commands
-from userns_guard.rollout import methods
 from userns_guard.rollout.annotation import record_on, state_of
 from userns_guard.rollout.checks import UserChecks
 from userns_guard.rollout.eligibility import Eligibility
-from userns_guard.rollout.rollback import host_users_after_rollback
+from userns_guard.rollout.field import host_users_after_rollback
 from userns_guard.sources.source import ClusterState
 from userns_guard.workloads.controllers import Controller, ControllerObject, controller_of
 from userns_guard.workloads.live import LiveWorkload
@@ -46,9 +43,8 @@ def why_outdated(entry: PlanEntry, own: Controller) -> str:
 class Preflight:
     """Its methods return why a workload must not be changed, or "". They may be called from several threads."""
 
-    def __init__(self, run: Run, state: ClusterState, checks: Mapping[Target, UserChecks], trials: Trials) -> None:
-        self._run, self._client, self.checks, self._trials = run, run.client, checks, trials
-        self.pool: Executor = trials.pool
+    def __init__(self, run: Run, state: ClusterState, checks: Mapping[Target, UserChecks]) -> None:
+        self._run, self._client, self.checks = run, run.client, checks
         self._reading = threading.RLock()
         self._is_allowed = cache(self._ask_if_allowed)
         self._use(state)
@@ -58,9 +54,9 @@ class Preflight:
             self._run.watches.catch_up()
             self._use(self._run.watches.source.read())
 
-    def why_needs_retry(self, entry: PlanEntry, own: Controller) -> str:
+    def why_needs_retry(self, target: Target, own: Controller) -> str:
         """Says how an earlier attempt ended, if it failed or someone undid it."""
-        record, skip = record_on(own.meta), f"go on with --skip {entry.target.argument}."
+        record, skip = record_on(own.meta), f"go on with --skip {target.argument}."
         if record and record.state == "rolled-back" and record.detail:
             ways = f"Fix it and give --retry, or {skip}"
             return f"it failed at {record.time}, and was rolled back. {ways} Cause: {record.detail}"
@@ -72,7 +68,7 @@ class Preflight:
         with self._reading:
             if (self._run.clock() - self._read_at).total_seconds() > _MAX_AGE_SECONDS:
                 self.read_again()
-            state, deployed = self._state, self._deployed.get(entry.key)
+            state, deployed = self.state, self._deployed.get(entry.key)
             eligibility = Eligibility(deployed, state) if deployed else None
         live = self._run.index.get(entry.key)
         if unlisted := sorted(state.cluster.unlisted & {NODES.plural, NAMESPACES.plural}):
@@ -88,16 +84,13 @@ class Preflight:
             return f"{unsafe.why} {unsafe.remedy}".rstrip() + how
         if refusal := self._missing_permission(live.own) or _why_unhealthy(live):
             return refusal
-        if refusal := self._why_change_fails(live.own) or self._why_rollback_fails(live, live.own, state):
+        if refusal := self._why_change_fails(live.own) or self._why_rollback_fails(live.own, state):
             return refusal
         result = self.checks[entry.target].run(entry.target)
         return "" if result.outcome == "passed" else f"even before the change, {result.why}"
 
-    def why_trials_fail(self, entry: PlanEntry) -> str:
-        return self._trials.why_fails(entry, self._run.index.get(entry.key), self._state)
-
     def _use(self, state: ClusterState) -> None:
-        self._state, self._read_at = state, self._run.clock()
+        self.state, self._read_at = state, self._run.clock()
         self._deployed = {WorkloadKey(each.namespace, each.identity): each for each in state.workloads.deployed}
         self._run.use_cluster(state.cluster)
 
@@ -126,15 +119,15 @@ class Preflight:
         is_kept = answer.workload.asks
         return "" if is_kept else "the API server drops hostUsers; turn on its feature gate UserNamespacesSupport"
 
-    def _why_rollback_fails(self, live: LiveWorkload, own: Controller, state: ClusterState) -> str:
+    def _why_rollback_fails(self, own: Controller, state: ClusterState) -> str:
         """Removing hostUsers: false cannot be dry-run before the field is there, so the engine judges it.
 
         The API server is asked about the nearest thing: another change that ends with the rollback's value. If it
         refuses that and the engine would not, some admission policy that we do not know of is in force.
         """
         now, workload = self._run.clock(), own.workload
-        settings = namespace_settings(live.namespace, state.cluster, state.policy, now.date())
-        value = host_users_after_rollback(own, methods.by_field(live), injects=settings.injects)
+        settings = namespace_settings(own.meta.namespace, state.cluster, state.policy, now.date())
+        value = host_users_after_rollback(own, "unset", injects=settings.injects)
 
         def refusals(old: bool | None) -> tuple[Finding, ...]:
             allowed = state.policy.allow_rollback

@@ -6,11 +6,10 @@ from functools import partial
 from userns_guard.migrate.lock import LockedError
 from userns_guard.migrate.run import Run
 from userns_guard.model.errors import GuardError
-from userns_guard.records.config_maps import HOLD_RECORDS
-from userns_guard.rollout import methods
 from userns_guard.rollout.actions import Outcome
 from userns_guard.rollout.checks import UserChecks
 from userns_guard.rollout.holds import with_holds_ended
+from userns_guard.rollout.injection import NOT_BEGUN, why_not_injected, with_turn
 from userns_guard.workloads.live import LivePod, LiveWorkload
 from userns_guard.workloads.names import Target, WorkloadKey
 
@@ -29,12 +28,10 @@ def workloads_to_retry(run: Run, names: Sequence[str]) -> list[WorkloadKey]:
 
 def retry(run: Run, workloads: Sequence[WorkloadKey], checks: UserChecks, *, restart: bool) -> dict[Target, Outcome]:
     """Takes one at a time. With `restart`, one that fails stops the rest."""
-    outcomes: dict[Target, Outcome] = {}
-    for key in workloads:
-        failed = next((target for target, outcome in outcomes.items() if outcome.is_failure), None)
-        stopped = Outcome("not-started", f"the run stopped at {failed}")
-        outcomes[key.target] = stopped if failed and restart else _retry(run, key, checks, restart)
-    return outcomes
+    return {
+        key.target: Outcome("not-started", run.stopped) if run.stopped else _retry(run, key, checks, restart)
+        for key in workloads
+    }
 
 
 def _retry(run: Run, key: WorkloadKey, checks: UserChecks, restart: bool) -> Outcome:
@@ -43,12 +40,13 @@ def _retry(run: Run, key: WorkloadKey, checks: UserChecks, restart: bool) -> Out
         if restart:
             run.locks.take(key.target)
     except LockedError as error:
+        run.note_failure(key.target)
         return Outcome("refused", str(error))
-    ended = run.records is not None and run.records.change(
-        HOLD_RECORDS, key.namespace, lambda record: with_holds_ended(record, live.holds_among(record).active, now)
+    ended = run.records is not None and run.change_holds(
+        key.namespace, lambda record: with_holds_ended(record, live.holds_among(record).active, now)
     )
     unmoved = [each for each in live.templates_and_pods if not each.asks]
-    withheld = methods.why_not_injected(unmoved, run.cluster, run.watches.policy.policy, now)
+    withheld = why_not_injected(unmoved, run.cluster, run.policy(), now)
     waiting = [pod for pod in live.pods if pod.workload.spec.host_users is None]
     if not ended and (withheld or not waiting):
         why = f", and is not injected because {withheld}" if withheld else ""
@@ -56,8 +54,9 @@ def _retry(run: Run, key: WorkloadKey, checks: UserChecks, restart: bool) -> Out
     if withheld:
         return Outcome("retried", f"Its hold has ended, but it is still not injected, because {withheld}.")
     if restart and any(pod.is_replaced for pod in waiting):
-        move = run.begin(key, methods.with_turn(methods.by_injection(), live), checks)
-        outcome = run.until_done({key.target: partial(run.poll, move)})[key.target]
+        (outcome,) = run.until_done(
+            {key.target: partial(run.move_of, key, with_turn(NOT_BEGUN, live), checks)}
+        ).values()
         return Outcome("retried", "It works in a user namespace.") if outcome.result == "migrated" else outcome
     how = _how_to_restart(live, waiting)
     if not ended:

@@ -5,16 +5,16 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from userns_guard.engine.decide import namespace_settings
 from userns_guard.migrate.run import GONE, Run
 from userns_guard.model import keys
 from userns_guard.model.cluster import CLAIMS, NAMESPACES
 from userns_guard.model.errors import GuardError
 from userns_guard.model.stored import UnreadableRecordError
-from userns_guard.rollout import methods
 from userns_guard.rollout.actions import Outcome
 from userns_guard.rollout.annotation import record_on, state_of
+from userns_guard.rollout.checks import UserChecks
 from userns_guard.rollout.driver import Move
+from userns_guard.rollout.injection import NOT_BEGUN, with_turn
 from userns_guard.workloads.live import LiveWorkload
 from userns_guard.workloads.names import Target, WorkloadKey
 
@@ -40,16 +40,7 @@ def workloads_to_roll_back(run: Run, names: Sequence[str]) -> list[WorkloadKey]:
 
 def roll_back(run: Run, workloads: Sequence[WorkloadKey]) -> dict[Target, Outcome]:
     """Takes one at a time, so that a whole cluster never restarts at once. One that fails does not stop the rest."""
-    moves: dict[WorkloadKey, Move] = {}
-
-    def poll(key: WorkloadKey) -> Outcome | None:
-        if key not in moves:
-            if isinstance(begun := _begin(run, key), Outcome):
-                return begun
-            moves[key] = begun
-        return run.poll(moves[key])
-
-    return {key.target: run.until_done({key.target: partial(poll, key)})[key.target] for key in workloads}
+    return {key.target: run.until_done({key.target: partial(_begin, run, key)})[key.target] for key in workloads}
 
 
 def _begin(run: Run, key: WorkloadKey) -> Move | Outcome:
@@ -58,15 +49,12 @@ def _begin(run: Run, key: WorkloadKey) -> Move | Outcome:
     if not live.exists:
         return Outcome("left", GONE)
     if live.own and state_of(live.own) not in _NOTHING_TO_UNDO and (record := record_on(live.own.meta)):
-        move = run.begin(key, replace(record, began=run.clock()))
-    elif not _is_injected(run, live):
+        return run.move_of(key, replace(record, began=run.clock()), UserChecks(), roll_back=True)
+    if not _is_injected(run, live):
         return Outcome("left", "it has no change to undo")
-    elif not run.watches.policy.policy.allow_rollback:
+    if not run.policy().allow_rollback:
         return Outcome("failed", "Nothing was changed, as the policy has allowRollback: false. Grant an exception.")
-    else:
-        move = run.begin(key, methods.with_turn(methods.by_injection(), live))
-    move.evidence.rollback_asked = True
-    return move
+    return run.move_of(key, with_turn(NOT_BEGUN, live), UserChecks(), roll_back=True)
 
 
 def _has_record(live: LiveWorkload) -> bool:
@@ -86,9 +74,8 @@ def _is_injected(run: Run, live: LiveWorkload) -> bool:
     """True if it has injected pods, or its next pod may be injected, now or once a hold that we placed has ended."""
     if live.has_injected_pods:
         return True
-    holds = live.holds_among(run.cluster.holds_in(live.namespace)).active
+    holds = live.holds_in(run.cluster).active
     is_opted_out = all(each.inject_label == "false" for each in live.injectable)
     if is_opted_out or any(hold.ends_with == "retry" for hold in holds):
         return False
-    policy, today = run.watches.policy.policy, run.clock().date()
-    return live.is_labelled or namespace_settings(live.namespace, run.cluster, policy, today).injects
+    return live.is_labelled or run.settings(live.namespace).injects

@@ -21,7 +21,7 @@ from userns_guard.report.workloads import OwnerRow, judge_workloads
 from userns_guard.rollout.annotation import record_on, state_of
 from userns_guard.rollout.forecast import forecast_of
 from userns_guard.rollout.health import describe_failing
-from userns_guard.rollout.methods import why_not_injected
+from userns_guard.rollout.injection import why_not_injected
 from userns_guard.sources.source import ClusterState
 from userns_guard.workloads.deployed import DeployedWorkload
 from userns_guard.workloads.live import LiveWorkload

@@ -123,6 +123,10 @@ class NamespaceHolds(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     def active(self) -> list[Hold]:
         return [hold for hold in self.holds if not hold.ended]
 
+    def placed_by(self, rollback: str) -> list[Hold]:
+        """Those that are still in force, unless a person asked for that rollback."""
+        return [hold for hold in self.active if hold.rollback == rollback and hold.ends_with != "retry"]
+
     def on(self, workload: Workload) -> Hold | None:
         return next((hold for hold in self.holds if not hold.ended and hold.covers(workload)), None)
 

@@ -33,6 +33,12 @@ def counted(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
+def format_duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds, 1), 60)
+    parts = zip((*divmod(minutes, 60), rest), "hms", strict=True)
+    return "".join(f"{number:g}{unit}" for number, unit in parts if number) or "0s"
+
+
 def listed(names: Sequence[str], total: int | None = None, limit: int = 3) -> str:
     """Up to `limit` names, and how many more there are."""
     shown = names[:limit]

@@ -9,34 +9,40 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from userns_guard.kube.client import Client
-from userns_guard.kube.errors import ApiError, ConflictError, ForbiddenError, NotFoundError, is_transient
+from userns_guard.engine.decide import namespace_settings
+from userns_guard.kube.errors import ApiError, ConflictError, NotFoundError, is_transient
 from userns_guard.kube.resources import JOBS, PODS
 from userns_guard.model import wire
 from userns_guard.model.errors import GuardError
+from userns_guard.model.hold import NamespaceHolds
 from userns_guard.model.migration import Migration
 from userns_guard.model.resource import Resource
 from userns_guard.model.wire import Json, Meta, timestamp
+from userns_guard.policy.policy import Policy
+from userns_guard.policy.settings import Settings
 from userns_guard.records.config_maps import HOLD_RECORDS, RecordStore
 from userns_guard.rollout import actions
 from userns_guard.rollout.actions import Action, Step
-from userns_guard.rollout.checks import UserCheckResult, UserChecks
+from userns_guard.rollout.checks import UserChecks
+from userns_guard.rollout.field import Delivery, Field
 from userns_guard.rollout.holds import with_hold, with_holds_ended
-from userns_guard.rollout.limits import Limits
+from userns_guard.rollout.injection import Injection, Turn
 from userns_guard.rollout.logs import read_log_errors
-from userns_guard.rollout.situation import Evidence, Observation, RefusedEviction
-from userns_guard.rollout.step import step
+from userns_guard.rollout.situation import Evidence, Limits, RefusedEviction, Situation
+from userns_guard.rollout.step import Method
+from userns_guard.sources.watched import WatchedCluster
 from userns_guard.workloads.controllers import Controller, ControllerObject
 from userns_guard.workloads.index import WorkloadIndex
 from userns_guard.workloads.live import LivePod
 from userns_guard.workloads.names import WorkloadKey
 
+_METHODS: dict[str, type[Method]] = {"field": Field, "delivered": Delivery, "injection": Injection}
 # A step that asks for no wait is followed by another at once, but never for ever.
 _STEPS_AT_ONCE = 12
 
 
-class NotHeldError(GuardError):
-    """A hold could not be written, so no pod may be replaced."""
+class CannotGoOnError(GuardError):
+    """The workload needs a person, and the message says why."""
 
 
 @dataclass
@@ -59,27 +65,19 @@ class Driver(ABC):
 
     def __init__(
         self,
-        client: Client,
+        view: WatchedCluster,
         index: WorkloadIndex,
         records: RecordStore | None,  # None if nothing shows where holds are kept
+        policy: Callable[[], Policy],
         pool: Executor,
         clock: Callable[[], datetime],
     ) -> None:
-        self.client, self.index, self.records, self.pool, self.clock = client, index, records, pool, clock
+        self.view, self.client, self.cluster, self.index = view, view.client, view.cluster, index
+        self.records, self.policy, self.pool, self.clock = records, policy, pool, clock
 
     @abstractmethod
-    def observe(self, move: Move) -> Observation: ...
-
-    def decide(self, move: Move, seen: Observation, limits: Limits) -> Step:
-        return step(move.record, seen, limits, self.clock())
-
-    @abstractmethod
-    def store(self, move: Move, seen: Observation, taken: Step) -> None:
+    def store(self, move: Move, situation: Situation, taken: Step) -> None:
         """Must raise unless the step's record is stored well enough for its actions. `move` still has the old one."""
-
-    @abstractmethod
-    def allows(self, move: Move, action: Action) -> bool:
-        """Asked just before each action that changes the cluster."""
 
     @abstractmethod
     def say(self, move: Move, text: str) -> None: ...
@@ -88,33 +86,27 @@ class Driver(ABC):
     def wake(self, move: Move) -> None:
         """Called from any thread when something that the move waits for has come."""
 
-    def has_done(self, action: Action) -> None:  # noqa: B027 - only the controller counts
-        pass
+    def settings(self, namespace: str) -> Settings:
+        return namespace_settings(namespace, self.cluster, self.policy(), self.clock().date())
 
     def advance(self, move: Move, limits: Limits) -> Step:
         """Safe to call again after any error."""
         for _ in range(_STEPS_AT_ONCE):
             for kind in [kind for kind, future in move.gathering.items() if future.done()]:
                 move.gathering.pop(kind).result()()
-            seen = self.observe(move)
-            taken = self.decide(move, seen, limits)
-            self.store(move, seen, taken)
+            method, live = Turn if move.record.turn else _METHODS[move.record.method], self.index.get(move.key)
+            situation = method(move.record, live, self.cluster, self.policy(), move.evidence, limits, self.clock())
+            with self.view.lock:
+                taken = situation.step()
+            self.store(move, situation, taken)
             move.record = taken.record
             for action in taken.actions:
-                if not self.perform(move, action):
-                    return taken._replace(wait=actions.SOON, outcome=None, trouble="rate-limited")
+                self._perform(move, action)
             if taken.wait != 0 or taken.outcome:
                 return taken
         return taken._replace(wait=actions.SOON)
 
-    def patch(self, controller: Controller, patch: Json) -> Json:
-        """Our own write is in the index at once, so that no step goes by what it has replaced."""
-        stored = self.client.patch(controller.resource, controller.meta.name, controller.meta.namespace, patch)
-        self.index.controllers[controller.resource].update(wire.convert(stored, ControllerObject))
-        return stored
-
-    def perform(self, move: Move, action: Action) -> bool:
-        """Returns False if it is not allowed just now."""
+    def _perform(self, move: Move, action: Action) -> None:
         match action:
             case actions.SetHostUsers():
                 pass  # `store` has written it
@@ -123,25 +115,25 @@ class Driver(ABC):
             case actions.ReadLogs(pods):
                 self._gather(move, action, partial(self._read_logs, move.evidence, pods, self.clock()))
             case actions.RunChecks():
-                self._gather(move, action, partial(self._run_checks, move, self.clock()))
+                self._gather(move, action, partial(_run_checks, move, self.clock()))
             case _:
-                if not self.allows(move, action):
-                    return False
-                if self._change(move, action):
-                    self.has_done(action)
-        return True
+                self.change(move, action)
 
-    def _change(self, move: Move, action: Action) -> bool:
+    def change(self, move: Move, action: Action) -> bool:
+        """Carries out an action that changes the cluster. Returns whether it did."""
         match action:
-            case actions.PlaceHold() | actions.EndHold():
-                return self._write_hold(move, action)
+            case actions.PlaceHold(hold):
+                is_new = self._hold(move, lambda record: with_hold(record, hold))
+                move.evidence.held = hold.rollback
+                return is_new
+            case actions.EndHold(hold):
+                return self._hold(move, lambda record: with_holds_ended(record, [hold], self.clock()))
             case actions.Restart(controller, annotation):
                 self.patch(controller, controller.restart_patch(annotation))
                 self._say_once(move, "restarted; old pods serve until new ones are ready")
             case actions.DeletePod(pod) if self._delete(PODS, pod.meta):
-                self._mark_terminating(pod)
                 move.evidence.deletions[pod.name] += 1
-                self._say_once(move, f"deleted pod {pod.name}, which was not ready")
+                self._has_removed(move, pod, f"deleted pod {pod.name}, which was not ready")
             case actions.DeleteJob(job) if self._delete(JOBS, job.meta):
                 self.index.controllers[JOBS].remove(job.meta.key)
                 self._say_once(move, f"deleted Job {job.meta.name}, in which nothing was running")
@@ -151,20 +143,26 @@ class Driver(ABC):
                 return False
         return True
 
-    def _write_hold(self, move: Move, action: actions.PlaceHold | actions.EndHold) -> bool:
-        namespace, hold = move.key.namespace, action.hold
+    def patch(self, controller: Controller, patch: Json) -> Json:
+        """Our own write is in the index at once, so that no step goes by what it has replaced."""
+        stored = self.client.patch(controller.resource, controller.meta.name, controller.meta.namespace, patch)
+        self.index.controllers[controller.resource].update(wire.convert(stored, ControllerObject))
+        return stored
+
+    def change_holds(self, namespace: str, edit: Callable[[NamespaceHolds], NamespaceHolds]) -> bool:
+        if self.records is None:
+            raise GuardError("nothing shows in which namespace the webhook reads holds; give --release-namespace")
+        return self.records.change(HOLD_RECORDS, namespace, edit)
+
+    def _hold(self, move: Move, edit: Callable[[NamespaceHolds], NamespaceHolds]) -> bool:
         try:
-            if self.records is None:
-                raise GuardError("nothing shows in which namespace the webhook reads holds; give --release-namespace")
-            if isinstance(action, actions.PlaceHold):
-                return self.records.change(HOLD_RECORDS, namespace, lambda record: with_hold(record, hold))
-            return self.records.change(HOLD_RECORDS, namespace, lambda old: with_holds_ended(old, [hold], self.clock()))
+            return self.change_holds(move.key.namespace, edit)
         except GuardError as error:
             if is_transient(error):
                 raise
-            move.evidence.not_held = str(error)
             if move.record.method == "injection":
-                raise NotHeldError(f"It could NOT be held, so no pod was replaced: {error}") from None
+                raise CannotGoOnError(f"It could NOT be held, so no pod was replaced: {error}") from None
+            move.evidence.not_held = str(error)
             return False
 
     def _delete(self, resource: Resource, meta: Meta) -> bool:
@@ -186,19 +184,17 @@ class Driver(ABC):
             pass
         except ApiError as error:
             return self._note_refusal(move, pod, error)
-        self._mark_terminating(pod)
         move.evidence.refused.clear()
-        self._say_once(move, f"evicted pod {pod.name}")
+        self._has_removed(move, pod, f"evicted pod {pod.name}")
         return True
 
     def _note_refusal(self, move: Move, pod: LivePod, error: ApiError) -> bool:
         """The API server gives a webhook's denial and a budget's no status of their own, so only the text tells."""
-        by_operator = "denied the request" in str(error) and "admission webhook" in str(error)
-        if by_operator:
+        if by_operator := "denied the request" in str(error) and "admission webhook" in str(error):
             why = f"pod {pod.name} is left to whoever refused its eviction: {error}"
         elif "more than one PodDisruptionBudget" in str(error):
             why = f"pod {pod.name} has several PodDisruptionBudgets, and cannot be evicted"
-        elif error.status == 429 and not isinstance(error, ForbiddenError):
+        elif error.status == 429:
             why = f"a PodDisruptionBudget does not allow pod {pod.name} to be evicted"
         else:
             raise error
@@ -209,10 +205,11 @@ class Driver(ABC):
             self._say_once(move, why)
         return by_operator
 
-    def _mark_terminating(self, pod: LivePod) -> None:
+    def _has_removed(self, move: Move, pod: LivePod, text: str) -> None:
         """The watch may be slower than our next step, which must not take the pod for one that serves."""
         going = replace(pod.meta, deletion_timestamp=timestamp(self.clock()))
         self.index.pods.update(replace(pod.item, metadata=going))
+        self._say_once(move, text)
 
     def _gather(self, move: Move, action: Action, work: Callable[[], Callable[[], None]]) -> None:
         if type(action) not in move.gathering:
@@ -220,15 +217,7 @@ class Driver(ABC):
             future.add_done_callback(lambda _: self.wake(move))
 
     def _read_logs(self, evidence: Evidence, pods: Sequence[LivePod], began: datetime) -> Callable[[], None]:
-        errors = read_log_errors(self.client, pods)
-
-        def note() -> None:
-            evidence.log_errors, evidence.logs_read_at = errors, began
-
-        return note
-
-    def _run_checks(self, move: Move, began: datetime) -> Callable[[], None]:
-        return partial(_note_check, move.evidence, move.checks.run(move.key.target), began)
+        return partial(evidence.note_logs, read_log_errors(self.client, pods), began)
 
     def _say_once(self, move: Move, text: str) -> None:
         if text != move.said:
@@ -236,7 +225,5 @@ class Driver(ABC):
         move.said = text
 
 
-def _note_check(evidence: Evidence, result: UserCheckResult, began: datetime) -> None:
-    evidence.checked_at, evidence.checks_passed, evidence.why_not_passed = began, result.outcome == "passed", result.why
-    if result.outcome != "no-answer":
-        evidence.failed_checks = 0 if evidence.checks_passed else evidence.failed_checks + 1
+def _run_checks(move: Move, began: datetime) -> Callable[[], None]:
+    return partial(move.evidence.note_check, *move.checks.run(move.key.target), began)

@@ -9,10 +9,9 @@ from userns_guard.catalog.node_errors import is_unrelated
 from userns_guard.diagnose import Diagnosis, explain_pod, explain_refusal
 from userns_guard.model.cluster import Cluster
 from userns_guard.model.status import ContainerState, ContainerStatus, Event, RunningState
-from userns_guard.model.text import counted, shorten
+from userns_guard.model.text import counted, format_duration, shorten
 from userns_guard.policy.policy import Policy
 from userns_guard.rollout.actions import Failure
-from userns_guard.rollout.limits import format_duration
 from userns_guard.rollout.situation import Situation
 from userns_guard.workloads.controllers import JobController
 from userns_guard.workloads.live import LivePod, LiveWorkload
@@ -34,6 +33,21 @@ _REFUSED_SECONDS = 30
 
 _START_EVENTS = ("FailedCreatePodSandBox", "Failed")
 _RUNNING = ContainerState(running=RunningState())
+
+
+def signals(situation: Situation) -> list[Failure]:
+    """All that shows its moved pods to fail. An injected pod of an earlier revision may be held already."""
+    record, evidence = situation.record, situation.evidence
+    pods = [
+        each for each in situation.ever_moved if record.method != "injection" or not situation.holds.on(each.workload)
+    ]
+    found = [*failures(situation, pods, situation.moved_runs)]
+    if evidence.failed_checks >= _FAILED_CHECKS:
+        found.append(Failure("check-failed", "suspected", evidence.why_not_passed))
+    if record.flaps >= _FLAPS:
+        pod = max(situation.moved, key=lambda each: each.since, default=None)
+        found.append(Failure("not-ready", "suspected", f"its pods stopped being ready {record.flaps} times", pod))
+    return found
 
 
 def failures(situation: Situation, pods: Sequence[LivePod], runs: Sequence[JobController]) -> Iterator[Failure]:
@@ -95,7 +109,7 @@ def start_error(situation: Situation, pod: LivePod) -> Diagnosis | None:
 def not_ready(situation: Situation, pods: Sequence[LivePod]) -> Failure | None:
     """A Job's pod only has to start. Time that was lost to a fault which host users meet alike does not count."""
     record, timeout = situation.record, situation.limits.timeout
-    is_overdue = record.method != "injection" and not record.soak_began and situation.has_timed_out
+    is_overdue = situation.is_overdue and not record.soak_began
     for pod in pods:
         if pod.is_ready or pod.has_ended or (pod.job and pod.status.phase == "Running"):
             continue
@@ -125,8 +139,7 @@ def _age_but_for_a_slow_node(situation: Situation, pod: LivePod) -> float:
 def _waits_for_its_node(pod: LivePod) -> bool:
     """An image that is being pulled shows no error. Nor does a node that is lost: its containers still say ready."""
     containers = pod.status.container_statuses
-    has_begun = any(each.has_run for each in pod.status.containers)
-    return not has_begun or (bool(containers) and all(each.ready for each in containers))
+    return not pod.has_run or (bool(containers) and all(each.ready for each in containers))
 
 
 def time_to_get_ready(situation: Situation) -> float:
@@ -142,16 +155,6 @@ def old_pods_serve(situation: Situation) -> bool:
     floor = sum(each.fewest_ready for each in live.controllers) if live.controllers else situation.record.pods
     serving = any(pod.is_ready for pod in situation.on_host_users)
     return serving and sum(pod.is_ready for pod in live.serving_pods) >= floor
-
-
-def unsteady(situation: Situation) -> Failure | None:
-    """The signals of the soak time."""
-    if situation.evidence.failed_checks >= _FAILED_CHECKS:
-        return Failure("check-failed", "suspected", situation.evidence.why_not_passed)
-    if situation.record.flaps >= _FLAPS:
-        pod = max(situation.moved, key=lambda each: each.since, default=None)
-        return Failure("not-ready", "suspected", f"its pods stopped being ready {situation.record.flaps} times", pod)
-    return None
 
 
 def refusal(situation: Situation) -> Failure | None:
@@ -175,10 +178,6 @@ def refusals(situation: Situation) -> Iterator[Diagnosis]:
         for event in live.events.get(each.meta.uid, ()):
             if event.reason == "FailedCreate" and event.time >= situation.record.time and each.lacks_pods_since(event):
                 yield explain_refusal(event.text)
-
-
-def log_errors(situation: Situation, pod: LivePod) -> dict[str, int]:
-    return situation.evidence.log_errors.get(pod.uid, {})
 
 
 def restarts_of(pod: LivePod) -> int:
@@ -221,7 +220,8 @@ def _permission_errors(situation: Situation, pods: Sequence[LivePod]) -> Failure
     if (before := situation.baseline.log_errors) is None:
         return None
     for pod in pods:
-        if new := {kind: count for kind, count in log_errors(situation, pod).items() if kind not in before}:
+        found = situation.evidence.log_errors.get(pod.uid, {})
+        if new := {kind: count for kind, count in found.items() if kind not in before}:
             text = f"pod {pod.name} logs permission errors that it did not log before ({kinds_in(new)})"
             codes = (each.state.terminated.exit_code for each in pod.status.containers if each.state.terminated)
             text += next((f", and exited with code {code}" for code in codes if code), "")

@@ -38,8 +38,7 @@ def missing_holds(situation: Situation) -> list[Hold]:
         held = {hold.owner for hold in situation.holds.active if hold.ends_with == "retry"}
         wanted = [each for each in live.injectable if held_as(each) not in held]
     else:
-        moved = [pod for pod in situation.pods if situation.has_moved(pod)]
-        pods = [pod for pod in moved if not pod.is_ready] or moved
+        pods = [pod for pod in situation.ever_moved if not pod.is_ready] or situation.ever_moved
         wanted = _with_templates(live, pods) if pods else live.templates
         wanted = wanted if any(not situation.holds.on(each) for each in wanted) else []
     message = sentence(record.detail) if record.blame else "`migrate rollback` took it out of injection."
@@ -179,9 +178,10 @@ def _weight(hold: Hold) -> tuple[bool, bool, bool, bool, bool]:
 
 def _is_repeated(old: Hold, new: Hold) -> bool:
     """One rollback is held once, even if that hold has been ended since."""
-    if new.cause == ROLLED_BACK and (old.owner, old.rollback, old.cause) == (new.owner, new.rollback, new.cause):
-        return bool(old.ended) or old.ends_with == "retry" or new.ends_with != "retry"
-    return old.identity == new.identity and not old.ended
+    if new.cause != ROLLED_BACK:
+        return old.identity == new.identity and not old.ended
+    is_same = (old.owner, old.rollback, old.cause) == (new.owner, new.rollback, new.cause)
+    return is_same and (bool(old.ended) or old.ends_with == "retry" or new.ends_with != "retry")
 
 
 def _is_superseded(old: Hold, new: Hold) -> bool:

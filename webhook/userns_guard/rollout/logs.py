@@ -40,7 +40,7 @@ def permission_errors(text: str) -> Counter[str]:
 
 
 def pods_to_read(pods: Sequence[LivePod]) -> list[LivePod]:
-    return [pod for pod in pods if any(each.has_run for each in pod.status.containers)][:_PODS_READ]
+    return [pod for pod in pods if pod.has_run][:_PODS_READ]
 
 
 def read_log_errors(client: Client, pods: Sequence[LivePod]) -> dict[str, dict[str, int]]:

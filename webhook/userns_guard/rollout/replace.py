@@ -56,7 +56,7 @@ def replace_pods(situation: Situation, outdated: Sequence[LivePod], *, ready_too
     return _evict(situation, record, outdated)
 
 
-def left_over(situation: Situation, outdated: Sequence[LivePod]) -> str:
+def left_over(outdated: Sequence[LivePod]) -> str:
     """Sentences about the outdated pods that remain at the end, if any do."""
     text = ""
     if kept := [pod.name for pod in outdated if pod.is_replaced]:

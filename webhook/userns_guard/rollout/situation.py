@@ -1,22 +1,33 @@
 """All that one step of the engine goes by."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from userns_guard.engine.decide import namespace_settings
 from userns_guard.model.cluster import Cluster
 from userns_guard.model.hold import Hold, NamespaceHolds
 from userns_guard.model.migration import Baseline, Migration
+from userns_guard.model.text import format_duration
 from userns_guard.policy.policy import Policy
 from userns_guard.policy.settings import Settings
-from userns_guard.rollout.limits import Limits, format_duration
 from userns_guard.workloads.controllers import JobController
 from userns_guard.workloads.live import LivePod, LiveWorkload
+
+DEFAULT_TIMEOUT = 600.0
+
+
+class Limits(Struct, frozen=True):
+    timeout: float = DEFAULT_TIMEOUT  # seconds for a rollout, and as many for its rollback
+    soak: float = 0
+    max_restarts: int = 0
+    allows_downtime: bool = True  # a workload's only pod may be evicted to move it
+    paused: bool = False  # no further pod is moved; a rollback goes on
 
 
 class RefusedEviction(NamedTuple):
@@ -32,9 +43,8 @@ class Evidence(Struct):
     rollback_asked: bool = False
     has_checks: bool = False
     checked_at: datetime | None = None  # when the latest run began
-    checks_passed: bool = False
     failed_checks: int = 0  # in a row; one that gives no answer neither adds to them nor ends them
-    why_not_passed: str = ""
+    why_not_passed: str = ""  # of the latest run
     reads_logs: bool = False
     logs_read_at: datetime | None = None
     log_errors: dict[str, dict[str, int]] = {}  # by the UID of each pod whose logs could be read
@@ -42,14 +52,15 @@ class Evidence(Struct):
     deletions: Counter[str] = field(default_factory=Counter)  # by the pod's name
     knows_policy: bool = True
     can_hold: bool = True
-    not_held: str = ""  # why a hold could not be written
+    held: str = ""  # the rollback whose holds have been written
+    not_held: str = ""  # why they could not be
 
+    def note_logs(self, errors: dict[str, dict[str, int]], began: datetime) -> None:
+        self.log_errors, self.logs_read_at = errors, began
 
-class Observation(NamedTuple):
-    live: LiveWorkload
-    cluster: Cluster
-    policy: Policy
-    evidence: Evidence
+    def note_check(self, outcome: str, why: str, began: datetime) -> None:
+        self.checked_at, self.why_not_passed = began, why
+        self.failed_checks = 0 if outcome == "passed" else self.failed_checks + (outcome == "failed")
 
 
 @dataclass(frozen=True)
@@ -62,8 +73,11 @@ class Situation:
     limits: Limits
     now: datetime
 
-    def with_record(self, record: Migration) -> "Situation":
-        return replace(self, record=record)
+    def with_record(self, record: Migration) -> Self:
+        return type(self)(record, self.live, self.cluster, self.policy, self.evidence, self.limits, self.now)
+
+    def noting(self, **changes: Any) -> Self:
+        return self.with_record(replace(self.record, **changes))
 
     def seconds_since(self, moment: datetime | str | None) -> float:
         if not moment:
@@ -80,6 +94,15 @@ class Situation:
     @property
     def has_timed_out(self) -> bool:
         return self.seconds_since(self.record.began) >= self.limits.timeout
+
+    @property
+    def is_overdue(self) -> bool:
+        """Injection has no timeout as a whole: pods move whenever they are replaced, and each has its own deadline."""
+        return self.record.method != "injection" and self.has_timed_out
+
+    @property
+    def has_new_spec(self) -> bool:
+        return self.live.spec_key not in ("", self.record.spec)
 
     def after_timeout(self, what: str) -> str:
         return f"after {format_duration(self.limits.timeout)}, {what}"
@@ -115,8 +138,13 @@ class Situation:
         ]
 
     @cached_property
+    def ever_moved(self) -> list[LivePod]:
+        """With those that have ended."""
+        return [pod for pod in self.pods if self.has_moved(pod)]
+
+    @cached_property
     def moved(self) -> list[LivePod]:
-        return [pod for pod in self.pods if self.has_moved(pod) and not pod.has_ended]
+        return [pod for pod in self.ever_moved if not pod.has_ended]
 
     @cached_property
     def on_host_users(self) -> list[LivePod]:
@@ -138,20 +166,20 @@ class Situation:
     def moved_runs(self) -> list[JobController]:
         if not self.live.runs_to_completion:
             return []
-        names = {pod.job for pod in self.pods if self.has_moved(pod)} | {*self.record.injected_jobs}
+        names = {pod.job for pod in self.ever_moved} | {*self.record.injected_jobs}
         by_template = self.record.method != "injection"
         return [job for job in self._jobs if job.meta.name in names or (by_template and job.workload.asks)]
 
     @cached_property
     def holds(self) -> NamespaceHolds:
         """This workload's, with those that have ended."""
-        return self.live.holds_among(self.cluster.holds_in(self.live.namespace))
+        return self.live.holds_in(self.cluster)
 
     @cached_property
     def hold(self) -> Hold | None:
         """The hold in force. It is not one that has let newer pods in and has no stuck pod left to replace."""
         if not self.moved:
-            ended = (self.holds.on(pod.workload) for pod in self.pods if self.has_moved(pod))
+            ended = (self.holds.on(pod.workload) for pod in self.ever_moved)
             return self.live.hold_among(self.holds) or next(filter(None, ended), None)
         found = [(pod, self.holds.on(pod.workload)) for pod in self.moved]
         all_held = all(hold for _, hold in found)

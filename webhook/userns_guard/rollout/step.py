@@ -8,236 +8,192 @@ The record is stored before the actions are carried out, and every action is saf
 migration up again, wherever another one died.
 """
 
-from datetime import datetime
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
-from userns_guard.model.hold import fingerprint
-from userns_guard.model.migration import ROLLING_BACK, Migration
-from userns_guard.model.text import counted
-from userns_guard.rollout import health, methods
-from userns_guard.rollout.actions import SOON, Action, Failure, Outcome, ReadLogs, RunChecks, Say, Step, Trouble
-from userns_guard.rollout.limits import Limits, format_duration
+from userns_guard.model.migration import ROLLING_BACK, Migration, Phase
+from userns_guard.model.text import format_duration
+from userns_guard.model.wire import timestamp
+from userns_guard.rollout import health
+from userns_guard.rollout.actions import SOON, Action, Failure, Outcome, ReadLogs, RunChecks, Say, Step
+from userns_guard.rollout.baseline import healthy_pods, measure
 from userns_guard.rollout.logs import pods_to_read
-from userns_guard.rollout.replace import left_over, replace_pods
-from userns_guard.rollout.rollback import NOT_INJECTED, begin_rollback, roll_back
-from userns_guard.rollout.situation import Observation, Situation
+from userns_guard.rollout.situation import Situation
+from userns_guard.workloads.live import LivePod
+
+NOT_ALL_MOVED = "its pods do not all have hostUsers: false"
 
 _SECONDS_BETWEEN_LOOKS = 15  # at the user's checks, and at logs
-_WHILE_LEFT_FAILING = 30
-_JOBS_KEPT = 5
+# A pod that was ready with a restart older than this has shown that it works.
+_OLD_RESTART_SECONDS = 3600
 
 
-def step(record: Migration, seen: Observation, limits: Limits, now: datetime) -> Step:
-    situation = Situation(record, *seen, limits, now)
-    if record.state in ROLLING_BACK:
-        return roll_back(situation)
-    if seen.evidence.rollback_asked:
-        return begin_rollback(situation, None)
-    if record.state == "waiting":
-        return methods.begin(situation)
-    if interrupted := methods.interruption(situation):
-        return interrupted if isinstance(interrupted, Step) else _fail(situation, interrupted)
-    if record.state == "unverified":
-        return methods.resume(situation)
-    return _watch(situation)
+class Method(Situation, ABC):
+    """A way to move a workload. All of them watch it alike, and differ in how its pods are replaced and put back."""
 
+    def step(self) -> Step:
+        if self.record.state in ROLLING_BACK:
+            return self.roll_back()
+        if self.evidence.rollback_asked:
+            return self.fail(None)
+        if self.record.state == "waiting":
+            return self.begin()
+        return self.interruption() or (self.resume() if self.record.state == "unverified" else self.watch())
 
-def _watch(situation: Situation) -> Step:
-    record = situation.record
-    pods = [pod for pod in situation.pods if situation.has_moved(pod)]
-    if record.method == "injection":  # one of an earlier revision may be held already
-        pods = [pod for pod in pods if not situation.holds.on(pod.workload)]
-    is_rolling_out = record.is_deliberate and record.state == "changed" and not record.soak_began
-    found = [*health.failures(situation, pods, situation.moved_runs), health.unsteady(situation)]
-    failures = list(filter(None, [*found, health.refusal(situation) if is_rolling_out else None]))
-    for failure in failures:
-        if is_rolling_out if failure.blame == "unrelated" else _ends_it(situation, failure):
-            return _fail(situation, failure)
-    if record.state == "changed" and (record.is_deliberate or not failures):
-        return _soak(situation) if record.soak_began else _roll_out(situation)
+    @abstractmethod
+    def interruption(self) -> Step | None:
+        """Answers what others have done since the migration began."""
 
-    if record.state == "changed":  # it must last a whole soak time without failing
-        record = replace(record, soak_began=None, flaps=0, earlier_restarts=methods.restarts_so_far(situation))
-    is_unready = any(not pod.is_ready for pod in situation.moved)
-    wait = _WHILE_LEFT_FAILING if is_unready else SOON if record != situation.record else None
-    return Step(record, wait=wait, trouble=next(filter(None, (_trouble(situation, each) for each in failures)), ""))
+    @abstractmethod
+    def roll_out(self) -> Step:
+        """Ends in `begin_soak` once its pods have moved and are ready."""
 
+    @abstractmethod
+    def roll_back(self) -> Step: ...
 
-def _ends_it(situation: Situation, failure: Failure) -> bool:
-    """An application that fails for reasons of its own, as while it waits for its database, keeps its isolation."""
-    record = situation.record
-    if failure.blame == record.blame == "suspected" and situation.seconds_since(record.not_before) < 0:
-        return False  # it has just failed with host users too
-    if record.state == "changed" and (record.is_deliberate or record.baseline is not None):
-        return True  # the user namespace is all that has changed
-    return failure.cause not in health.APPLICATION_CAUSES and not _is_its_nodes_fault(situation, failure)
+    @abstractmethod
+    def why_old_pods_stay(self) -> str: ...
 
+    def begin(self) -> Step:
+        if self.record.began:
+            return self.start()
+        old = healthy_pods(self) or [pod for pod in self.on_host_users if pod.is_ready]
+        if self.evidence.reads_logs and self.evidence.logs_read_at is None and pods_to_read(old):
+            return Step(self.record, [ReadLogs(pods_to_read(old))])
+        baseline = measure(self, old) if old else None
+        return self.noting(baseline=baseline, spec=self.live.spec_key, pods=len(old), began=self.now).start()
 
-def _is_its_nodes_fault(situation: Situation, failure: Failure) -> bool:
-    """Its spec works on another node, and a hold would take the user namespace from every replica."""
-    if (failing := failure.pod) is None:
-        return False
-    node, spec = failing.workload.spec.node_name, fingerprint(failing.workload)
-    others = (pod for pod in situation.moved if pod.is_ready and pod.workload.spec.node_name != node)
-    return any(fingerprint(pod.workload) == spec for pod in others)
+    def start(self) -> Step:
+        return Step(self.entering("changed", earlier_restarts=self.restarts_so_far(_OLD_RESTART_SECONDS)), wait=0)
 
+    def resume(self) -> Step:
+        """Its pods may have run unwatched for weeks, so older restarts do not count."""
+        if not self.moved and not self.moved_runs and (why := self.why_old_pods_stay()):
+            return Step(self.record, wait=None, outcome=Outcome("unverified", why))
+        return Step(self.entering("changed", earlier_restarts=self.restarts_so_far()), wait=0)
 
-def _trouble(situation: Situation, failure: Failure) -> Trouble:
-    unready = [pod for pod in situation.moved if not pod.is_ready]
-    if failure.cause == "job-failed":
-        return "job-failed"
-    if failure.blame == "unrelated" or not unready:
-        return ""
-    if failure.cause == "crashed":
-        return "crash-loop" if any(map(health.restarts_of, unready)) else ""
-    return "node" if failure.cause != "not-ready" and _is_its_nodes_fault(situation, failure) else "not-ready"
+    def watch(self) -> Step:
+        """What host users would meet too can stop a rollout, but says nothing in the soak time."""
+        failures = health.signals(self)
+        if self.record.soak_began:
+            failure = next((each for each in failures if each.blame != "unrelated"), None)
+        else:
+            failure = next(iter(failures), None) or health.refusal(self)
+        return self.fail(failure) if failure else self.go_on()
 
+    def go_on(self) -> Step:
+        if self.record.soak_began:
+            return self._soak()
+        return self.await_run() if self.live.runs_to_completion else self.roll_out()
 
-def _fail(situation: Situation, failure: Failure) -> Step:
-    if situation.record.method == "delivered":
-        return Step(situation.record, outcome=Outcome("failed", failure.text), failure=failure)
-    return begin_rollback(situation, failure)
+    def await_run(self) -> Step:
+        """One good run verifies it."""
+        if any(job.has_finished and not job.has_failed for job in self.moved_runs):
+            return self.begin_soak()
+        if running := next((job for job in self.moved_runs if not job.has_finished), None):
+            why = f"Job {running.meta.name} is still running"
+            return self.unverified(why) if self.is_overdue else Step(self.record, self.read_logs(self.ever_moved))
+        if self.moved:  # its Job has not been seen yet
+            return Step(self.record)
+        own = self.live.own
+        runs_often = own and own.last_scheduled and self.seconds_since(own.last_scheduled) < self.limits.timeout
+        if runs_often and self.record.method != "injection" and not self.has_timed_out:
+            return Step(self.record, [Say("waiting for its next run")])
+        return self.unverified(own.why_idle if own else "it has not run since the change")
 
+    def begin_soak(self) -> Step:
+        is_news = not self.live.runs_to_completion and not self.record.soak_began
+        said = [Say(f"rolled out; watching it for {format_duration(self.limits.soak)}")] if is_news else []
+        last_ready = max((pod.since for pod in self.moved), default="")
+        return Step(replace(self.record, soak_began=self.now, last_ready=last_ready), said, 0)
 
-def _roll_out(situation: Situation) -> Step:
-    record, live = situation.record, situation.live
-    if live.runs_to_completion:
-        return _await_run(situation)
-    if record.turn:
-        return _take_turn(situation)
-    if not record.is_deliberate:
-        if not situation.moved:
-            return Step(record, wait=None)
-        return _begin_soak(situation) if all(pod.is_ready for pod in situation.moved) else Step(record)
-    why_old_pods_stay = _why_old_pods_stay(situation)
-    waiting_for = live.why_unsettled(record.pods)
-    if not waiting_for and not why_old_pods_stay and (situation.on_host_users or not situation.moved):
-        waiting_for = "its pods do not all have hostUsers: false"  # the status is behind, or something strips the field
-    if waiting_for:
-        if situation.has_timed_out:
-            return _fail(situation, Failure("not-ready", "suspected", situation.after_timeout(waiting_for)))
-        return Step(record, _read_logs(situation))
-    return _begin_soak(situation) if situation.moved else _unverified(situation, why_old_pods_stay)
+    def _soak(self) -> Step:
+        record, evidence, is_run = self.record, self.evidence, self.live.runs_to_completion
+        # A pod's Ready time moves whenever it flaps. Restarts are a signal of their own.
+        soaking = [pod for pod in self.moved if pod.created <= record.last_ready and not is_run]
+        if any(pod.is_ready and pod.since > record.last_ready and not health.restarts_of(pod) for pod in soaking):
+            return self.noting(flaps=record.flaps + 1).begin_soak()
+        overtime = self.seconds_since(record.soak_began) - (0 if is_run else self.limits.soak)
+        looks = [*self._run_checks(overtime), *self.read_logs(self.ever_moved, overtime)]
+        is_starting = not is_run and any(not pod.is_ready for pod in self.moved)
+        if overtime < 0:
+            pause = _SECONDS_BETWEEN_LOOKS if evidence.has_checks or evidence.reads_logs else -overtime
+            return Step(record, looks, min(SOON if is_starting or evidence.failed_checks else pause, -overtime))
 
+        unsettled = self.live.why_unsettled() if is_starting or (record.is_deliberate and not is_run) else ""
+        if (waiting_for := unsettled or evidence.why_not_passed) and overtime >= self.limits.timeout:
+            return self.unverified(waiting_for)
+        is_checked = not (evidence.has_checks and self.is_older(evidence.checked_at, overtime))
+        if waiting_for or not is_checked or any(isinstance(each, ReadLogs) for each in looks):
+            return Step(record, looks)
+        if why := self._why_not_proven():
+            return self.unverified(why)
+        done = self.entering("migrated", turn=False, attempts=0, not_before=None, blame="", cause="")
+        return Step(replace(done, earlier_restarts={}), wait=None, outcome=Outcome("migrated"))
 
-def _take_turn(situation: Situation) -> Step:
-    outdated = [pod for pod in situation.on_host_users if pod.workload.spec.host_users is None]
-    record, actions, waiting_for, wait, came_back = replace_pods(situation, outdated, ready_too=True)
-    if came_back:
-        text = f"its new pod {came_back.name} was not injected"
-        why = methods.why_not_injected([came_back.workload], situation.cluster, situation.policy, situation.now)
-        failure = methods.interrupted(f"{text}, because {why}") if why else Failure(NOT_INJECTED, "unrelated", text)
-        return _fail(situation, failure)
-    if not waiting_for:
-        situation = situation.with_record(record)
-        return _begin_soak(situation) if situation.moved else _unverified(situation, _why_old_pods_stay(situation))
-    if situation.limits.paused and not situation.moved and not record.restarted:
-        return _fail(situation, methods.interrupted("the autopilot was paused"))
-    # A workload of many pods may take long. It is stuck when no pod has moved for the whole timeout. A pod that is not
-    # ready has a deadline of its own, unless something keeps replacing it.
-    ready = [situation.seconds_since(pod.since) for pod in situation.moved if pod.is_ready]
-    allowed = situation.limits.timeout * (1 if len(ready) == len(situation.moved) else 2)
-    if min([situation.seconds_since(record.began), *ready]) >= allowed:
-        why = situation.after_timeout(f"{waiting_for}, with {counted(len(outdated), 'pod')} still to replace")
-        return _unverified(situation, why) if ready else _fail(situation, Failure("stuck", "unrelated", why))
-    return Step(record, [*(() if situation.limits.paused else actions), *_read_logs(situation)], wait)
-
-
-def _await_run(situation: Situation) -> Step:
-    """One good run verifies it."""
-    if situation.record.method == "injection":
-        names = {*situation.record.injected_jobs, *(pod.job for pod in situation.moved)}
-        situation = situation.with_record(replace(situation.record, injected_jobs=tuple(sorted(names)[-_JOBS_KEPT:])))
-    runs, own = situation.moved_runs, situation.live.own
-    if any(job.has_finished and not job.has_failed for job in runs):
-        return _begin_soak(situation)
-    if running := next((job for job in runs if not job.has_finished), None):
-        if situation.record.method == "injection" or not situation.has_timed_out:
-            return Step(situation.record, _read_logs(situation))
-        return _unverified(situation, f"Job {running.meta.name} is still running")
-    if situation.moved:  # its Job has not been seen yet
-        return Step(situation.record)
-    runs_often = own and own.last_scheduled and situation.seconds_since(own.last_scheduled) < situation.limits.timeout
-    if runs_often and situation.record.method != "injection" and not situation.has_timed_out:
-        return Step(situation.record, [Say("waiting for its next run")])
-    return _unverified(situation, own.why_idle if own else "it has not run since the change")
-
-
-def _begin_soak(situation: Situation) -> Step:
-    last_ready = max((pod.since for pod in situation.moved), default="")
-    record = replace(situation.record, soak_began=situation.now, last_ready=last_ready)
-    if situation.live.runs_to_completion or situation.record.soak_began:
-        return Step(record, wait=0)
-    return Step(record, [Say(f"rolled out; watching it for {format_duration(situation.limits.soak)}")], 0)
-
-
-def _soak(situation: Situation) -> Step:
-    record, evidence, is_run = situation.record, situation.evidence, situation.live.runs_to_completion
-    # A pod's Ready time moves whenever it flaps. Restarts are a signal of their own.
-    soaking = [pod for pod in situation.moved if pod.created <= record.last_ready and not is_run]
-    if any(pod.is_ready and pod.since > record.last_ready and not health.restarts_of(pod) for pod in soaking):
-        return _begin_soak(situation.with_record(replace(record, flaps=record.flaps + 1)))
-    overtime = situation.seconds_since(record.soak_began) - (0 if is_run else situation.limits.soak)
-    looks = [*_run_checks(situation, overtime), *_read_logs(situation, overtime)]
-    is_starting = not is_run and any(not pod.is_ready for pod in situation.moved)
-    if overtime < 0:
-        has_looks = evidence.has_checks or evidence.reads_logs
-        pause = SOON if is_starting or evidence.failed_checks else _SECONDS_BETWEEN_LOOKS if has_looks else -overtime
-        return Step(record, looks, min(pause, -overtime))
-
-    waiting_for = evidence.why_not_passed if evidence.has_checks and not evidence.checks_passed else ""
-    if not is_run and (is_starting or record.is_deliberate):
-        waiting_for = situation.live.why_unsettled() or waiting_for
-    if waiting_for and overtime >= situation.limits.timeout:
-        return _unverified(situation, waiting_for)
-    is_fresh = not (evidence.has_checks and situation.is_older(evidence.checked_at, overtime))
-    if waiting_for or not is_fresh or any(isinstance(each, ReadLogs) for each in looks):
-        return Step(record, looks)
-    if why := _why_not_proven(situation):
-        return _unverified(situation, why)
-    verified = replace(record.entering("migrated", situation.now), turn=False, attempts=0, blame="", cause="")
-    return Step(replace(verified, earlier_restarts={}, not_before=None), wait=None, outcome=Outcome("migrated"))
-
-
-def _why_not_proven(situation: Situation) -> str:
-    record = situation.record
-    has_moved = situation.moved and not (record.is_deliberate and situation.on_host_users)
-    if not has_moved and not situation.live.runs_to_completion:
-        return _why_old_pods_stay(situation) or "its pods do not all have hostUsers: false"
-    if record.method != "injection" and situation.baseline.log_errors is None:
-        errors = next(filter(None, (health.log_errors(situation, pod) for pod in situation.pods if pod.asks)), None)
-        if errors:
+    def _why_not_proven(self) -> str:
+        has_moved = self.moved and not (self.record.is_deliberate and self.on_host_users)
+        if not has_moved and not self.live.runs_to_completion:
+            return self.why_old_pods_stay() or NOT_ALL_MOVED
+        errors = next(filter(None, (self.evidence.log_errors.get(pod.uid) for pod in self.pods if pod.asks)), None)
+        if errors and self.record.method != "injection" and self.baseline.log_errors is None:
             return f"its logs have permission errors ({health.kinds_in(errors)}), and nothing earlier to compare"
-    return ""
-
-
-def _why_old_pods_stay(situation: Situation) -> str:
-    live, old = situation.live, situation.on_host_users
-    if situation.record.turn and old:
-        return f"it has {counted(len(old), 'pod')} on host users.{left_over(situation, old)}"
-    if live.own:
-        return live.own.why_not_rolling
-    if not situation.has_timed_out or (situation.moved and not old):
         return ""
-    return f"its operator has left {counted(len(old), 'pod')} on host users; restart them" if old else "it has no pods"
 
+    def unverified(self, why: str) -> Step:
+        record = self.entering("unverified", why, turn=self.record.turn and self.live.runs_to_completion)
+        return Step(record, outcome=Outcome("unverified", why))
 
-def _unverified(situation: Situation, why: str) -> Step:
-    record = situation.record.entering("unverified", situation.now, why)
-    record = replace(record, turn=record.turn and situation.live.runs_to_completion)
-    return Step(record, outcome=Outcome("unverified", why))
+    def _run_checks(self, overtime: float) -> list[Action]:
+        pause = SOON if self.evidence.why_not_passed else _SECONDS_BETWEEN_LOOKS
+        is_due = self.is_older(self.evidence.checked_at, min(pause, overtime) if overtime >= 0 else pause)
+        return [RunChecks()] if self.evidence.has_checks and is_due else []
 
+    def read_logs(self, pods: Sequence[LivePod], overtime: float = -1) -> list[Action]:
+        """Once more when the soak time is over, so that all of it has been seen."""
+        pods = pods_to_read(pods[::-1])
+        is_due = self.is_older(self.evidence.logs_read_at, overtime if overtime >= 0 else _SECONDS_BETWEEN_LOOKS)
+        return [ReadLogs(pods)] if self.evidence.reads_logs and pods and is_due else []
 
-def _run_checks(situation: Situation, overtime: float) -> list[Action]:
-    evidence = situation.evidence
-    pause = _SECONDS_BETWEEN_LOOKS if evidence.checks_passed else SOON
-    is_due = situation.is_older(evidence.checked_at, min(pause, overtime) if overtime >= 0 else pause)
-    return [RunChecks()] if evidence.has_checks and is_due else []
+    def restarts_so_far(self, ready_for: float = 0) -> dict[str, int]:
+        ready = (pod for pod in self.moved if pod.is_ready and max(self.seconds_since(pod.since), 0) >= ready_for)
+        return {pod.uid: count for pod in ready if (count := health.restarts_of(pod))}
 
+    def fail(self, failure: Failure | None) -> Step:
+        """Begins the rollback. `failure` is None if a person has asked for it."""
+        before, live = self.record, self.live
+        cause, blame, text, _, volume = failure or Failure("", "", "")
+        created = [pod.created for pod in live.all_pods] + [job.meta.creation_timestamp or "" for job in live.jobs]
+        record = self.entering(
+            "rolling-back",
+            text,
+            rollback=timestamp(self.now),
+            newest_failed_pod=max(created, default=timestamp(self.now)),
+            not_before=None,
+            cause=cause,
+            blame=blame,
+            volume=volume,
+            was_harmless=health.old_pods_serve(self),
+            provisional=blame == "suspected" and before.method == "injection",
+            attempts=before.attempts + before.turn,
+            pods=before.pods or len(live.serving_pods),
+        )
+        return Step(record, wait=0, failure=failure)
 
-def _read_logs(situation: Situation, overtime: float = -1) -> list[Action]:
-    """Once more when the soak time is over, so that all of it has been seen."""
-    pods = pods_to_read([pod for pod in reversed(situation.pods) if situation.has_moved(pod)])
-    is_due = situation.is_older(situation.evidence.logs_read_at, overtime if overtime >= 0 else _SECONDS_BETWEEN_LOOKS)
-    return [ReadLogs(pods)] if situation.evidence.reads_logs and pods and is_due else []
+    def wait_for_health(self, done: str, waiting_for: str, actions: Sequence[Action], wait: float = SOON) -> Step:
+        """Refused pods are reported at once: the service may be down, and only a person can lift the refusal."""
+        refusal = next((f" {each.with_evidence}" for each in health.refusals(self)), "")
+        if not self.has_timed_out:
+            said = [Say(f"waiting, but its pods are REFUSED.{refusal}")] if refusal else []
+            return Step(self.record, [*actions, *said], wait)
+        text = f"{done}, but it is NOT healthy: {self.after_timeout(waiting_for)}. Run this again to go on.{refusal}"
+        return Step(self.record, actions, outcome=Outcome("failed", self.with_cause(text)))
+
+    def with_cause(self, text: str) -> str:
+        return f"{text} Cause: {self.record.detail}" if self.record.detail else text
+
+    def entering(self, state: Phase, detail: str = "", **changes: Any) -> Migration:
+        return replace(self.record.entering(state, self.now, detail), **changes)

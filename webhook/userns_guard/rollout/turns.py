@@ -17,10 +17,10 @@ from userns_guard.model.text import listed, shell_words
 from userns_guard.model.wire import timestamp
 from userns_guard.model.workload import Owner
 from userns_guard.policy.policy import AutopilotSettings, Policy
-from userns_guard.rollout.limits import DEFAULT_TIMEOUT
-from userns_guard.rollout.methods import decide_next_pod, why_not_injected
+from userns_guard.rollout.fallback import NOT_INJECTED
+from userns_guard.rollout.injection import decide_next_pod, why_not_injected
 from userns_guard.rollout.order import Candidate, Group, needed_for_recovery
-from userns_guard.rollout.rollback import NOT_INJECTED
+from userns_guard.rollout.situation import DEFAULT_TIMEOUT
 from userns_guard.workloads.controllers import keeps_state
 from userns_guard.workloads.live import LiveWorkload
 from userns_guard.workloads.names import WorkloadKey

@@ -40,6 +40,10 @@ class LivePod:
         return job_of(self.meta)
 
     @property
+    def has_run(self) -> bool:
+        return any(each.has_run for each in self.status.containers)
+
+    @property
     def is_disrupted(self) -> bool:
         """A drain, preemption or the loss of its node ends it, which says nothing about the pod."""
         return self.status.condition("DisruptionTarget").status == "True" or self.status.reason == "Evicted"
@@ -143,6 +147,9 @@ class LiveWorkload:
             return record
         names = {self.key.owner, *map(held_as, self.templates), *(held_as(pod.workload) for pod in self.all_pods)}
         return replace(record, holds=tuple(hold for hold in record.holds if hold.owner in names))
+
+    def holds_in(self, cluster: Cluster) -> NamespaceHolds:
+        return self.holds_among(cluster.holds_in(self.namespace))
 
     def hold_among(self, record: NamespaceHolds) -> Hold | None:
         """The hold in force. One for an earlier spec stays in the record until the controller removes it."""
