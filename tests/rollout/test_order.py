@@ -1,11 +1,14 @@
 """The order of waves, and what a recovery needs."""
 
+import json
+
 import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.objects import workload
+from tests.support.objects import container, node, workload, write
+from tests.support.processes import userns_guard
 from userns_guard.catalog.kinds import catalog_kinds, layout_of
 from userns_guard.rollout.order import Candidate, ClusterServices, in_order, in_waves, needed_for_recovery
 
@@ -103,6 +106,28 @@ def installed(name, image, labels):
         ("policies", "reg.kyverno.io/kyverno/kyverno:v1", {}, "admission webhooks"),
         ("agent", "rancher/fleet-agent:v0.12", {}, "GitOps"),
         ("calico-kube-controllers", "mirror/calico", {}, "nodes and their network"),
+        ("api", "mirror.example.org/kong:3.9", {}, "ingress"),
+        ("api", "rancher/mirrored-library-kong:3.9", {}, "ingress"),
+        ("api", "kong/kong-gateway:3.9", {}, "ingress"),
+        ("api", "corp/custom", {"app.kubernetes.io/name": "kong"}, "ingress"),
+        ("kong-proxy", "corp/custom", {}, "ingress"),
+        ("ingress", "corp/custom", {}, "ingress"),
+        ("public-ingress", "corp/custom", {}, "ingress"),
+        ("shop-ingress-controller", "corp/custom", {}, "ingress"),
+        ("shop-ingress", "envoyproxy/envoy:v1", {}, "ingress"),
+        ("istio-ingress", "auto", {}, "ingress"),
+        ("skipper-ingress", "corp/custom", {}, "ingress"),
+        ("ingress-appgw-deployment", "corp/custom", {}, "ingress"),
+        ("emissary-ingress", "corp/custom", {}, "ingress"),
+        ("ebs-csi-controller", "corp/custom", {}, "storage"),
+        ("csi-rbdplugin-provisioner", "corp/custom", {}, "storage"),
+        ("gatekeeper-audit", "corp/custom", {}, "admission webhooks"),
+        ("event-ingress", "public.ecr.aws/shop/event-ingress:1", {"app": "event-ingress"}, ""),
+        ("hong-kong-store", "nginx", {}, ""),
+        ("store", "shop/hong-kong", {}, ""),
+        ("csi-survey", "node:22", {}, ""),
+        ("contour-maps", "maps", {}, ""),
+        ("ticket-gatekeeper", "tickets", {}, ""),
         ("whoami", "traefik/whoami", {}, ""),
         ("influxdb", "influxdb:2", {}, ""),
         ("notification-controller", "shop/notification-controller", {}, ""),
@@ -120,3 +145,27 @@ def test_a_name_suggests_a_webhook_only_where_the_webhooks_cannot_be_read():
         "admission webhooks",
         "",
     )
+
+
+def test_a_common_word_in_a_name_moves_a_workload_last_only_with_another_sign(tmp_path):
+    in_a_mesh = [{"name": "app", "image": "app"}, {"name": "linkerd-proxy", "image": "linkerd/proxy"}]
+    beside_its_like = workload(name="disk-csi")
+    beside_its_like["metadata"]["namespace"] = "storage"
+    items = [
+        workload(name="event-ingress", containers=in_a_mesh),
+        workload(name="csi-survey"),
+        workload(name="shop-ingress", **container(ports=[{"containerPort": 443, "hostPort": 443}])),
+        workload(name="team-ingress", containers=[{"name": "istio-proxy", "image": "auto"}]),
+        workload("DaemonSet", "disk-csi-node"),
+        beside_its_like,
+    ]
+    cluster = write(tmp_path / "cluster.json", node("a"), *items)
+    plan = json.loads(userns_guard("migrate", "plan", "--from", cluster, "-o", "json", check=True).stdout)
+    assert {row["name"]: wave["name"] for wave in plan["waves"] for row in wave["workloads"]} == {
+        "csi-survey": "canary",
+        "event-ingress": "stateless",
+        "shop-ingress": "ingress",
+        "team-ingress": "ingress",
+        "disk-csi": "storage",
+        "disk-csi-node": "storage",
+    }

@@ -3,6 +3,11 @@
 #
 #   names   whole words in the workload's name, or in its pods' labels app.kubernetes.io/name,
 #           app.kubernetes.io/part-of, app or k8s-app. A Helm release puts its own name in front of them.
+#   words   names that ordinary workloads have too, as in event-ingress or hong-kong-store. One counts only
+#           - where it is the whole name, the whole of such a label, or the whole name of the image;
+#           - where the workload runs on every node, or has the host's network or a host port;
+#           - or beside one of the words listed for it: in those names, the namespace, or the first container's name
+#             or image. Be generous with these, as to miss a real one is the worse mistake.
 #   images  the end of a container's image, without its tag, so that a mirror's copy counts too.
 #           Never an image that is injected as a sidecar, such as Vault's or Istio's proxy.
 #   labels  KEY, or KEY=VALUE, on the workload or its pods
@@ -11,7 +16,9 @@
 # 1Password Connect, Longhorn and ingress-nginx. The others have not been compared with an installation.
 
 - role: admission webhooks
-  names: [cert-manager, gatekeeper, istiod, kubewarden, kyverno, linkerd-proxy-injector, userns-guard]
+  names: [cert-manager, istiod, kubewarden, kyverno, linkerd-proxy-injector, userns-guard]
+  words:
+    gatekeeper: [audit, controller, opa, operator, system, webhook]
   images:
     - cert-manager-cainjector
     - cert-manager-controller
@@ -25,17 +32,25 @@
   names:
     - apisix
     - aws-load-balancer-controller
-    - contour
-    - emissary
     - envoy-gateway
-    - ingress
     - ingressgateway
-    - kong
     - metallb
     - nginx-gateway-fabric
     - traefik
+  words:
+    contour: &gateway [controller, envoy, gateway, ingress, operator, projectcontour, proxy, system]
+    emissary: *gateway
+    ingress: [
+      admission, controller, ctlr, gateway, lb, loadbalancer, operator, proxy, router, system, tunnel,
+      edge, external, internal, k8s, kube, kubernetes, private, public,
+      alb, ambassador, appgw, aws, azure, bfe, caddy, cilium, citrix, cloudflare, consul, envoy, f5, gce, gloo, haproxy,
+      higress, istio, kourier, kuma, netscaler, nginx, ngrok, oci, openresty, openshift, pomerium, skipper, tailscale,
+      tengine, tyk, varnish, voyager,
+    ]
+    kong: [admin, controller, controlplane, cp, dataplane, dp, gateway, ingress, operator, proxy, system]
   images:
     - aws-load-balancer-controller
+    - bitnami/kong
     - cloudflare/cloudflared
     - envoyproxy/gateway
     - haproxy-ingress
@@ -43,7 +58,9 @@
     - ingress-controller
     - ingress-nginx/controller
     - ingress-nginx/controller-chroot
-    - kong
+    - kong/kong
+    - kong/kong-gateway
+    - library/kong
     - nginx-gateway-fabric
     - nginx-ingress
     - projectcontour/contour
@@ -73,7 +90,6 @@
 
 - role: storage
   names:
-    - csi
     - local-path-provisioner
     - longhorn
     - nfs-subdir-external-provisioner
@@ -85,6 +101,11 @@
     - topolvm
     - trident-controller
     - trident-operator
+  words:
+    csi: [
+      addons, attacher, controller, controllerplugin, ctrlplugin, driver, nodeplugin, operator, plugin, provisioner,
+      resizer, snapshot, snapshotter, storage, system, webhook,
+    ]
   images:
     - csi-attacher
     - csi-node-driver-registrar
