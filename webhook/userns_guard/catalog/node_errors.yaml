@@ -179,6 +179,8 @@ errors:
     fix: Delete the pod, so that the next one gets another range
     source: public reports
 
+  # Not CRI-O's "could not find enough available IDs", later "not enough unused IDs in user namespace". CRI-O picks IDs
+  # only for its annotation userns-mode: auto, which it ignores when the kubelet gives a range for hostUsers: false.
   - cause: id-ranges-used-up
     blames: moment
     patterns:
