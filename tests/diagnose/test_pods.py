@@ -1,5 +1,7 @@
 """One minimal pod, plus what a node said of it."""
 
+import re
+
 import pytest
 from msgspec.structs import replace
 
@@ -517,3 +519,26 @@ def test_on_openshift_an_images_id_is_replaced_by_one_that_the_scc_allows():
 
 def test_cruns_failure_to_make_proc_read_only_is_not_taken_for_an_idmapped_mount():
     assert not explain(cannot_start("mount_setattr `/proc/sys`: Operation not permitted")).user_namespace
+
+
+@pytest.mark.parametrize("text", TEXTS)
+@pytest.mark.parametrize(
+    ("known", "spec"),
+    [
+        ([objects.old_node("n", {"eks.amazonaws.com/compute-type": "fargate"})], {}),
+        ([objects.node("n", osImage="Bottlerocket (EKS Auto, Standard)", kubeletVersion="v1.32.1")], {}),
+        ([], {"schedulerName": "fargate-scheduler"}),
+    ],
+    ids=["Fargate", "Auto Mode", "an unread Fargate node"],
+)
+def test_no_fix_changes_a_node_that_its_platform_manages(text, known, spec):
+    found = explain(cannot_start(text), known=known, nodeName="n", **spec)
+    assert not re.search("upgrade|kubelet|the gate|snapshotter|runc|ext4|Make sure|Give the", found.fix, re.I)
+    assert ("managed node group" in found.fix) == (node_errors()[found.cause].blames == "node")
+
+
+def test_a_range_that_is_too_narrow_is_not_widened_on_auto_mode():
+    known = [objects.node("n", {"eks.amazonaws.com/compute-type": "auto"})]
+    wide, status = replace(default_policy(), ids_per_pod=131072), cannot_start(kubelet.unmapped_id_error(70000))
+    fix = explain(status, known=known, policy=wide, nodeName="n", securityContext={"runAsUser": 70000}).fix
+    assert ("managed node group" in fix, "idsPerPod" in fix) == (True, False)

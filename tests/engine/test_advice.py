@@ -1,11 +1,12 @@
 """A fix must be one that the cluster would then accept, or that its platform allows."""
 
 import json
+import re
 
 import pytest
 
 from tests.support import objects
-from tests.support.judging import judge, report_of, rules_of
+from tests.support.judging import Admission, judge, report_of, rules_of
 from tests.support.objects import HIGH_UID, NFS, asking, container, mounting, namespace, node, workload, write
 from tests.support.processes import userns_guard
 
@@ -177,3 +178,48 @@ def test_the_scc_that_admitted_a_pod_decides_what_id_it_may_have():
 def test_under_restricted_a_user_namespace_alone_does_not_allow_an_unmasked_proc():
     pod = objects.pod(**container(securityContext={"procMount": "Unmasked"}))
     assert any("lower the namespace's Pod Security level" in each.fix for each in judge(pod, RESTRICTED).findings)
+
+
+FARGATE, AUTO_MODE = ({"eks.amazonaws.com/compute-type": kind} for kind in ("fargate", "auto"))
+NEEDS_A_CHANGE_TO_THE_NODE = re.compile(
+    "upgrade (the|those|1)|idsPerPod|runtime handler|cgroup_writable|make sure", re.I
+)
+
+
+@pytest.mark.parametrize("labels", [FARGATE, AUTO_MODE])
+@pytest.mark.parametrize(
+    ("spec", "info", "rule"),
+    [
+        ({}, objects.OLD_KERNEL, "node-incompatible"),
+        (container(image="moby/buildkit:rootless"), {}, "nested-runtime"),
+        (container(image="docker:dind"), {}, "nested-runtime"),
+        ({"schedulerName": "fargate-scheduler"}, {}, "node-unproven"),
+    ],
+)
+def test_nobody_is_told_to_change_a_node_that_its_platform_manages(tmp_path, labels, spec, info, rule):
+    cluster = write(tmp_path / "cluster.json", node("n", labels, **info), asking(**spec))
+    (checked,) = json.loads(userns_guard("check", cluster, "-o", "json").stdout)["workloads"]
+    (fix,) = (finding["fix"] for finding in checked["findings"] if finding["rule"] == rule)
+    assert "a managed node group" in fix
+    assert not NEEDS_A_CHANGE_TO_THE_NODE.search(fix)
+
+
+def test_a_report_upgrades_only_the_nodes_that_can_be(tmp_path):
+    def actions(item, *nodes):
+        return [fix.action for fix in report_of(tmp_path, item, *nodes).fixes]
+
+    fargate, own = objects.old_node("f", FARGATE), objects.old_node("own")
+    assert actions(workload(), fargate) == ["Use a managed node group in place of 1 node in pool default"]
+    assert actions(workload(), fargate, own) == ["Fix 2 nodes in pool default"]
+    assert "Use a managed node group in place of the nodes that mount image volumes" in actions(
+        workload(**mounting({"image": {"reference": "models"}})), node("n", AUTO_MODE)
+    )
+    assert fix_of("node-incompatible", asking(), fargate, own).startswith(
+        "Upgrade those nodes or use a managed node group in place of Fargate"
+    )
+
+
+def test_audit_modes_warning_of_nodes_fits_their_platform():
+    barred = objects.old_node("f", FARGATE | {"userns-guard.io/status": "incompatible"})
+    (warning,) = Admission(node("new"), barred).validate(asking())["warnings"]
+    assert "Use a managed node group in place of Fargate" in warning

@@ -83,6 +83,15 @@ def test_a_fault_of_the_node_is_recorded(bench, fate, detail, pods):
     assert len(bench.node.pods) == pods
 
 
+@pytest.mark.parametrize("error", [NO_RUNTIME_SUPPORT, NO_USER_NAMESPACES, None])
+def test_the_fix_fits_a_node_that_nobody_can_change(bench, error):
+    bench.kubelet.register("auto", {"eks.amazonaws.com/compute-type": "auto"})
+    bench.node.map_when_asked = IDENTITY_MAP
+    bench.node.fault = lambda pod: error and sandbox_failure(error)
+    result = bench.command("node", "auto")
+    assert (result.returncode, "  Run the pod on a managed node group" in result.stdout) == (1, True)
+
+
 def test_an_unknown_error_that_does_not_come_again_is_no_failure(bench):
     bench.node.fault = lambda pod: len(bench.node.pods) == 1 and sandbox_failure("cni plugin not initialized")
     assert probe(bench).result == "passed"

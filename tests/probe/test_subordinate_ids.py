@@ -21,6 +21,9 @@ class LocalRunner:
     def __init__(self, image):
         self._image = image
 
+    def node(self, name):
+        return None
+
     def within(self, _namespace):
         return self
 

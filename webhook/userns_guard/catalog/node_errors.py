@@ -19,6 +19,7 @@ class NodeError(Data):
     upgrade: dict[str, tuple[str, ...]] = {}
     otherwise: str = ""
     fix: str = ""
+    where_managed: str = ""
 
 
 class NodeErrorCatalog(Data):

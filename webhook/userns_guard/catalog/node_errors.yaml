@@ -9,6 +9,7 @@
 #
 # The fix has up to three parts. `upgrade` gives the first good version of each release line, and is left out for a node
 # that has it. `otherwise` is left out for a node that lacks it. `fix` holds either way.
+# On a node that nobody can change, `whereManaged` takes their place, or else `fix` if the node is not to blame.
 errors:
   - cause: device-hook-failed
     blames: device
@@ -115,6 +116,7 @@ errors:
     patterns: ['cannot create gofer process.*namespace of type user']
     message: gVisor cannot run a pod in a user namespace.
     fix: &other-class Choose a RuntimeClass whose handler supports user namespaces
+    whereManaged: *other-class
     source: google/gvisor#13303
 
   - cause: runtime-unsupported
@@ -123,6 +125,7 @@ errors:
     patterns: ['RuntimeClass handler "[^"]+" does not support user namespaces(?!: the handler "[^"]+" is not known)']
     message: the handler of the pod's RuntimeClass does not support user namespaces on this node.
     fix: *other-class
+    whereManaged: *other-class
     source: the kubelet's source
 
   - cause: runtime-unsupported
@@ -188,6 +191,7 @@ errors:
       - 'limit on count of pods with user namespaces exceeded'
     message: the kubelet has no ID range left for another pod.
     fix: Run fewer such pods on the node, or drain it first and then widen the kubelet's subuid and subgid ranges
+    whereManaged: Run fewer such pods on the node
     source: the kubelet's source
 
   - cause: image-volume-at-run

@@ -25,6 +25,7 @@ class Caveat(Data):
     provider: str = "*"
     label: tuple[str, str] | None = None  # its key and value
     in_container: bool = False
+    managed_by: str = ""
     sysctl_fix: str = ""  # what to do on this platform where user.max_user_namespaces is 0
 
     def applies_to(self, node: Node) -> bool:
@@ -70,6 +71,18 @@ def caveats_of(node: Node) -> list[Caveat]:
         if caveat.applies_to(node):
             found.setdefault(caveat.reason, caveat)
     return list(found.values())
+
+
+def managed_by(node: Node | None) -> str:
+    """Returns the platform that lets nobody upgrade or configure the node, or ""."""
+    managed = (caveat for caveat in platforms().caveats if caveat.managed_by)
+    return next((caveat.managed_by for caveat in managed if node and caveat.applies_to(node)), "")
+
+
+@cache
+def caveat_labels() -> tuple[str, ...]:
+    """Returns patterns for the keys of the labels that `caveats_of` reads."""
+    return tuple(caveat.label[0] for caveat in platforms().caveats if caveat.label)
 
 
 @cached(mib=1)

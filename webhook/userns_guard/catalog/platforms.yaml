@@ -15,7 +15,7 @@ kubelet: "1.30"
 kubeletByDefault: "1.33"
 
 # These pass every version check and still fail some or all such pods, so they are unproven. Of entries with the
-# same reason, the first that matches counts.
+# same reason, the first that matches counts. `managedBy` names a platform whose nodes nobody can upgrade or configure.
 caveats:
   - osImage: "*Talos*"
     reason: Talos ships with user.max_user_namespaces=0
@@ -23,11 +23,16 @@ caveats:
     source: its source
   - label: [eks.amazonaws.com/compute-type, auto]
     reason: &bottlerocket Bottlerocket ships with user.max_user_namespaces=0
+    managedBy: EKS Auto Mode
     sysctlFix: &auto-mode >-
       Run the pod on a managed node group, as EKS Auto Mode has no setting for sysctls,
       or raise user.max_user_namespaces with a privileged DaemonSet
     source: &roadmap aws/containers-roadmap#2797; coder/envbox#175
-  - {osImage: "*Bottlerocket*EKS Auto*", reason: *bottlerocket, sysctlFix: *auto-mode, source: *roadmap}
+  - osImage: "*Bottlerocket*EKS Auto*"
+    reason: *bottlerocket
+    managedBy: EKS Auto Mode
+    sysctlFix: *auto-mode
+    source: *roadmap
   - osImage: "*Bottlerocket*"
     reason: *bottlerocket
     sysctlFix: Raise user.max_user_namespaces under settings.kernel.sysctl in the node's configuration
@@ -50,7 +55,7 @@ caveats:
     source: open-policy-agent/opa#8445
   - label: [eks.amazonaws.com/compute-type, fargate]
     reason: Fargate is reported to have user namespaces switched off
-    sysctlFix: Run the pod on a managed node group, as Fargate's nodes cannot be configured
+    managedBy: Fargate
     source: containers/buildah#6718
 
 # Taints that come and go as nodes start and drain. Counting them would turn a Pending pod into a refused one.

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from userns_guard.catalog.node_errors import NodeError, node_errors
 from userns_guard.diagnose.diagnosis import Diagnosis
-from userns_guard.diagnose.nodes import diagnosis_of
+from userns_guard.diagnose.nodes import diagnosis_of, platform_of
 from userns_guard.engine import fixes
 from userns_guard.engine.resolve.ids import PING_GROUP_RANGE, PodId, ids_of
 from userns_guard.engine.resolve.mounts import mounts_of
@@ -28,7 +28,7 @@ def explain_id(
     named = int(caught["id"]) if "id" in caught else None
     node = cluster.nodes.get(workload.spec.node_name)
     size = (node.traits.probe.ids_per_pod if node and node.traits.probe else 0) or policy.ids_per_pod
-    namespace = cluster.namespace(workload.namespace)
+    namespace, platform = cluster.namespace(workload.namespace), platform_of(workload, cluster)
     for found in _candidates(workload, container, cluster):
         if found.value == named if named else found.value >= size:
             fix = found.fix or fixes.lower_id(size - 1, workload, namespace)
@@ -37,7 +37,7 @@ def explain_id(
                 lower = fixes.lower_id(DEFAULT_IDS_PER_POD - 1, workload, namespace)
                 fix = (
                     f"This node gives a pod fewer than the expected {size} IDs. {probe} shows how many. "
-                    f"{fixes.either(lower, fixes.WIDEN_ID_RANGE)}"
+                    f"{fixes.either(lower, fixes.widen_id_range(platform))}"
                 )
             message = f"{found.description}, which lies outside the pod's range of IDs."
             volume = found.mount.name if found.mount else ""
@@ -51,7 +51,7 @@ def explain_id(
         and named != size
         and named % DEFAULT_IDS_PER_POD == 0
     ):
-        return diagnosis_of(node_errors()["snapshotter-unsupported"])
+        return diagnosis_of(node_errors()["snapshotter-unsupported"], node, platform)
     of_image = _explain_image(named, workload, container, "on_disk" in caught)
     if keys.OPENSHIFT_UID_RANGE not in namespace.annotations:
         return of_image

@@ -1,4 +1,4 @@
-"""Fits a known error's advice to the node that the pod is on, so that it never names an upgrade that the node has."""
+"""Fits a known error's advice to the node that the pod is on, so that it names only what can be done there."""
 
 from msgspec.structs import replace
 
@@ -7,13 +7,16 @@ from userns_guard.catalog.platforms import (
     caveats_of,
     first_with_fix,
     is_before,
+    managed_by,
     parse_runtime,
     parse_version,
     platforms,
 )
 from userns_guard.diagnose.diagnosis import Diagnosis
 from userns_guard.engine import fixes
+from userns_guard.engine.resolve.candidates import gets_a_new_node
 from userns_guard.engine.resolve.node_support import has_backports
+from userns_guard.engine.resolve.placement import FARGATE
 from userns_guard.engine.rules.device_access import devices_of
 from userns_guard.model.cluster import Cluster
 from userns_guard.model.node import Node, NodeInfo
@@ -29,7 +32,7 @@ def explain_node(error: NodeError, caught: dict[str, str], workload: Workload, c
         handler = runtime_class.handler if runtime_class else None
         for field, _ in devices_of(workload.spec, workload.spec.all_containers(), handler):
             return replace(diagnosis_of(node_errors()["device-hook-failed"]), path=f"spec.{field}")
-    found = diagnosis_of(error, node)
+    found = diagnosis_of(error, node, platform_of(workload, cluster))
     if error.cause == "userns-disabled" and (fix := next(filter(None, (c.sysctl_fix for c in caveats)), "")):
         return replace(found, fix=fix)
     if error.cause == "kubelet-gate-off" and not workload.asks:
@@ -37,12 +40,21 @@ def explain_node(error: NodeError, caught: dict[str, str], workload: Workload, c
     return found
 
 
-def diagnosis_of(error: NodeError, node: Node | None = None) -> Diagnosis:
+def platform_of(workload: Workload, cluster: Cluster) -> str:
+    """The platform that lets nobody change the pod's node, or ""."""
+    return FARGATE if gets_a_new_node(workload) else managed_by(cluster.nodes.get(workload.spec.node_name))
+
+
+def diagnosis_of(error: NodeError, node: Node | None = None, platform: str = "") -> Diagnosis:
     """Its fix has no full stop yet."""
     versions = " or ".join(f"{name} {_any_of(releases)}" for name, releases in error.upgrade.items())
     runtimes = platforms().runtimes
     runtime = parse_runtime(node.traits.info.container_runtime_version)[0] if node else ""
-    if not versions:
+    if platform and error.blames == "node":
+        fix = fixes.either(error.where_managed, fixes.leave_platform(platform))
+    elif platform:
+        fix = error.where_managed or error.fix
+    elif not versions:
         fix = error.fix
     elif runtime in runtimes and runtime not in error.upgrade and error.upgrade.keys() <= runtimes.keys():
         # Another runtime's releases are no upgrade for this one.

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from userns_guard.catalog.node_errors import is_unrelated, recognise
+from userns_guard.catalog.platforms import managed_by
 from userns_guard.diagnose.diagnosis import MAX_EVIDENCE, Diagnosis
 from userns_guard.diagnose.events import warnings_about
 from userns_guard.diagnose.ids import explain_id
@@ -149,7 +150,7 @@ def _explain_steering(workload: Workload, scheduler_message: str, cluster: Clust
     if required is None or own == spec or "node affinity" not in scheduler_message:
         return None
 
-    which = "nodes that cannot run a user namespace"
+    which, verb = "nodes that cannot run a user namespace", "Add or upgrade nodes"
     if nodes.everything:
         runtime_class = cluster.runtime_classes.get(spec.runtime_class_name)
         scheduling = runtime_class.scheduling if runtime_class else Scheduling()
@@ -157,12 +158,15 @@ def _explain_steering(workload: Workload, scheduler_message: str, cluster: Clust
         barred = allowed & ~selected_by(required, nodes)
         if not barred:
             return None
-        which += f" ({listed(nodes.names(barred))})"
+        names = nodes.names(barred)
+        which += f" ({listed(names)})"
+        if all(managed_by(nodes[name]) for name in names):
+            verb = "Add a managed node group"
     return Diagnosis(
         cause="held-by-steering",
         user_namespace=True,
         message=f"steering keeps the pod off {which}, and no other node can take it.",
-        fix="Add or upgrade nodes (`userns-guard report` gives each one's reasons)",
+        fix=f"{verb} (`userns-guard report` gives each node's reasons)",
         path="spec.affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution",
     )
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from userns_guard.catalog.node_errors import NodeError, node_errors
 from userns_guard.diagnose.diagnosis import Diagnosis
-from userns_guard.diagnose.nodes import diagnosis_of
+from userns_guard.diagnose.nodes import diagnosis_of, platform_of
 from userns_guard.engine import fixes
 from userns_guard.engine.idmap import volume_problem
 from userns_guard.engine.resolve.mounts import Mount, mounts_of
@@ -46,7 +46,8 @@ def explain_volume(
     source, target = caught.get("source", ""), caught.get("target", "")
 
     mounts = _mounts_by_name(workload, cluster, policy)
-    of_node = diagnosis_of(node_errors()["node-filesystem-no-idmap"], cluster.nodes.get(workload.spec.node_name))
+    node = cluster.nodes.get(workload.spec.node_name)
+    of_node = diagnosis_of(node_errors()["node-filesystem-no-idmap"], node, platform_of(workload, cluster))
     name = _mounted_at(target, containers) if target else _named_by(source, volumes, every, mounts)
     if name is None and (_resolved(target) in _RUNTIME_TARGETS or _RUNTIME_SOURCE.search(source)):
         return of_node

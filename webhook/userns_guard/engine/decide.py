@@ -103,7 +103,9 @@ def with_unsteered_risk(
     if decision.mode != "audit" or not (decision.needs_steering and workload.asks):
         return decision
     subject, waived = _subject_of(workload, cluster, policy, RequestType.CHANGE, now.date(), steer=False)
-    fix = f"Upgrade them, or label the namespace {keys.MODE}=enforce, as audit mode does not steer pods off them."
+    support = subject.placement.support
+    remedy = support.remedy(subject.placement.candidates & support.incompatible, "them")
+    fix = f"{remedy}, or label the namespace {keys.MODE}=enforce, as audit mode does not steer pods off them."
     risks = [
         replace(f, level="risk", fix=fix) for f in _RuleRunner(subject, waived, cluster.stale).run((rule,)) if f.counts
     ]

@@ -19,10 +19,6 @@ from userns_guard.model.workload import Owner, Workload
 
 PING_GROUP_RANGE = 'Set it to "0 65535"'
 REMOVE_HOST_USERS_TRUE = "Remove hostUsers: true, which is the default anyway"
-WIDEN_ID_RANGE = (
-    "raise the kubelet's userNamespaces.idsPerPod (drain the node first, or the kubelet will not start) "
-    "and probe the node, as some kubelets ignore that setting"
-)
 
 _BUILT_IN_GROUPS = ("", "apps", "batch")
 
@@ -31,6 +27,28 @@ def either(*choices: str) -> str:
     """Joins instructions into one, and leaves out those that are empty."""
     first, *others = [choice for choice in choices if choice] or [""]
     return ", or ".join([first, *(other[0].lower() + other[1:] for other in others)])
+
+
+def leave_platform(platform: str) -> str:
+    """What is left where the node is at fault, and its platform lets nobody change it."""
+    return f"Run the pod on a managed node group, as the nodes of {platform} cannot be changed"
+
+
+def upgrade_node(platform: str) -> str:
+    """For a node that ignores hostUsers: false. `platform` is its `managed_by`."""
+    return leave_platform(platform) if platform else "Upgrade the node's kubelet and container runtime"
+
+
+def widen_id_range(platform: str) -> str:
+    widen = (
+        "Raise the kubelet's userNamespaces.idsPerPod (drain the node first, or the kubelet will not start) "
+        "and probe the node, as some kubelets ignore that setting"
+    )
+    return leave_platform(platform) if platform else widen
+
+
+def narrow_subordinate_ids(ids_per_pod: int, platform: str) -> str:
+    return either(f"Mount an /etc/subuid and /etc/subgid that stay below {ids_per_pod}", widen_id_range(platform))
 
 
 def probe_words(subject: str, names: Sequence[str] = (), *options: str) -> tuple[str, ...]:

@@ -139,18 +139,18 @@ def _probe_node(runner: ProbeRunner, node: ObservedNode) -> ProbeResult:
         if node.is_windows or not node.is_ready:
             raise InconclusiveError("it runs Windows." if node.is_windows else "it is not Ready.")
         result.pods = probe.measure(pods)
-        result.detail = _conclusion(result.pods)
+        result.detail = _conclusion(result.pods, node)
     return result
 
 
-def _conclusion(pods: Sequence[MeasuredPod]) -> str:
+def _conclusion(pods: Sequence[MeasuredPod], node: ObservedNode) -> str:
     """Raises unless every pod that asks for a user namespace was seen to have one to itself."""
     found: list[str] = [pod.isolation for pod in pods]
     isolated, on_host, unseen = map(found.count, ("isolated", "host-users", "not-measured"))
     totals = f"of {counted(len(pods), 'running pod')}, {isolated:,} isolated, {on_host:,} with host users"
     totals += f", {unseen:,} not measured." if unseen else "."
     if ignored := [pod.title for pod in pods if pod.asks and pod.isolation == "host-users"]:
-        fix = "Upgrade the node's kubelet and container runtime, then replace those pods."
+        fix = f"{node.how_to_upgrade}, then replace those pods."
         raise ProbeFailedError(f"hostUsers: false has no effect on {listed(ignored)}; {totals}", fix)
     if sharing := [pod.title for pod in pods if pod.isolation == "shared-range"]:
         fix = "Replace those pods. If the kubelet's range of IDs was changed, drain the node."

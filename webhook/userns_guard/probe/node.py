@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from userns_guard.catalog.node_errors import node_errors
+from userns_guard.catalog.platforms import managed_by
+from userns_guard.engine.fixes import upgrade_node
 from userns_guard.kube.client import Client
 from userns_guard.model.cluster import NODES
 from userns_guard.model.errors import GuardError
@@ -35,6 +37,10 @@ class ObservedNode(NodeObject):
     def is_windows(self) -> bool:
         return node_record(self).traits.windows
 
+    @property
+    def how_to_upgrade(self) -> str:
+        return upgrade_node(managed_by(node_record(self)))
+
 
 def linux_nodes(client: Client, selector: str | None = None) -> list[ObservedNode]:
     nodes = client.items(NODES, shape=ObservedNode, query={"labelSelector": selector})
@@ -63,36 +69,38 @@ def probe_node(runner: ProbeRunner, node: ObservedNode) -> ProbeResult:
     with probing("node", node.metadata.name) as result:
         if node.is_windows or not node.is_ready:
             raise InconclusiveError("it runs Windows." if node.is_windows else "it is not Ready.")
-        result.ids_per_pod = size = _measure_range(runner, node.metadata.name)
+        result.ids_per_pod = size = _measure_range(runner, node)
         result.detail = f"a pod ran in a user namespace of {size:,} IDs, and used each kind of built-in volume."
     if runner.options.record:
         save_record(runner.client, NODES, node.metadata, result, node.status.node_info)
     return result
 
 
-def _measure_range(runner: ProbeRunner, name: str) -> int:
+def _measure_range(runner: ProbeRunner, node: ObservedNode) -> int:
+    name = node.metadata.name
+
     def run(step: str, *, user_namespace: bool) -> PodRun:
         pod = probe_pod(runner.options, script_command("node", [ROOT]), _VOLUMES, user_namespace=user_namespace)
         return runner.run(pin(pod, name), f"node {name}: {step}")
 
     first = run("starting a pod in a user namespace", user_namespace=True)
-    if size := _range_size(first):
+    if size := _range_size(first, node):
         return size
     # An error that we do not know counts only if a pod with host users does not have it, and it then repeats.
     if problem := run("that failed; starting a control pod", user_namespace=False).problem:
         raise InconclusiveError(f"a pod without a user namespace fails too: {problem}")
     second = run("the control pod ran; trying once more", user_namespace=True)
-    if size := _range_size(second):
+    if size := _range_size(second, node):
         return size
     second.require_same_problem(first)
     raise ProbeFailedError(f"only a pod in a user namespace fails: {second.problem}")
 
 
-def _range_size(run: PodRun) -> int | None:
+def _range_size(run: PodRun, node: ObservedNode) -> int | None:
     """Raises for a failure whose cause is known, and returns None for one that needs a control pod."""
     if run.output and not run.output.ids_per_pod:
         detail = f"the pod started without a user namespace of its own (its uid_map is {run.output.uid_map})."
-        raise ProbeFailedError(detail, "Upgrade the node's kubelet and container runtime.")
+        raise ProbeFailedError(detail, f"{node.how_to_upgrade}.")
     if run.output and not run.problem:
         return run.output.ids_per_pod
     if run.failure and run.failure.user_namespace:

@@ -4,7 +4,7 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -14,7 +14,9 @@ from userns_guard.kube.client import Client
 from userns_guard.kube.errors import ApiError, ClusterError, ForbiddenError, NotFoundError
 from userns_guard.kube.resources import PODS
 from userns_guard.model import keys
+from userns_guard.model.cluster import NODES, Cluster
 from userns_guard.model.errors import GuardError
+from userns_guard.model.node import Node, NodeObject, node_record
 from userns_guard.model.resource import Resource
 from userns_guard.model.status import PodWithStatus
 from userns_guard.model.wire import Json
@@ -87,6 +89,13 @@ class ProbeRunner:
     def installed_policy(self) -> Policy:
         """The defaults stand in for one that is invalid, or that the user may not read."""
         return LiveSource(self.client).policy(required=False).policy
+
+    def node(self, name: str) -> Node | None:
+        """It only makes advice fit the platform, so a user who may not read it loses nothing else."""
+        with suppress(ClusterError):
+            if name and (found := self.client.get(NODES, name, shape=NodeObject)):
+                return node_record(found)
+        return None
 
     def run(self, pod: Json, step: str, check: Callable[[Json], None] | None = None) -> PodRun:
         """Before the pod is created, `check` gets its spec as admission would change it, and may raise."""
@@ -176,6 +185,10 @@ class ProbeRunner:
             if failure.cause == "image-pull-failed":
                 raise ImagePullError(_describe(failure), "Check --image and --pull-secret.")
             raise InconclusiveError(_describe(failure))
+        if failure.user_namespace and (node := self.node(pod.spec.node_name)):
+            cluster = Cluster()
+            cluster.nodes[node.name] = node
+            failure = explain_pod(pod, events, cluster) or failure
         return PodRun(pod.spec.node_name, failure=failure)
 
     @contextmanager

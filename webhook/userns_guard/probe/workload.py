@@ -8,7 +8,8 @@ import msgspec
 from msgspec.structs import replace
 
 from userns_guard.catalog.node_errors import node_errors
-from userns_guard.engine.fixes import WIDEN_ID_RANGE
+from userns_guard.catalog.platforms import managed_by
+from userns_guard.engine import fixes
 from userns_guard.engine.rules.capability_void import void_capabilities
 from userns_guard.model import keys, wire
 from userns_guard.model.errors import GuardError
@@ -64,8 +65,8 @@ def probe_workload(runner: ProbeRunner, real: RealPod, policy: Policy) -> ProbeR
         except GuardError as error:  # one namespace's trouble must not end the probes of the others
             raise InconclusiveError(f"{error}.") from None
         if faults:
-            fixes = dict.fromkeys(fault.fix for fault in faults if fault.fix)
-            raise ProbeFailedError(" Also, ".join(fault.detail for fault in faults), " ".join(fixes))
+            fix = " ".join(dict.fromkeys(fault.fix for fault in faults if fault.fix))
+            raise ProbeFailedError(" Also, ".join(fault.detail for fault in faults), fix)
         if untried := left_out(real):
             result.notes.append(f"Not tested: {listed(untried)}. See `userns-guard report` and `probe claim`.")
         if powers := list(dict.fromkeys(_lost_powers(real))):
@@ -99,7 +100,7 @@ class _WorkloadProbe:
             self._ids = trial.output.ids_per_pod
             if not self._ids:
                 detail = f"node {trial.node} started it without a user namespace (uid_map {trial.output.uid_map})."
-                return [_Defect(detail, "Upgrade the node's kubelet and container runtime.")]
+                return [_Defect(detail, f"{fixes.upgrade_node(self._platform())}.")]
         control = self._control()
         if control and control.failure:
             raise InconclusiveError(f"with host users it does not start: {control.problem}")
@@ -168,10 +169,8 @@ class _WorkloadProbe:
         detail = f"{self._image(name)} gives its user subordinate IDs beyond {self._ids - 1} ({', '.join(ranges)})"
         # RPM distributions ship newuidmap together with useradd, so there it says nothing by itself.
         if output.all("newuidmap") and (output.all("runtime") or not output.all("packages")):
-            yield _Defect(
-                f"{detail}, so newuidmap fails.",
-                f"Mount an /etc/subuid and /etc/subgid that stay below {self._ids}, or {WIDEN_ID_RANGE}.",
-            )
+            fix = fixes.narrow_subordinate_ids(self._ids, self._platform())
+            yield _Defect(f"{detail}, so newuidmap fails.", f"{fix}.")
         else:  # useradd gives every new user a range
             lacks = "known container runtime" if output.all("newuidmap") else "newuidmap"
             self._result.notes.append(f"The {detail}, but has no {lacks} to use them with.")
@@ -197,6 +196,9 @@ class _WorkloadProbe:
             yield _Defect(f"{files}, and the container could no longer read or write {lost:,} of them.", fix)
         else:
             self._result.notes.append(f"The {files}. The container keeps the access to them that it has now.")
+
+    def _platform(self) -> str:
+        return managed_by(self._runner.node(self._real.node))
 
     def _image(self, container: str) -> str:
         return f'image {self._containers[container]["image"]} of container "{container}"'

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
+from userns_guard.catalog.platforms import managed_by
 from userns_guard.catalog.storage import volumes_of
 from userns_guard.documents.output import JsonRecord
 from userns_guard.engine.fixes import reference_to
@@ -117,7 +118,7 @@ class Remedies:
         nodes: list[str] = []
         why = common_message([case.finding for case in cases])
         if topic.rule in _NODE_STATUS and topic.on_nodes:
-            pools = sorted(pools or {pool for case in cases for pool in pools_of(case.finding)})
+            pools = sorted(pools) or _pools_in(cases)
             nodes = self._nodes_at_fault(topic, cases, pools)
             why = self._reasons(nodes) or why
             action, purpose, commands = self._for_nodes(topic, nodes, pools)
@@ -141,8 +142,12 @@ class Remedies:
         causes = {case.finding.cause for case in cases if case.finding.cause}
         names = {name for cause in causes for name in cause.nodes}
         if any(cause.node_count > len(cause.nodes) for cause in causes):
-            names |= {node.name for node in self._nodes.values() if node.status == _NODE_STATUS[topic.rule]}
+            status = _NODE_STATUS.get(topic.rule)  # a volume's rule has none
+            names |= {node.name for node in self._nodes.values() if status in (None, node.status)}
         return sorted(name for name in names if self._nodes[name].pool in pools)
+
+    def _are_managed(self, nodes: Sequence[str]) -> bool:
+        return bool(nodes) and all(managed_by(self._cluster.nodes[name]) for name in nodes)
 
     def _reasons(self, nodes: Sequence[str]) -> str:
         alike = defaultdict(list)
@@ -157,15 +162,20 @@ class Remedies:
         command = self._commands.probe("node", nodes) if few else self._commands.probe("node", (), "--all")
         if topic.rule == node_unproven.RULE.name:
             return f"Probe {which}", "Run", [command]
+        if self._are_managed(nodes):
+            return f"Use a managed node group in place of {which}", "Read how", [self._commands.explain(topic.rule)]
         # A label, a failed probe or a runtime handler is not mended by an upgrade.
-        verb = "Upgrade" if all(is_outdated(self._cluster.nodes[name]) for name in nodes) else "Fix"
+        at_fault = (self._cluster.nodes[name] for name in nodes)
+        verb = "Upgrade" if all(is_outdated(node) and not managed_by(node) for node in at_fault) else "Fix"
         return f"{verb} {which}", "Then confirm it", [command]
 
     def _for_storage(self, topic: Topic, cases: Sequence[Case]) -> tuple[str, str, list[str]]:
         name, commands = topic.storage_class, self._commands
         storage = f"StorageClass {name}" if name else volumes_of(topic.filesystem)
         if topic.on_nodes:
-            return f"Upgrade the nodes that mount {storage}", "Read how", [commands.explain(topic.rule)]
+            nodes = self._nodes_at_fault(topic, cases, _pools_in(cases))
+            verb = "Use a managed node group in place of" if self._are_managed(nodes) else "Upgrade"
+            return f"{verb} the nodes that mount {storage}", "Read how", [commands.explain(topic.rule)]
         if topic.rule == no_idmap.RULE.name:
             return f"Move the data off {storage}", *self._or_exceptions(cases)
         causes = [case.finding.cause for case in cases if case.finding.cause]
@@ -206,6 +216,10 @@ class Remedies:
         return "Or draft exceptions", [self._commands.suggest_exceptions("" if others else first)]
 
 
+def _pools_in(cases: Sequence[Case]) -> list[str]:
+    return sorted({pool for case in cases for pool in pools_of(case.finding)})
+
+
 def _in_parts(names: Sequence[str]) -> list[Sequence[str]]:
     return [names[start : start + _OBJECTS_IN_A_COMMAND] for start in range(0, len(names), _OBJECTS_IN_A_COMMAND)]
 
@@ -213,7 +227,7 @@ def _in_parts(names: Sequence[str]) -> list[Sequence[str]]:
 def _storage_reason(topic: Topic, cases: Sequence[Case]) -> str:
     kinds = " or ".join(sorted({case.finding.cause.filesystem for case in cases if case.finding.cause}))
     if topic.on_nodes:
-        pools = sorted({pool for case in cases for pool in pools_of(case.finding)})
+        pools = _pools_in(cases)
         return f"In a user namespace, {kinds} needs a newer kernel or runtime than is known in {listed(pools)}."
     if topic.rule == no_idmap.RULE.name:
         return f"Each volume is {kinds}, and cannot be mounted in a user namespace."

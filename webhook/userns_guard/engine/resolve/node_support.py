@@ -8,8 +8,10 @@ from typing import Literal
 from msgspec import Struct
 
 from userns_guard.catalog.platforms import (
+    caveat_labels,
     caveats_of,
     is_before,
+    managed_by,
     parse_runtime,
     parse_version,
     platforms,
@@ -172,15 +174,14 @@ class SupportIndex:
     """The support of every node for one runtime handler, as sets of nodes. It holds until a node changes."""
 
     def __init__(self, nodes: NodeIndex, handler: str | None, settings: NodeSettings, tmpfs: bool) -> None:
-        def support_and_status(node: Node) -> tuple[Support, NodeVerdict]:
+        def keys_of(node: Node) -> tuple[Support, NodeVerdict, Basis]:
             label = node.labels.get(settings.label)
             support = assess(node, label if label in ("true", "false") else None, handler, settings, tmpfs)
-            return support, support.status
+            return support, support.status, support.basis
 
         self.nodes, self.handler, self._label = nodes, handler, settings.label
-        labels = [settings.label, *(caveat.label[0] for caveat in platforms().caveats if caveat.label)]
-        self._by_support: NodeGroups[Support | NodeVerdict] = nodes.grouped(
-            ("support", handler, settings, tmpfs), support_and_status, labels
+        self._by_support: NodeGroups[Support | NodeVerdict | Basis] = nodes.grouped(
+            ("support", handler, settings, tmpfs), keys_of, [settings.label, *caveat_labels()]
         )
         self._by_probed_range = nodes.grouped("probed range", _probed_range_of)
         self.incompatible = self._by_support.get("incompatible", 0)
@@ -216,16 +217,27 @@ class SupportIndex:
         cause = self.cause(nodes)
         return listed(cause.nodes, cause.node_count)
 
+    def managed_by(self, nodes: NodeSet) -> str:
+        """Names the platforms that let nobody change these nodes. It is "" if any of them can be changed."""
+        groups = self._by_platform()
+        return "" if nodes & groups.get("", 0) else " or ".join(sorted(name for name in groups if groups[name] & nodes))
+
+    def _by_platform(self) -> NodeGroups[str]:
+        return self.nodes.grouped("platform", lambda node: [managed_by(node)], caveat_labels())
+
     def remedy(self, nodes: NodeSet, them: str) -> str:
         """Says what would make these incompatible nodes compatible. `them` is what to call them."""
-        bases = {each.basis for each, group in self._by_support.items() if group & nodes and type(each) is Support}
-        ways = {
-            "versions": f"upgrade {them}",
-            "handler": f"give {them} a runtime handler that supports user namespaces",
-            "probe": f"fix what the probe found on {them} and probe again",
-            "label": f"label {them} {self._label}=true once they can",
-        }
-        remedy = " or ".join(way for basis, way in ways.items() if basis in bases) or ways["versions"]
+        own = nodes & self._by_platform().get("", 0)
+        ways: tuple[tuple[Basis, NodeSet, str], ...] = (
+            ("versions", own, f"upgrade {them}"),
+            ("handler", own, f"give {them} a runtime handler that supports user namespaces"),
+            ("probe", nodes, f"fix what the probe found on {them} and probe again"),
+            ("label", nodes, f"label {them} {self._label}=true once they can"),
+        )
+        found = [way for basis, among, way in ways if among & self._by_support.get(basis, 0)]
+        if platform := self.managed_by(nodes & ~own & ~self._by_support.get("label", 0)):
+            found.append(f"use a managed node group in place of {platform} (whose nodes cannot be changed)")
+        remedy = " or ".join(found) or f"upgrade {them}"
         return remedy[0].upper() + remedy[1:]
 
     def describe(self, nodes: NodeSet) -> str:

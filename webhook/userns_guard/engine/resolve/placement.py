@@ -24,6 +24,8 @@ from userns_guard.model.selectors import NodeSelectorTerm, Requirement
 from userns_guard.model.workload import Workload
 from userns_guard.policy.policy import NodeSettings
 
+FARGATE = "Fargate"
+
 _NO_SCHEDULING = Scheduling()
 
 
@@ -37,6 +39,7 @@ class Placement(Struct, gc=False):
     unavoidable: NodeSet = 0
     # Why it may run on a node that is not among the candidates, as a clause
     unmatched: str = ""
+    gets_fargate_node: bool = False
     unchecked: NodeSet = 0  # every node, for a pod that is past a limit: any of them may suit it
     # Nodes that it could use with host users, but not with hostNetwork in a user namespace
     lost_to_host_network: NodeSet = 0
@@ -48,6 +51,11 @@ class Placement(Struct, gc=False):
     def after_steering(self) -> NodeSet:
         """The candidates that steering leaves; all of them, if it leaves none."""
         return self.candidates & ~self.steered_off or self.candidates
+
+    @property
+    def managed_by(self) -> str:
+        """The platform that lets nobody change any node that it can land on, or ""."""
+        return FARGATE if self.gets_fargate_node else self.support.managed_by(self.after_steering)
 
     @property
     def kept_pending(self) -> bool:
@@ -69,7 +77,7 @@ def place(
 
     placement = Placement(support, scheduling, scheduling_volumes(workload, mounts, cluster))
     if gets_a_new_node(workload):
-        placement.unmatched = "the pod gets a Fargate node of its own"
+        placement.unmatched, placement.gets_fargate_node = "the pod gets a Fargate node of its own", True
         return placement
     if limit := exceeded_limit(spec):
         placement.unmatched, placement.unchecked = limit, nodes.everything

@@ -4,6 +4,7 @@ from userns_guard.catalog.platforms import nested_runtime_in, parse_runtime
 from userns_guard.engine import fixes
 from userns_guard.engine.rules.rule import Problem, Rule, Subject
 from userns_guard.model.pod import Container
+from userns_guard.policy.policy import DEFAULT_IDS_PER_POD
 
 # useradd gives an image's first user 65,536 subordinate IDs from here.
 _FIRST_SUBORDINATE_ID = 100_000
@@ -27,7 +28,7 @@ def check(subject: Subject) -> Iterator[Problem]:
                 f'container "{container.name}" runs rootless {runtime}, whose subordinate IDs start at '
                 f'{_FIRST_SUBORDINATE_ID}, beyond the pod\'s range. Expect "newuidmap: write to uid_map failed".'
             )
-            fix = f"Mount an /etc/subuid and /etc/subgid that stay below 65536, or {fixes.WIDEN_ID_RANGE}"
+            fix = fixes.narrow_subordinate_ids(DEFAULT_IDS_PER_POD, subject.placement.managed_by)
         else:
             message = (
                 f'container "{container.name}" runs {runtime}, which can start and then fail to run containers: '
@@ -39,6 +40,8 @@ def check(subject: Subject) -> Iterator[Problem]:
 
 def _how_to_get_a_writable_cgroup(subject: Subject) -> str:
     placement = subject.placement
+    if platform := placement.managed_by:
+        return fixes.leave_platform(platform)
     by_runtime = placement.support.nodes.grouped(
         "runtime", lambda node: [parse_runtime(node.traits.info.container_runtime_version)[0]]
     )

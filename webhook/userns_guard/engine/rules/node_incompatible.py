@@ -38,6 +38,8 @@ StatefulSet with one replica whose volume lies on such a node. `userns-guard rep
 
 The API does not show whether the PodNodeSelector and ExtendedResourceToleration admission plugins are on, so a pod is
 refused only if it would fail either way. The taints of a node that is starting or leaving do not count.
+
+Nobody can upgrade or configure the nodes of Fargate or EKS Auto Mode, so there the way out is a managed node group.
 """,
     check=check,
 )

@@ -17,11 +17,10 @@ def check(subject: Subject) -> Iterator[Problem]:
             cause=placement.support.cause(unproven),
         )
     elif placement.unmatched:
-        yield Problem(
-            subject.placement_path,
-            f"{placement.unmatched}, so nothing is known of where it will run.",
-            "Make sure that the nodes which will come for it can run a user namespace",
-        )
+        fix = "Make sure that the nodes which will come for it can run a user namespace"
+        if placement.gets_fargate_node:
+            fix = fixes.either("Try it there", fixes.leave_platform(placement.managed_by))
+        yield Problem(subject.placement_path, f"{placement.unmatched}, so nothing is known of where it will run.", fix)
 
 
 def _probe_of(nodes: NodeSet, support: SupportIndex) -> str:
