@@ -73,6 +73,7 @@ def test_who_runs_as_root_and_where(tmp_path, items, host_root, in_user_namespac
 
 
 TOKEN = mounting({"projected": {"sources": [{"serviceAccountToken": {"path": "token"}}]}})
+SECRET, TOKEN_FOLDER = {"secret": {"secretName": "ci"}}, "/var/run/secrets/kubernetes.io/serviceaccount"
 LOGS = {"hostPath": {"path": "/var/log"}}
 
 
@@ -98,6 +99,14 @@ LOGS = {"hostPath": {"path": "/var/log"}}
         ),
         ({"automountServiceAccountToken": None}, ["token: ServiceAccount default, unless that turns it off"]),
         (TOKEN | {"serviceAccountName": "ci"}, ["token: ServiceAccount ci"]),
+        (mounting(SECRET, mountPath=TOKEN_FOLDER), ['token: the Secret of volume "data"']),
+        (mounting(SECRET, mountPath=f"{TOKEN_FOLDER}/token", subPath="token"), ['token: the Secret of volume "data"']),
+        (
+            mounting({"projected": {"sources": [{"secret": {"name": "ci"}}]}}, mountPath=TOKEN_FOLDER),
+            ['token: the Secret of volume "data"'],
+        ),
+        (mounting(SECRET), []),
+        (mounting({"emptyDir": {}}, mountPath=TOKEN_FOLDER), []),
     ],
 )
 @pytest.mark.parametrize("users", [{}, ASKS], ids=["host users", "user namespace"])

@@ -1,5 +1,6 @@
 """What a workload could do to its node: whether it runs as the node's root, and what access it has in any case."""
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import Literal, get_args
 
@@ -20,6 +21,7 @@ ACCESS_KINDS: tuple[AccessKind, ...] = get_args(AccessKind)
 TO_THE_NODE: tuple[AccessKind, ...] = ("privileged", "hostPath", "hostNamespace", "device")
 
 _NODE_PATH_DRIVERS = HOST_PATH_DRIVER, LOCAL_DRIVER
+_TOKEN_FOLDER = re.compile(r"(/var)?/run/secrets/kubernetes\.io/serviceaccount(/|/token)?$")
 
 
 class Access(JsonRecord):
@@ -117,3 +119,10 @@ def _token(spec: PodSpec, *, admitted: bool) -> Iterator[Access]:
         yield Access("token", account)
     elif automount is None and not admitted:
         yield Access("token", f"{account}, unless that turns it off")
+    # We read no Secrets, so only where one is mounted shows that it holds a token.
+    uses = (use for _, container in spec.all_containers() for use in container.volume_mounts)
+    in_its_place = {use.name for use in uses if _TOKEN_FOLDER.match(use.mount_path)}
+    for volume in spec.volumes:
+        sources = volume.projected.sources if volume.projected else ()
+        if volume.name in in_its_place and (volume.secret or any(source.secret for source in sources)):
+            yield Access("token", f'the Secret of volume "{volume.name}"')
