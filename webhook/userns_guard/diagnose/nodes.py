@@ -28,10 +28,8 @@ def explain_node(error: NodeError, caught: dict[str, str], workload: Workload, c
     caveats = caveats_of(node) if node else []
     # The same words come from a node in a container and from the hook of a GPU.
     if error.blames == "device" or ("hook" in caught and not any(caveat.in_container for caveat in caveats)):
-        runtime_class = cluster.runtime_classes.get(workload.spec.runtime_class_name)
-        handler = runtime_class.handler if runtime_class else None
-        for field, _ in devices_of(workload.spec, workload.spec.all_containers(), handler):
-            return replace(diagnosis_of(node_errors()["device-hook-failed"]), path=f"spec.{field}")
+        for device in devices_of(workload.spec, cluster):
+            return replace(diagnosis_of(node_errors()["device-hook-failed"]), path=f"spec.{device.field}")
     found = diagnosis_of(error, node, platform_of(workload, cluster))
     if error.cause == "userns-disabled" and (fix := next(filter(None, (c.sysctl_fix for c in caveats)), "")):
         return replace(found, fix=fix)

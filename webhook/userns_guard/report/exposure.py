@@ -6,9 +6,9 @@ from typing import Literal, get_args
 
 from userns_guard.documents.output import JsonRecord
 from userns_guard.engine.resolve.mounts import Mount, mounts_of
-from userns_guard.engine.rules import device_access
+from userns_guard.engine.rules.device_access import devices_of
 from userns_guard.model.cluster import Cluster
-from userns_guard.model.pod import Container, PodSpec
+from userns_guard.model.pod import PodSpec
 from userns_guard.model.storage import HOST_PATH_DRIVER, LOCAL_DRIVER
 from userns_guard.model.users import RunsAs, users_of
 from userns_guard.model.workload import Workload
@@ -61,12 +61,8 @@ def remaining_access(deployed: DeployedWorkload, cluster: Cluster) -> tuple[Acce
     return tuple(sorted(found, key=lambda access: ACCESS_KINDS.index(access.kind)))
 
 
-def _containers(spec: PodSpec) -> tuple[Container, ...]:
-    return (*spec.init_containers, *spec.containers)
-
-
 def _of_containers(spec: PodSpec) -> Iterator[Access]:
-    for container in _containers(spec):
+    for _, container in spec.all_containers():
         context, name = container.security_context, f'container "{container.name}"'
         profile = (context.seccomp_profile or spec.security_context.seccomp_profile or {}).get("type")
         if context.privileged:
@@ -85,9 +81,7 @@ def _to_node(workload: Workload, cluster: Cluster) -> Iterator[Access]:
     spec, containers = workload.spec, workload.spec.all_containers()
     shared = {"hostNetwork": spec.host_network, "hostPID": spec.host_pid, "hostIPC": spec.host_ipc}
     yield from (Access("hostNamespace", field) for field, is_set in shared.items() if is_set)
-    runtime_class = cluster.runtime_classes.get(spec.runtime_class_name)
-    for field, _ in device_access.devices_of(spec, containers, runtime_class.handler if runtime_class else None):
-        yield Access("device", _device_at(field, spec))
+    yield from (Access("device", device.name) for device in devices_of(spec, cluster))
     paths = {volume.name: volume.host_path.path for volume in spec.volumes if volume.host_path}
     for mount in mounts_of(workload, containers, cluster, ()):
         if mount.volume and mount.volume.backend.driver in _NODE_PATH_DRIVERS and not _is_provisioned(mount):
@@ -101,13 +95,6 @@ def _is_provisioned(mount: Mount) -> bool:
     """A provisioner makes a directory for each PVC, and names the PV. One that someone wrote can have any path."""
     provisions = bool(mount.storage_class and mount.storage_class.provisions)
     return mount.volume_name.startswith("pvc-" if provisions else "local-pv-")
-
-
-def _device_at(field: str, spec: PodSpec) -> str:
-    index = field.rpartition("[")[2].removesuffix("]")
-    if field == "runtimeClassName":
-        return f"GPUs, by RuntimeClass {spec.runtime_class_name}"
-    return f"ResourceClaim {spec.resource_claims[int(index)].name}" if field.startswith("resourceClaims") else index
 
 
 def _token(spec: PodSpec, *, admitted: bool) -> Iterator[Access]:
