@@ -11,7 +11,7 @@ from userns_guard.catalog.platforms import managed_by
 from userns_guard.diagnose.diagnosis import MAX_EVIDENCE, Diagnosis
 from userns_guard.diagnose.events import warnings_about
 from userns_guard.diagnose.ids import explain_id
-from userns_guard.diagnose.nodes import explain_node
+from userns_guard.diagnose.nodes import FailedPod, explain_node
 from userns_guard.diagnose.volumes import explain_volume
 from userns_guard.engine import fixes
 from userns_guard.engine.decide import decide, namespace_settings
@@ -43,7 +43,7 @@ _EVENT_CAUSES = {
     "Failed": "start-failed",
 }
 # The causes that the node error table does not know
-OTHER_CAUSES = {
+_OTHER_CAUSES = {
     "unschedulable": "the scheduler finds no node that fits it.",
     "image-pull-failed": "an image cannot be pulled.",
     "mount-failed": "a volume cannot be attached or mounted on the node.",
@@ -96,7 +96,7 @@ def explain_pod(
         return None
     cause = symptoms[0].cause
     evidence = shorten(symptoms[0].text, MAX_EVIDENCE)
-    found = Diagnosis(cause=cause, user_namespace=False, message=OTHER_CAUSES[cause], evidence=evidence)
+    found = Diagnosis(cause=cause, user_namespace=False, message=_OTHER_CAUSES[cause], evidence=evidence)
     if not workload.asks or cause not in _MAY_BE_OURS or symptoms[0].is_unrelated:
         return found
     findings = decide(workload, cluster, policy, RequestType.REPLACEMENT, now).findings if now else ()
@@ -105,10 +105,10 @@ def explain_pod(
 
 def _way_to_host_users(workload: Workload, cluster: Cluster, policy: Policy, now: datetime | None) -> str:
     settings = namespace_settings(workload.namespace, cluster, policy, now.date()) if now else None
-    namespace = cluster.namespace(workload.namespace)
-    way = fixes.way_to_host_users(workload, bool(settings and settings.require), namespace)
+    required = bool(settings and settings.require)
+    way = fixes.way_to_host_users(workload, required, cluster.namespace(workload.namespace))
     injects = workload.inject_label == "true" or (workload.inject_label != "false" and settings and settings.inject)
-    if injects and not was_injected(workload.meta) and not (settings and settings.require):
+    if injects and not was_injected(workload.meta) and not required:
         way += f' and label its pod template {keys.INJECT}: "false", or it may be injected'
     return way
 
@@ -136,11 +136,10 @@ def _user_namespace_cause(symptom: Symptom, workload: Workload, cluster: Cluster
     error, caught = recognised
     if not workload.asks and error.cause != "kubelet-gate-off":
         return None
+    pod = FailedPod(workload, symptom.container, cluster, policy)
     if error.blames == "volume":
-        return explain_volume(error, caught, workload, symptom.container, cluster, policy)
-    if error.blames == "id":
-        return explain_id(error, caught, workload, symptom.container, cluster, policy)
-    return explain_node(error, caught, workload, cluster)
+        return explain_volume(error, caught, pod)
+    return explain_id(error, caught, pod) if error.blames == "id" else explain_node(error, caught, pod)
 
 
 def _explain_steering(workload: Workload, scheduler_message: str, cluster: Cluster, label: str) -> Diagnosis | None:

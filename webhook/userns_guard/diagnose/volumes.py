@@ -5,18 +5,15 @@ import re
 
 from msgspec.structs import replace
 
-from userns_guard.catalog.node_errors import NodeError, node_errors
+from userns_guard.catalog.node_errors import NodeError
 from userns_guard.diagnose.diagnosis import Diagnosis
-from userns_guard.diagnose.nodes import diagnosis_of, platform_of
+from userns_guard.diagnose.nodes import FailedPod
 from userns_guard.engine import fixes
 from userns_guard.engine.idmap import volume_problem
 from userns_guard.engine.resolve.mounts import Mount, mounts_of
 from userns_guard.engine.resolve.placement import place
-from userns_guard.model.cluster import Cluster
 from userns_guard.model.pod import ClaimReference, Container, Volume
 from userns_guard.model.text import listed
-from userns_guard.model.workload import Workload
-from userns_guard.policy.policy import Policy
 
 _IN_POD_DIRECTORY = re.compile(r"/pods/[^/]+/volumes/(?P<plugin>[^/]+)/(?P<name>[^/]+)")
 _SUB_PATH = re.compile(r"/pods/[^/]+/volume-subpaths/[^/]+/(?P<container>[^/]+)/(?P<index>\d{1,6})")
@@ -35,56 +32,55 @@ _SOURCES = [
 ]
 
 
-def explain_volume(
-    error: NodeError, caught: dict[str, str], workload: Workload, container: str, cluster: Cluster, policy: Policy
-) -> Diagnosis | None:
+def explain_volume(error: NodeError, caught: dict[str, str], pod: FailedPod) -> Diagnosis | None:
     """Returns None if nothing shows that the failed call was an idmap."""
+    workload = pod.workload
     every = [found for _, found in workload.spec.all_containers()]
-    containers = [found for found in every if found.name == container] or every
+    containers = [found for _, found in pod.suspects] or every
     mounted = {mount.name for found in containers for mount in found.volume_mounts}
     volumes = [volume for volume in workload.spec.volumes if volume.name in mounted]
     source, target = caught.get("source", ""), caught.get("target", "")
 
-    mounts = _mounts_by_name(workload, cluster, policy)
-    node = cluster.nodes.get(workload.spec.node_name)
-    of_node = diagnosis_of(node_errors()["node-filesystem-no-idmap"], node, platform_of(workload, cluster))
+    mounts = _mounts_by_name(pod)
     name = _mounted_at(target, containers) if target else _named_by(source, volumes, every, mounts)
     if name is None and (_resolved(target) in _RUNTIME_TARGETS or _RUNTIME_SOURCE.search(source)):
-        return of_node
+        return pod.diagnosis("node-filesystem-no-idmap")
     if name is None and target and "hint" not in caught:
         return None
     suspects = [v for v in volumes if v.name == name] or [v for v in volumes if not _is_made_by_kubelet(v)]
     if len(suspects) != 1:
         among = f" It belongs to one of these volumes: {listed([v.name for v in suspects])}." if suspects else ""
-        return replace(diagnosis_of(error), message=f"the filesystem at {source or target} cannot be idmapped.{among}")
+        return pod.diagnosis(error, message=f"the filesystem at {source or target} cannot be idmapped.{among}")
     volume, path = suspects[0], f"spec.volumes[{workload.spec.volumes.index(suspects[0])}]"
     mount = mounts.get(volume.name, _UNTRACED)
     kind = _type_of(volume, mount, source)
     if _is_made_by_kubelet(volume):
-        found = of_node
+        found = pod.diagnosis("node-filesystem-no-idmap")
         message = f'the node cannot idmap volume "{volume.name}" ({kind}), which the kubelet itself makes.'
     else:
-        found = replace(diagnosis_of(error), fix=_fix(mount, workload, cluster, policy))
+        found = pod.diagnosis(error, fix=_fix(mount, pod))
         trail = f"PVC {mount.claim_name}" if mount.is_claim and not mount.volume else mount.trail or kind
         message = f'volume "{volume.name}" ({trail}) is on a filesystem that this node cannot idmap.'
     return replace(found, message=message, path=path, volume=volume.name, volume_type=kind)
 
 
-def _mounts_by_name(workload: Workload, cluster: Cluster, policy: Policy) -> dict[str, Mount]:
+def _mounts_by_name(pod: FailedPod) -> dict[str, Mount]:
     """The pod exists, so each of its ephemeral volumes has become a PVC."""
+    workload = pod.workload
     volumes = tuple(
         Volume(name=v.name, persistent_volume_claim=ClaimReference(f"{workload.meta.name}-{v.name}"))
         if v.ephemeral
         else v
         for v in workload.spec.volumes
     )
-    pod = replace(workload, spec=replace(workload.spec, volumes=volumes))
-    return {mount.name: mount for mount in mounts_of(pod, pod.spec.all_containers(), cluster, policy.storage)}
+    with_claims = replace(workload, spec=replace(workload.spec, volumes=volumes))
+    mounts = mounts_of(with_claims, workload.spec.all_containers(), pod.cluster, pod.policy.storage)
+    return {mount.name: mount for mount in mounts}
 
 
-def _fix(mount: Mount, workload: Workload, cluster: Cluster, policy: Policy) -> str:
+def _fix(mount: Mount, pod: FailedPod) -> str:
     """Gives what `check` advises, except to try the volume: the node has just done that."""
-    problem = volume_problem(mount, place(workload, [mount], cluster, policy.nodes, steer=False))
+    problem = volume_problem(mount, place(pod.workload, [mount], pod.cluster, pod.policy.nodes, steer=False))
     return problem.fix if problem and (problem.certainty == "never" or problem.nodes) else fixes.replace_mount(mount)
 
 
