@@ -1,16 +1,18 @@
 """What `diagnose` prints for a person."""
 
 from collections.abc import Iterator
+from typing import get_args
 
 from click import style
 
 from userns_guard.catalog.kinds import qualified_kind
+from userns_guard.diagnose.diagnosis import ErrorKind
 from userns_guard.diagnose.problems import DiagnoseResult, StuckWorkload
 from userns_guard.model.text import counted, listed, printable
 
 
 def problems_text(result: DiagnoseResult) -> str:
-    ours, unknown, others = ([p for p in result.problems if p.section == section] for section in range(3))
+    ours, unknown, others = ([p for p in result.problems if p.diagnosis.error_kind == k] for k in get_args(ErrorKind))
     lines = [line for problem in ours for line in _lines(problem)]
     for heading, problems in (
         ("Failing in a user namespace with an error that is not recognised, so that may be why:", unknown),

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from typing import get_args
 
 from msgspec import Struct
 
 from userns_guard.diagnose.controllers import explain_controller
-from userns_guard.diagnose.diagnosis import Diagnosis
+from userns_guard.diagnose.diagnosis import Diagnosis, ErrorKind
 from userns_guard.diagnose.events import WARNINGS, by_subject
 from userns_guard.diagnose.pods import explain_pod
 from userns_guard.documents.output import SCHEMA
@@ -32,11 +33,6 @@ class StuckWorkload(Struct):
     group: str
     diagnosis: Diagnosis  # of the first pod
     pods: list[StuckPod] = []  # empty if they cannot be created
-
-    @property
-    def section(self) -> int:
-        """Is 0 if a user namespace is why, 1 if it may be, and 2 for any other failure."""
-        return 0 if self.diagnosis.user_namespace else 2 if self.diagnosis.recognised else 1
 
 
 class DiagnoseResult(Struct, rename="camel", kw_only=True):
@@ -90,7 +86,8 @@ def find_problems(source: Source, reference: str | None = None) -> DiagnoseResul
 
     if target and not (pods_examined or controllers_examined):
         raise GuardError(f'there is no {target.kind} "{target.name}" here; is its namespace given with -n?')
-    ordered = sorted(problems.values(), key=lambda p: (p.section, p.namespace, p.name, p.kind))
+    rank = get_args(ErrorKind).index
+    ordered = sorted(problems.values(), key=lambda p: (rank(p.diagnosis.error_kind), p.namespace, p.name, p.kind))
     notes = list(_notes(source, bool(events)))
     return DiagnoseResult(pods_examined=pods_examined, failing_with_host_users=left_out, problems=ordered, notes=notes)
 
