@@ -3,7 +3,6 @@
 It never writes to the volume.
 """
 
-import posixpath
 import shlex
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -19,9 +18,19 @@ from userns_guard.model.text import counted
 from userns_guard.model.wire import Json, Meta
 from userns_guard.model.workload import Workload
 from userns_guard.policy.policy import Policy
-from userns_guard.probe.pods import CONTAINER, ROOT, USER, ScriptOutput, on_linux, pin, probe_pod, script_command
+from userns_guard.probe.pods import (
+    CONTAINER,
+    ROOT,
+    USER,
+    ScriptOutput,
+    containers_of,
+    on_linux,
+    pin,
+    probe_pod,
+    script_command,
+)
 from userns_guard.probe.records import save_record
-from userns_guard.probe.result import InconclusiveError, OwnedFile, ProbeResult, probing
+from userns_guard.probe.result import InconclusiveError, ProbeResult, probing
 from userns_guard.probe.runner import PodRun, PodSecurityError, ProbeRunner
 
 _SUGGESTED_ID = 1000
@@ -75,8 +84,7 @@ def _probe_claim(runner: ProbeRunner, claim: Json, ids_per_pod: int) -> ProbeRes
             raise InconclusiveError(run.problem)
         result.ids_per_pod = ids_per_pod
         _conclude(run.output, result, ids_per_pod, holder)
-    if runner.options.record:
-        save_record(runner.client, CLAIMS, meta, result, in_user_namespace=bool(holder and holder.has_moved))
+    save_record(runner, CLAIMS, meta, result, in_user_namespace=bool(holder and holder.has_moved))
     return result
 
 
@@ -160,7 +168,7 @@ def _check_admitted(spec: Json) -> None:
     source: Json = next((v.get("persistentVolumeClaim", {}) for v in spec["volumes"] if v["name"] == "data"), {})
     mounts = [
         (container["name"], mount.get("readOnly"))
-        for container in (*spec.get("initContainers", ()), *spec["containers"])
+        for container in containers_of(spec)
         for mount in container.get("volumeMounts", ())
         if mount["name"] == "data"
     ]
@@ -191,9 +199,7 @@ def _conclude(output: ScriptOutput, result: ProbeResult, ids_per_pod: int, holde
     result.detail = f"the owner or group of {outside:,} of {files:,} files and folders lies outside {ids}."
     if unreadable:
         result.notes.append(f"{unread}, so there may be more.")
-    for line in output.all("file"):
-        owner, group, path = line.split(" ", 2)
-        result.files.append(OwnedFile(posixpath.normpath(path), int(owner), int(group)))
+    result.files = output.files("file")
 
     folder = holder.mount_path if holder and holder.mount_path.startswith("/") else "/data"
     theirs = holder.context if holder else {}

@@ -136,8 +136,7 @@ def _probe_node(runner: ProbeRunner, node: ObservedNode) -> ProbeResult:
     with probing("isolation", probe.node) as result:
         # These stay if the node cannot be reached.
         result.pods = [probe.record(pod, "not-measured", f"node {probe.node} could not be probed") for pod in pods]
-        if node.is_windows or not node.is_ready:
-            raise InconclusiveError("it runs Windows." if node.is_windows else "it is not Ready.")
+        node.require_reachable()
         result.pods = probe.measure(pods)
         result.detail = _conclusion(result.pods, node)
     return result

@@ -41,6 +41,10 @@ class ObservedNode(NodeObject):
     def how_to_upgrade(self) -> str:
         return upgrade_node(managed_by(node_record(self)))
 
+    def require_reachable(self) -> None:
+        if self.is_windows or not self.is_ready:
+            raise InconclusiveError("it runs Windows." if self.is_windows else "it is not Ready.")
+
 
 def linux_nodes(client: Client, selector: str | None = None) -> list[ObservedNode]:
     nodes = client.items(NODES, shape=ObservedNode, query={"labelSelector": selector})
@@ -67,12 +71,10 @@ def probe_nodes(runner: ProbeRunner, nodes: Sequence[ObservedNode], at_once: int
 
 def probe_node(runner: ProbeRunner, node: ObservedNode) -> ProbeResult:
     with probing("node", node.metadata.name) as result:
-        if node.is_windows or not node.is_ready:
-            raise InconclusiveError("it runs Windows." if node.is_windows else "it is not Ready.")
+        node.require_reachable()
         result.ids_per_pod = size = _measure_range(runner, node)
         result.detail = f"a pod ran in a user namespace of {size:,} IDs, and used each kind of built-in volume."
-    if runner.options.record:
-        save_record(runner.client, NODES, node.metadata, result, node.status.node_info)
+    save_record(runner, NODES, node.metadata, result, node.status.node_info)
     return result
 
 

@@ -7,8 +7,19 @@ from collections.abc import Iterator
 from userns_guard.engine.mutation import STATUS_NOT_INCOMPATIBLE, label_requirement, steer
 from userns_guard.model import keys
 from userns_guard.model.wire import Json
-from userns_guard.probe.pods import ROOT, SHELL, TOOLS, ProbeOptions, bring_tools, container, probe_pod, script_command
-from userns_guard.probe.real_pods import CONTAINER_LISTS, RealPod
+from userns_guard.probe.pods import (
+    CONTAINER_LISTS,
+    ROOT,
+    SHELL,
+    TOOLS,
+    ProbeOptions,
+    bring_tools,
+    container,
+    containers_of,
+    probe_pod,
+    script_command,
+)
+from userns_guard.probe.real_pods import RealPod
 
 OVERFLOW_ID = 65534  # what a user namespace shows for any owner that it cannot map
 
@@ -62,7 +73,7 @@ def pod_copy(real: RealPod, options: ProbeOptions, node_label: str, ids_per_pod:
             if control:
                 ours["securityContext"].pop("procMount", None)  # Unmasked is valid only in a user namespace
             spec[field].append(ours)
-    mounted = (mount["name"] for field in CONTAINER_LISTS for each in spec[field] for mount in each["volumeMounts"])
+    mounted = (mount["name"] for each in containers_of(spec) for mount in each["volumeMounts"])
     volumes[_TOKEN_VOLUME] = {"projected": {}}
     spec["volumes"] = [{"name": name, **_stand_in(volumes.get(name, {}))} for name in dict.fromkeys(mounted)]
     return bring_tools(pod, options, ["awk", "find", "stat"])
@@ -71,10 +82,9 @@ def pod_copy(real: RealPod, options: ProbeOptions, node_label: str, ids_per_pod:
 def left_out(real: RealPod) -> list[str]:
     """Names the storage and the shared devices that the probe does not touch, and so says nothing about."""
     volumes = {volume["name"]: volume for volume in real.spec.get("volumes", ())}
-    containers = [each for field in CONTAINER_LISTS for each in real.spec.get(field, ())]
     untried = (
         use["name"]
-        for each in containers
+        for each in containers_of(real.spec)
         for use in (*each.get("volumeMounts", ()), *each.get("volumeDevices", ()))
         # A name that is no volume is a StatefulSet's claim template.
         if not volumes.get(use["name"], {}).keys() & {*_MADE_BY_KUBELET, *(() if _is_part(use) else _KEPT)}

@@ -1,5 +1,6 @@
 """The pod that every probe starts from, and the output of its script. It meets Pod Security `restricted`."""
 
+import posixpath
 import secrets
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +10,7 @@ from msgspec import Struct
 from userns_guard.model import keys
 from userns_guard.model.wire import Json
 from userns_guard.policy.policy import DEFAULT_IDS_PER_POD
-from userns_guard.probe.result import InconclusiveError
+from userns_guard.probe.result import InconclusiveError, OwnedFile
 
 # Linked statically, so that its programs run inside any other image.
 DEFAULT_IMAGE = "busybox:1.37.0-musl"
@@ -20,6 +21,7 @@ ROOT = "/userns-guard"  # where volumes are mounted
 TOOLS = f"{ROOT}/tools"
 SHELL = f"{TOOLS}/sh"
 STARTED_BY = keys.PREFIX + "started-by"
+CONTAINER_LISTS = ("initContainers", "containers")
 
 _TOOLS = "userns-guard-tools"
 _LAST_LINE = "end"
@@ -94,14 +96,18 @@ def bring_tools(pod: Json, options: ProbeOptions, programs: Sequence[str] = ()) 
     spec = pod["spec"]
     spec["initContainers"] = [copier, *spec.get("initContainers", ())]
     spec["volumes"].append({"name": _TOOLS, "emptyDir": {}})
-    for each in (*spec["initContainers"], *spec["containers"]):
+    for each in containers_of(spec):
         each["volumeMounts"].append({"name": _TOOLS, "mountPath": TOOLS})
     return pod
 
 
+def containers_of(spec: Json) -> list[Json]:
+    return [each for field in CONTAINER_LISTS for each in spec.get(field, ())]
+
+
 def script_containers(spec: Json) -> list[str]:
     """Names the containers that run a script, and so leave a ScriptOutput."""
-    return [each["name"] for each in (*spec.get("initContainers", ()), *spec["containers"]) if each["name"] != _TOOLS]
+    return [each["name"] for each in containers_of(spec) if each["name"] != _TOOLS]
 
 
 def pin(pod: Json, node: str) -> Json:
@@ -135,6 +141,10 @@ class ScriptOutput:
         if not (found := self.numbers(key)):
             raise InconclusiveError(f'the probe\'s script did not report "{key}".')
         return found[0]
+
+    def files(self, *keys: str) -> list[OwnedFile]:
+        lines = (line.split(" ", 2) for key in keys for line in self.all(key))
+        return [OwnedFile(posixpath.normpath(path or "/"), int(user), int(group)) for user, group, path in lines]
 
     @property
     def uid_map(self) -> str:

@@ -12,12 +12,11 @@ from userns_guard.model import keys
 from userns_guard.model.errors import GuardError
 from userns_guard.model.resource import Resource
 from userns_guard.model.wire import Json, Object
-from userns_guard.model.workload import Owner, Workload
+from userns_guard.model.workload import Owner
 from userns_guard.policy.policy import Policy
+from userns_guard.probe.pods import CONTAINER_LISTS, containers_of
 from userns_guard.workloads.deployed import DeployedWorkload
 from userns_guard.workloads.names import WorkloadKey, resolve
-
-CONTAINER_LISTS = ("initContainers", "containers")
 
 _SERVICE_ACCOUNTS = Resource("v1", "ServiceAccount", "serviceaccounts")
 _RESOURCES = {(resource.group, resource.kind): resource for resource in (*CONTROLLERS, PODS)}
@@ -32,9 +31,8 @@ class RealPod(NamedTuple):
 
     @property
     def name(self) -> str:
-        return (
-            f"{self.namespace}/{qualified_kind(self.workload.group, self.workload.kind).lower()}/{self.workload.name}"
-        )
+        kind = qualified_kind(self.workload.group, self.workload.kind)
+        return f"{self.namespace}/{kind.lower()}/{self.workload.name}"
 
 
 def real_pod(client: Client, namespace: str, workload: Owner, template: Json, pod_names: Sequence[str]) -> RealPod:
@@ -63,7 +61,8 @@ def pods_of_workload(client: Client, policy: Policy, deployed: DeployedWorkload)
         yield from _read(client, policy, deployed.namespace, item.workload.identity, _pod_names(deployed), owner)
     for item in deployed.pods:
         if not item.has_template:
-            yield from _read(client, policy, deployed.namespace, _pod_identity(item.workload), (), owner)
+            pod = Owner(PODS.kind, item.workload.pod_meta.name, PODS.group)
+            yield from _read(client, policy, deployed.namespace, pod, (), owner)
 
 
 def named_pods(
@@ -108,16 +107,12 @@ def _read(
     yield real_pod(client, namespace, workload, found, pod_names)
 
 
-def _pod_identity(pod: Workload) -> Owner:
-    return Owner(PODS.kind, pod.pod_meta.name, PODS.group)
-
-
 def _pod_names(deployed: DeployedWorkload) -> list[str]:
     return [item.workload.pod_meta.name for item in deployed.pods if item.has_template]
 
 
 def _images(spec: Json) -> dict[str, str]:
-    return {each["name"]: each.get("image", "") for field in CONTAINER_LISTS for each in spec.get(field, ())}
+    return {each["name"]: each.get("image", "") for each in containers_of(spec)}
 
 
 def _merged(own: list[Json], others: list[Json]) -> list[Json]:

@@ -2,7 +2,6 @@
 
 import msgspec
 
-from userns_guard.kube.client import Client
 from userns_guard.kube.errors import ClusterError
 from userns_guard.model import keys
 from userns_guard.model.node import NodeInfo
@@ -12,10 +11,9 @@ from userns_guard.model.stored import NewerVersionError, UnreadableRecordError, 
 from userns_guard.model.text import shorten
 from userns_guard.model.wire import Meta, timestamp
 from userns_guard.probe.result import ProbeResult
+from userns_guard.probe.runner import ProbeRunner
 
 _LONGEST_DETAIL = 300  # it ends up in admission warnings
-
-
 _NOT_A_NODE = NodeInfo()
 
 
@@ -29,7 +27,7 @@ def has_newer_record(meta: Meta) -> bool:
 
 
 def save_record(
-    client: Client,
+    runner: ProbeRunner,
     resource: Resource,
     meta: Meta,
     result: ProbeResult,
@@ -39,7 +37,7 @@ def save_record(
     in_user_namespace: bool = False,
 ) -> None:
     """Annotates the object and sets `result.recorded`. `info` predates the probe, so an upgrade since voids it."""
-    if result.result == "inconclusive":
+    if result.result == "inconclusive" or not runner.options.record:
         return
     if has_newer_record(meta):
         result.record_error = f"a later version of userns-guard wrote its {keys.PROBE} annotation"
@@ -60,7 +58,7 @@ def save_record(
     # With the uid, the patch fails on a new object of the same name.
     patch = {"metadata": {"uid": meta.uid, "annotations": {keys.PROBE: msgspec.json.encode(stored).decode()}}}
     try:
-        client.patch(resource, meta.name, meta.namespace, patch)
+        runner.client.patch(resource, meta.name, meta.namespace, patch)
     except ClusterError as error:
         result.record_error = str(error)
     else:

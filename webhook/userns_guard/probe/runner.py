@@ -27,7 +27,7 @@ from userns_guard.sources.live import LiveSource
 
 # A pod shows these for a while as its volume is provisioned and attached.
 _TRANSIENT_CAUSES = ("unschedulable", "mount-failed")
-_INCONCLUSIVE_CAUSES = ("image-pull-failed", "stopped", "crashed")
+_INCONCLUSIVE_CAUSES = ("stopped", "crashed")
 _TIMED_OUT = re.compile(r"deadline ?exceeded|timed out|timeout", re.IGNORECASE)
 # The name, UID, address or container ID by which two pods' errors differ, and what an Event puts before the error
 _UNIQUE_PARTS = re.compile(r"Error: |userns-guard-probe-\w+|[\w-]*\d[\w-]*")
@@ -70,21 +70,17 @@ class PodRun(Struct, frozen=True):
         return "; ".join(faults) + "." if faults else ""
 
 
-class ProbeRunner:
-    """Threads may share a runner. It passes each step to `say`, and anything that it could not delete to `warn`."""
+class ProbeRunner(Struct):
+    """Threads may share a runner."""
 
-    def __init__(
-        self,
-        client: Client,
-        options: ProbeOptions,
-        stop: threading.Event,
-        say: Callable[[str], None],
-        warn: Callable[[str], None],
-    ) -> None:
-        self.client, self.options, self.stop, self.say, self.warn = client, options, stop, say, warn
+    client: Client
+    options: ProbeOptions
+    stop: threading.Event
+    say: Callable[[str], None]  # gets each step
+    warn: Callable[[str], None]  # gets anything that could not be deleted
 
     def within(self, namespace: str) -> "ProbeRunner":
-        return ProbeRunner(self.client, replace(self.options, namespace=namespace), self.stop, self.say, self.warn)
+        return replace(self, options=replace(self.options, namespace=namespace))
 
     def installed_policy(self) -> Policy:
         """The defaults stand in for one that is invalid, or that the user may not read."""
@@ -179,11 +175,10 @@ class ProbeRunner:
             raise InconclusiveError(f"node {pod.spec.node_name} does not run the probe's init containers.")
         if failure is None or failure.cause in _TRANSIENT_CAUSES:
             return _describe(failure) if failure else ""
-        if failure.cause in _INCONCLUSIVE_CAUSES or (
-            not failure.user_namespace and _TIMED_OUT.search(failure.evidence)
-        ):
-            if failure.cause == "image-pull-failed":
-                raise ImagePullError(_describe(failure), "Check --image and --pull-secret.")
+        if failure.cause == "image-pull-failed":
+            raise ImagePullError(_describe(failure), "Check --image and --pull-secret.")
+        timed_out = not failure.user_namespace and _TIMED_OUT.search(failure.evidence)
+        if timed_out or failure.cause in _INCONCLUSIVE_CAUSES:
             raise InconclusiveError(_describe(failure))
         if failure.user_namespace and (node := self.node(pod.spec.node_name)):
             cluster = Cluster()
@@ -200,14 +195,15 @@ class ProbeRunner:
             raise GuardError(f'there is no namespace "{namespace}"; name another with -n') from None
         except ApiError as error:
             detail = f"the probe was refused: {str(error).rstrip('.')}."
-            if explain_refusal(str(error)).cause in ("refused-by-webhook", "webhook-unreachable"):
+            cause = explain_refusal(str(error)).cause
+            if cause in ("refused-by-webhook", "webhook-unreachable"):
                 fix = (
                     f"A probe gets past userns-guard only if RBAC grants you the verb `bypass` on "
                     f"probes.{keys.PREFIX[:-1]} in namespace {namespace}. "
                     "The chart's ClusterRole userns-guard-prober does."
                 )
                 raise InconclusiveError(detail, fix) from None
-            if explain_refusal(str(error)).cause == "invalid-with-userns":
+            if cause == "invalid-with-userns":
                 raise InvalidPodError(str(error).partition("is invalid: ")[2].rstrip(".") + ".") from None
             if "violates PodSecurity" in detail:
                 raise PodSecurityError(detail) from None

@@ -34,6 +34,7 @@ from userns_guard.probe.runner import PodRun, ProbeRunner
 
 _MOST_NODES_NAMED = 200
 _REMOVE = "-"
+_FAILS_ANYWAY = "the volume fails without a user namespace too"
 _FIX = "Keep host users for workloads on this StorageClass, or move their data to another."
 
 
@@ -80,15 +81,8 @@ def probe_class(runner: ProbeRunner, name: str, scratch: ScratchClaim) -> ProbeR
             for leftover in leftovers:
                 runner.warn(leftover)
             raise
-    if runner.options.record:
-        save_record(
-            runner.client,
-            STORAGE_CLASSES,
-            found.metadata,
-            result,
-            NodeInfo(kernel_version=kernel),
-            access_mode=scratch.access_mode,
-        )
+    info = NodeInfo(kernel_version=kernel)
+    save_record(runner, STORAGE_CLASSES, found.metadata, result, info, access_mode=scratch.access_mode)
     return result
 
 
@@ -146,7 +140,7 @@ class _VolumeTest:
         avoid = [name for name, node in nodes.items() if node is None][:_MOST_NODES_NAMED]
         control = self._pod("provisioning a volume, and writing with host users", "control", wanted, avoid=avoid)
         if control.output is None or control.problem:
-            raise InconclusiveError(f"the volume fails without a user namespace too: {control.problem}")
+            raise InconclusiveError(f"{_FAILS_ANYWAY}: {control.problem}")
         self._written, first = ["control"], control.node
         self._owner = "".join(control.output.all("owner")).partition(" ")[2]
 
@@ -160,12 +154,11 @@ class _VolumeTest:
         self.oldest_kernel = min(kernels, key=lambda each: parse_version(each) or (), default="")
         last = self._pod("reading it back with host users", _REMOVE, second or first)
         if last.problem:
-            raise InconclusiveError(f"the volume fails without a user namespace too: {last.problem}")
+            raise InconclusiveError(f"{_FAILS_ANYWAY}: {last.problem}")
         if wrong := self._wrong_owner(last):
             raise ProbeFailedError(f"with host users again, {wrong}", _FIX)
-        return (
-            f"data and owners survived a restart in a user namespace on {' and '.join(filter(None, (first, second)))}."
-        )
+        where = f"{first} and {second}" if second else first
+        return f"data and owners survived a restart in a user namespace on {where}."
 
     def leftovers(self) -> list[str]:
         volume = self._volume()
@@ -188,7 +181,7 @@ class _VolumeTest:
             raise ProbeFailedError(f"in a user namespace on node {node}, and not with host users, {problem}", _FIX)
         control = self._pod("that failed; trying with host users", f"{file}-control", node)
         if problem := control.problem or self._wrong_owner(control):
-            raise InconclusiveError(f"the volume fails without a user namespace too: {problem}")
+            raise InconclusiveError(f"{_FAILS_ANYWAY}: {problem}")
         self._in_user_namespace("the control pod ran; trying once more", f"{file}-again", node, again=True)
 
     def _wrong_owner(self, run: PodRun) -> str:

@@ -1,7 +1,7 @@
 """`probe workload`: starts a copy of a workload's pod in a user namespace, beside a control pod with host users."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
 import msgspec
@@ -19,9 +19,9 @@ from userns_guard.model.wire import Json
 from userns_guard.policy.policy import Policy
 from userns_guard.probe.image import high_ids
 from userns_guard.probe.pod_copy import OVERFLOW_ID, left_out, pod_copy
-from userns_guard.probe.pods import ScriptOutput
-from userns_guard.probe.real_pods import CONTAINER_LISTS, RealPod
-from userns_guard.probe.result import InconclusiveError, OwnedFile, ProbeFailedError, ProbeResult, probing
+from userns_guard.probe.pods import ScriptOutput, containers_of
+from userns_guard.probe.real_pods import RealPod
+from userns_guard.probe.result import InconclusiveError, ProbeFailedError, ProbeResult, probing
 from userns_guard.probe.runner import InvalidPodError, PodRun, ProbeRunner
 
 _BYPASS = "Run it where a pod with host users is admitted, or with the ClusterRole userns-guard-prober."
@@ -38,12 +38,14 @@ class _InjectedError(InconclusiveError):
 
 def probe_workloads(runner: ProbeRunner, pods: Sequence[RealPod], policy: Policy, at_once: int) -> list[ProbeResult]:
     """Gives a result for each pod. Pods of one namespace that differ in nothing that is copied share a probe."""
-    likenesses = [_likeness(runner, pod, policy) for pod in pods]
-    distinct = dict(zip(reversed(likenesses), reversed(pods), strict=True))  # the first of each
+    keyed = [(_spec_key(runner, pod, policy), pod) for pod in pods]
+    runs: dict[bytes, Future[ProbeResult]] = {}
     with ThreadPoolExecutor(at_once) as pool:
-        runs = {key: pool.submit(probe_workload, runner, distinct[key], policy) for key in dict.fromkeys(likenesses)}
+        for key, pod in keyed:
+            if key not in runs:
+                runs[key] = pool.submit(probe_workload, runner, pod, policy)
     results = {}
-    for key, pod in zip(likenesses, pods, strict=True):
+    for key, pod in keyed:
         result = runs[key].result()
         if result.name != pod.name:
             result = replace(result, name=pod.name, notes=[*result.notes, f"Its pod is that of {result.name}."])
@@ -51,7 +53,7 @@ def probe_workloads(runner: ProbeRunner, pods: Sequence[RealPod], policy: Policy
     return list(results.values())
 
 
-def _likeness(runner: ProbeRunner, real: RealPod, policy: Policy) -> bytes:
+def _spec_key(runner: ProbeRunner, real: RealPod, policy: Policy) -> bytes:
     pod = pod_copy(real._replace(node=""), runner.options, policy.nodes.label, policy.ids_per_pod, control=False)
     return msgspec.json.encode((real.namespace, pod["metadata"]["annotations"], pod["spec"], left_out(real)))
 
@@ -88,7 +90,7 @@ class _WorkloadProbe:
 
     def __init__(self, runner: ProbeRunner, real: RealPod, policy: Policy, result: ProbeResult) -> None:
         self._runner, self._real, self._node_label, self._ids = runner, real, policy.nodes.label, policy.ids_per_pod
-        self._containers = {each["name"]: each for field in CONTAINER_LISTS for each in real.spec.get(field, ())}
+        self._containers = {each["name"]: each for each in containers_of(real.spec)}
         self._result, self._why_no_control = result, ""
 
     def run(self) -> list[_Defect]:
@@ -187,9 +189,7 @@ class _WorkloadProbe:
         if not outside or not certain:
             return
         self._result.files_outside += outside
-        for line in (*output.all("lost-file"), *output.all("file")):
-            user, group, path = line.split(" ", 2)
-            self._result.files.append(OwnedFile(path or "/", int(user), int(group)))
+        self._result.files += output.files("lost-file", "file")
         files += f" whose owner or group lies outside 0-{self._ids - 1}"
         if lost:
             fix = "Rebuild the image with lower owners, as with COPY --chown or tar --no-same-owner."
