@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.objects import exception
-from userns_guard.exceptions.annotation import entries_in, less_workloads, with_entry, without
+from userns_guard.exceptions.annotation import entries_in, removal, with_entry
 from userns_guard.model.errors import GuardError
 from userns_guard.policy.exceptions import ExceptionEntry
 
@@ -38,7 +38,7 @@ def entry(name="new", reason="Because", **more):
 
 
 def remove(text, *names):
-    return without(text, "shop", lambda each: less_workloads(each, names))
+    return removal(text, "shop", names, None, None)(text)
 
 
 @pytest.mark.parametrize("text", FORMS)

@@ -22,7 +22,7 @@ from userns_guard.sources.live import LiveSource, read_namespace
 from userns_guard.sources.policies import ChosenPolicy
 from userns_guard.sources.source import Source
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # slow to import, and files need no client
     from userns_guard.kube.client import Client
 
 Entries = tuple[ExceptionEntry, ...]
@@ -94,21 +94,13 @@ def removal(
     def what_stays(entry: ExceptionEntry) -> ExceptionEntry | None:
         if (number and entry == entries[number - 1]) or (ended_before and entry.expires < ended_before):
             return None
-        return less_workloads(entry, workloads)
+        if entry.workloads is None:
+            return entry
+        # With no name left it must go: without `workloads`, an entry covers every workload.
+        left = tuple(name for name in entry.workloads if name not in workloads)
+        return replace(entry, workloads=left) if left else None
 
-    return lambda latest: without(latest, namespace, what_stays)
-
-
-def without(text: str, namespace: str, what_stays: Callable[[ExceptionEntry], ExceptionEntry | None]) -> str:
-    return _rewritten(text, namespace, [what_stays(entry) for entry in entries_in(text, namespace)], ())
-
-
-def less_workloads(entry: ExceptionEntry, names: Sequence[str]) -> ExceptionEntry | None:
-    """Returns None if no name is left: without `workloads`, the entry would cover every workload."""
-    if entry.workloads is None:
-        return entry
-    left = tuple(name for name in entry.workloads if name not in names)
-    return replace(entry, workloads=left) if left else None
+    return lambda latest: _rewritten(latest, namespace, [*map(what_stays, entries_in(latest, namespace))], ())
 
 
 def _scope(entry: ExceptionEntry) -> tuple[object, ...]:
