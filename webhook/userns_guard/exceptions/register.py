@@ -32,6 +32,11 @@ class ExceptionRow(JsonRecord, kw_only=True):
     entry: int  # its number there, from 1
     covers: tuple[str, ...]
 
+    @property
+    def ends(self) -> str:
+        """The word before its last day."""
+        return "until" if self.days_left >= 0 else "ended"
+
 
 def exception_rows(state: ClusterState, today: date) -> tuple[ExceptionRow, ...]:
     """Soonest to expire first."""

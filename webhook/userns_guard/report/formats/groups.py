@@ -24,7 +24,21 @@ class Group(NamedTuple):
     command: str = ""  # that tries a held workload again
 
 
-def refusals(report: Report) -> list[Group]:
+class Section(NamedTuple):
+    title: str
+    groups: list[Group]
+
+
+def sections(report: Report) -> dict[str, Section]:
+    """By the id that each has on the HTML page. None is empty."""
+    found = {
+        "refusals": Section("What enforce would refuse", _refusals(report)),
+        "remarks": Section("Also worth knowing", _remarks(report)),
+    }
+    return {name: section for name, section in found.items() if section.groups}
+
+
+def _refusals(report: Report) -> list[Group]:
     refused = defaultdict(list)
     for namespace in report.namespaces:
         for each in namespace.refusals:
@@ -35,7 +49,7 @@ def refusals(report: Report) -> list[Group]:
     return [Group(words, alike[words]) for words in sorted(alike, reverse=True, key=lambda each: "replacement" in each)]
 
 
-def remarks(report: Report) -> list[Group]:
+def _remarks(report: Report) -> list[Group]:
     """The most urgent first."""
     alike = defaultdict(list)
     under_way = [row for state in _URGENT_FIRST for row in report.workloads if row.user_namespace == state]

@@ -83,9 +83,8 @@ def _numbers_by_workload(lists: Iterable[Sequence[str]]) -> defaultdict[str, lis
 
 
 def _exception(row: ExceptionRow) -> str:
-    ends = "until" if row.days_left >= 0 else "ended"
     what = f"{row.status.capitalize()} exception for {exception_scope(row)}"
-    return printable(f"{what}, approved by {row.approved_by}, {ends} {row.expires}")
+    return printable(f"{what}, approved by {row.approved_by}, {row.ends} {row.expires}")
 
 
 def _workload(workload: OwnerRow, fixes: list[int], exceptions: list[int]) -> dict[str, object]:

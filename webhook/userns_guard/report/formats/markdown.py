@@ -40,10 +40,8 @@ def report(report: Report, *, whole: bool = False) -> str:
     lines += markdown_table(tables.namespaces(report, whole=whole))
     if forecast := report.autopilot:
         lines += [*markdown_table(forecast.table(whole=whole)), *_items(forecast.sentences)]
-    lines += _groups("What enforce would refuse", groups.refusals(report), whole)
-    lines += _groups("Also worth knowing", groups.remarks(report), whole)
-    for table in (tables.unjudged, tables.exceptions, tables.pools, tables.storage, tables.seen):
-        lines += markdown_table(table(report))
+    lines += (line for section in groups.sections(report).values() for line in _section(section, whole))
+    lines += (line for table in tables.details(report) for line in markdown_table(table))
     lines += [f"## {review.TITLE}", "", *_items(review.findings(report))]
     if whole:
         lines += (line for table in review.tables(report).values() for line in markdown_table(table))
@@ -67,13 +65,12 @@ def _fixes(report: Report, whole: bool) -> Iterator[str]:
         yield from (f"{fix.purpose}:", "", "```sh", *fix.commands, "```", "")
 
 
-def _groups(title: str, found: Sequence[groups.Group], whole: bool) -> Iterator[str]:
-    if found:
-        yield from (f"## {title}", "")
-        for statement, workloads, command in found:
-            yield from (f"- {escape_markdown(statement)}", f"  - {escape_markdown(_names(workloads, whole))}")
-            yield from ("", "    ```sh", f"    {command}", "    ```") if command else ()
-        yield ""
+def _section(section: groups.Section, whole: bool) -> Iterator[str]:
+    yield from (f"## {section.title}", "")
+    for statement, workloads, command in section.groups:
+        yield from (f"- {escape_markdown(statement)}", f"  - {escape_markdown(_names(workloads, whole))}")
+        yield from ("", "    ```sh", f"    {command}", "    ```") if command else ()
+    yield ""
 
 
 def _names(workloads: Sequence[str], whole: bool) -> str:

@@ -1,11 +1,10 @@
 """The part of a report for a security reviewer, as sentences and tables that each format lays out in its own way."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import datetime
 
 from userns_guard.documents.output import Table
-from userns_guard.model.isolation import MeasuredPod
 from userns_guard.model.text import counted, listed
 from userns_guard.report.exposure import ACCESS_KINDS, TO_THE_NODE
 from userns_guard.report.formats import wording
@@ -78,9 +77,8 @@ def _left(report: Report) -> str:
 
 def tables(report: Report) -> dict[str, Table]:
     """By the id that each has on the HTML page."""
-    problems = (
-        [(node.name, node.result, node.detail) for node in report.measurement.problems] if report.measurement else []
-    )
+    nodes = report.measurement.problems if report.measurement else ()
+    problems = [(node.name, node.result, node.detail) for node in nodes]
     return {
         "probed": Table("Nodes that did not pass", ("Node", "Result", "Why"), problems, 1),
         "isolated": _isolated(report),
@@ -92,7 +90,7 @@ def tables(report: Report) -> dict[str, Table]:
 def _isolated(report: Report) -> Table:
     confined = (row for row in report.workloads if row.isolation != "host-users")
     rows = [
-        (row.title, isolation(row), _root(row), measured_at(row), host_ids(row, _PODS_IN_A_ROW))
+        (row.title, _isolation(row), _root(row), measured_at(row), host_ids(row, _PODS_IN_A_ROW))
         for row in sorted(confined, key=lambda row: _WORST_FIRST.index(row.isolation))
     ]
     return Table("In a user namespace", ("Workload", "Isolation", "Known to be root", "Measured", "Pods"), rows, 1)
@@ -115,8 +113,7 @@ def _on_host_users(report: Report) -> Table:
 
 def _terms(row: OwnerRow, allowance: Allowance) -> str:
     if exception := allowance.exception:
-        ends = "until" if exception.status == "active" else "ended"
-        return f"Approved by {exception.approved_by}, {ends} {exception.expires}: {exception.reason}"
+        return f"Approved by {exception.approved_by}, {exception.ends} {exception.expires}: {exception.reason}"
     if row.hold:
         return f"Nobody approved it, and it does not expire. Held since {row.hold.since[:10]}: {row.hold.message}"
     if row.exempt:
@@ -129,11 +126,11 @@ def _access(report: Report) -> Table:
         return ACCESS_KINDS.index(row.remaining_access[0].kind), row.isolation == "host-users"
 
     exposed = sorted((row for row in report.workloads if row.remaining_access), key=order)
-    rows = [(row.title, isolation(row), access(row)) for row in exposed]
+    rows = [(row.title, _isolation(row), access(row)) for row in exposed]
     return Table("Access that remains", ("Workload", "Isolation", "Access"), rows, 1)
 
 
-def isolation(row: OwnerRow) -> str:
+def _isolation(row: OwnerRow) -> str:
     return row.isolation.replace("-", " ")
 
 
@@ -143,7 +140,7 @@ def access(row: OwnerRow) -> str:
 
 def host_ids(row: OwnerRow, limit: int) -> str:
     """What was measured of each pod, faults first."""
-    pods: Sequence[MeasuredPod] = sorted(row.measured, key=lambda pod: (not pod.is_fault, pod.isolation == "isolated"))
+    pods = sorted(row.measured, key=lambda pod: (not pod.is_fault, pod.isolation == "isolated"))
     parts = [f"{pod.name} on {pod.node}: {pod.summary}" for pod in pods[:limit]]
     if pods[limit:]:
         parts.append(f"and {len(pods) - limit:,} more")

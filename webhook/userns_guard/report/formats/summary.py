@@ -28,15 +28,14 @@ _LENGTHS = (
 
 
 def summary(report: Report) -> str:
-    refusals, remarks = groups.refusals(report), groups.remarks(report)
+    sections = groups.sections(report).values()
     return first_that_fits(
         paragraphs(
             _headline(report),
             _fixes(report, shown, explained),
             _table(tables.namespaces(report, whole=False), limit + 2),
             _autopilot(report, limit + 2),
-            _groups("What enforce would refuse", refusals, limit),
-            _groups("Also worth knowing", remarks, limit),
+            *(_section(section, limit) for section in sections),
             _table(tables.unjudged(report), limit),
             _exceptions(report, limit),
             _review(report),
@@ -47,15 +46,13 @@ def summary(report: Report) -> str:
 
 
 def in_full(report: Report) -> str:
-    others = (tables.unjudged, tables.exceptions, tables.pools, tables.storage, tables.seen)
     return paragraphs(
         _headline(report),
         _fixes(report, len(report.fixes), len(report.fixes), whole=True),
         _table(tables.namespaces(report, whole=True)),
         _autopilot(report),
-        _groups("What enforce would refuse", groups.refusals(report)),
-        _groups("Also worth knowing", groups.remarks(report)),
-        *(_table(table(report)) for table in others),
+        *map(_section, groups.sections(report).values()),
+        *map(_table, tables.details(report)),
         _review(report),
         *map(_table, review.tables(report).values()),
         _workloads(report),
@@ -96,14 +93,14 @@ def _fixes(report: Report, shown: int, explained: int, *, whole: bool = False) -
     yield from _left_out(len(fixes) - shown)
 
 
-def _groups(title: str, found: Sequence[groups.Group], limit: int | None = None) -> Iterator[str]:
-    if found:
-        yield from heading(title)
-    for statement, workloads, command in found[:limit]:
+def _section(section: groups.Section, limit: int | None = None) -> Iterator[str]:
+    shown = section.groups[:limit]
+    yield from heading(section.title)
+    for statement, workloads, command in shown:
         yield from wrapped(statement, 2, 2)
         yield from workload_lines(workloads, 5, whole=limit is None)
         yield from command_lines("To try again", command, 5) if command else ()
-    yield from _left_out(len(found) - len(found[:limit]))
+    yield from _left_out(len(section.groups) - len(shown))
 
 
 def _table(table: Table, limit: int | None = None) -> list[str]:

@@ -39,6 +39,13 @@ def namespaces(report: Report, *, whole: bool) -> Table:
     return Table("Can I turn on enforce?", ("Namespace", "Mode", "Enforce", "What it does"), rows, 2)
 
 
+def details(report: Report) -> list[Table]:
+    """Those that text and Markdown show one after the other."""
+    from userns_guard.exceptions.output import register_table  # `check` starts sooner without it
+
+    return [unjudged(report), register_table(report.exceptions), _pools(report), storage(report), seen(report)]
+
+
 def unjudged(result: CheckResult | Report) -> Table:
     """A row for each cause."""
     rows: list[tuple[str, ...]] = []
@@ -49,7 +56,7 @@ def unjudged(result: CheckResult | Report) -> Table:
     return Table("Not judged", ("Object", "Where", "Why"), rows)
 
 
-def pools(report: Report) -> Table:
+def _pools(report: Report) -> Table:
     rows = [(pool.name, pool.status, listed(pool.nodes), "; ".join(pool.reasons)) for pool in report.pools]
     return Table("Nodes", ("Pool", "Status", "Nodes", "Why"), rows, 1)
 
@@ -82,9 +89,3 @@ def seen(report: Report) -> Table:
     ]
     columns = ("Workload", "Rule", "Count", "Enforce refuses", "First", "Last", "Latest message")
     return Table("Seen by the webhook", columns, rows)
-
-
-def exceptions(report: Report) -> Table:
-    from userns_guard.exceptions.output import register_table  # `check` starts sooner without it
-
-    return register_table(report.exceptions)

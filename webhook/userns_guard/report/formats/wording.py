@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
@@ -126,8 +127,8 @@ def gain(fixes: Sequence[Fix], number: int) -> str:
 
 
 def enforce_summary(report: Report) -> str:
-    found = {answer: [row.name for row in report.namespaces if row.enforce == answer] for answer in _ANSWERS}
-    parts = [f"{answer} in {counted(len(names), 'namespace')}" for answer, names in found.items() if names]
+    found = Counter[str](row.enforce for row in report.namespaces)
+    parts = [f"{answer} in {counted(found[answer], 'namespace')}" for answer in _ANSWERS if found[answer]]
     return f"Enforce mode is {', '.join(parts)}." if parts else ""
 
 
@@ -162,7 +163,7 @@ def effect(namespace: NamespaceRow, doubts_shown: int = 3) -> str:
     return " ".join(f"{sentence}." for sentence in clauses)
 
 
-def coverage(report: Report) -> str:
+def _coverage(report: Report) -> str:
     ledger = report.ledger
     if not (ledger.since and ledger.until):
         why = "there is no audit ledger" if ledger.readable else "the audit ledger could not be read"
@@ -179,7 +180,7 @@ def utc_minute(when: datetime) -> str:
 
 def caveats(report: Report) -> list[str]:
     mistakes = (f"On namespace {row.name}, {mistake}" for row in report.namespaces for mistake in row.mistakes)
-    return [*report.notes, *mistakes, coverage(report), f"From {report.source}. {policy_and_date(report)}"]
+    return [*report.notes, *mistakes, _coverage(report), f"From {report.source}. {policy_and_date(report)}"]
 
 
 def state_and_remarks(workload: OwnerRow) -> str:
