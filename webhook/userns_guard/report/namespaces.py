@@ -100,48 +100,51 @@ def counts_of(rows: Sequence[OwnerRow]) -> WorkloadCounts:
 
 def namespace_rows(
     state: ClusterState, judged: Sequence[JudgedWorkload], ledger: records.Ledger | None, today: date
-) -> tuple[NamespaceRow, ...]:
+) -> Iterator[NamespaceRow]:
     workloads, seen = defaultdict(list), defaultdict(list)
     for each in judged:
         workloads[each.row.namespace].append(each)
-    for row in ledger.rows if ledger else ():
-        if row.would_refuse and ledger and ledger.until and ledger.until - row.last <= records.REMEMBERED:
-            seen[row.namespace].append(row)
-    settings = {name: namespace_settings(name, state.cluster, state.policy, today) for name in state.namespaces}
+    if ledger and ledger.until:
+        for row in ledger.rows:
+            if row.would_refuse and ledger.until - row.last <= records.REMEMBERED:
+                seen[row.namespace].append(row)
     unjudged = Counter(entry.namespace for entry in state.unjudged)
-    return tuple(_row(settings[name], workloads[name], seen[name], unjudged, ledger, state, today) for name in settings)
+    for name in state.namespaces:
+        settings = namespace_settings(name, state.cluster, state.policy, today)
+        rows = [each.row for each in workloads[name]]
+        doubts = [
+            *_doubts(settings, rows, state),
+            *_missing_from_files(name, unjudged, state),
+            *_never_injected(rows),
+            *_ending_for_operators(settings, workloads[name], state, today),
+        ]
+        if ledger is None or ledger.damaged:  # any part of it may hold this namespace's refusals
+            doubts.append(f"{'part of ' if ledger else ''}the audit ledger could not be read")
+        unexcepted = [row for row in seen[name] if not _is_excepted_now(row, settings, today)]
+        gone, without_pods = _from_ledger(unexcepted, workloads[name])
+        yield _row(settings, rows, [*_refusals(rows), *gone], [*doubts, *without_pods])
 
 
-def _row(
-    settings: Settings,
-    judged: Sequence[JudgedWorkload],
-    seen: Sequence[records.LedgerRow],
-    unjudged: Counter[str],
-    ledger: records.Ledger | None,
-    state: ClusterState,
-    today: date,
-) -> NamespaceRow:
-    """`seen` holds the ledger's recent refusals in this namespace."""
-    rows = [each.row for each in judged]
-    refusals, doubts = list(_refusals(rows)), list(_doubts(settings, rows, state))
-    doubts += _missing_from_files(settings.namespace.name, unjudged, state)
-    doubts += _never_injected(rows)
-    doubts += _ending_for_operators(settings, judged, state, today)
-    if ledger is None or ledger.damaged:  # any part of it may hold this namespace's refusals
-        doubts.append(f"{'part of ' if ledger else ''}the audit ledger could not be read")
+def _from_ledger(
+    seen: Sequence[records.LedgerRow], judged: Sequence[JudgedWorkload]
+) -> tuple[list[RefusalRow], list[str]]:
+    """Returns the refusals of workloads that are gone, and the doubts about those that have no pod."""
     present = _by_ledger_name(judged) if seen else {}
     gone: dict[tuple[str, str], list[str]] = {}
+    doubts = []
     for recorded in seen:
         owner = present.get((recorded.kind, recorded.name))
-        if _is_excepted_now(recorded, settings, today):
-            continue
         if owner is None:
             gone.setdefault((recorded.kind, recorded.name), []).append(recorded.rule)
         elif not owner.pods and not owner.would_be_refused:
             # It may have been fixed, or the cause may lie in what other webhooks add to its pods.
             when = f"{recorded.rule}, last on {recorded.last.date()}"
             doubts.append(f"{owner.shown_kind} {owner.name} is in the ledger ({when}) and has no pod to judge now")
-    refusals += [RefusalRow(kind=kind, name=name, occasion="seen", rules=tuple(r)) for (kind, name), r in gone.items()]
+    refusals = [RefusalRow(kind=kind, name=name, occasion="seen", rules=tuple(r)) for (kind, name), r in gone.items()]
+    return refusals, doubts
+
+
+def _row(settings: Settings, rows: Sequence[OwnerRow], refusals: list[RefusalRow], doubts: list[str]) -> NamespaceRow:
     if settings.exempt:
         refusals, doubts = [], []
     return NamespaceRow(
@@ -229,11 +232,8 @@ def _ending_for_operators(
 
 
 def _is_refused_after(day: date, pod: Workload, state: ClusterState) -> bool:
-    request_type, next_day = (
-        classify_next_pod(pod, state.policy),
-        datetime.combine(day + timedelta(days=1), time(), UTC),
-    )
-    return decide(pod, state.cluster, state.policy, request_type, next_day).denied
+    next_day = datetime.combine(day + timedelta(days=1), time(), UTC)
+    return decide(pod, state.cluster, state.policy, classify_next_pod(pod, state.policy), next_day).denied
 
 
 def _by_ledger_name(judged: Sequence[JudgedWorkload]) -> dict[tuple[str, str], OwnerRow]:

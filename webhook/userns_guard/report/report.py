@@ -118,7 +118,7 @@ def build_report(
             *state.gaps(),
             *_ledger_gaps(coverage),
         ),
-        namespaces=namespace_rows(state, judged, ledger, today),
+        namespaces=tuple(namespace_rows(state, judged, ledger, today)),
         fixes=best_fixes(rows, Remedies(cluster, nodes, commands)),
         pools=pool_rows(nodes),
         nodes=nodes,

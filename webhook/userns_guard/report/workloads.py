@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -15,6 +15,7 @@ from userns_guard.engine.request_type import classify_next_pod
 from userns_guard.engine.rules import FITNESS_RULES, inject_label_ignored, userns_required
 from userns_guard.model.cluster import Cluster
 from userns_guard.model.decision import Decision, Finding, RequestType, Verdict
+from userns_guard.model.hold import Hold
 from userns_guard.model.isolation import MeasuredPod
 from userns_guard.model.workload import Workload
 from userns_guard.policy.policy import Policy
@@ -106,31 +107,21 @@ def judge_workload(
     # A change is made to a template, or to a pod that has none.
     written = [(item, decision) for item, decision in changes if not item.has_template]
     new_pods = [_next_pod(item, decision, cluster, policy, now) for item, decision in changes]
-    refused_by = {
-        f.rule for each, (m, _) in zip(new_pods, changes, strict=True) if _is_replaced(m) for f in each.refusals
-    }
-    templates, pods = new_pods[: len(deployed.templates)], new_pods[len(deployed.templates) :]
-    # Live pods show what other webhooks add, so they say more than the template, unless it has left their hold behind.
-    mutated = [each for each in pods if not (each.hold and any(other.inject for other in templates))] or templates
-    # Where every template sets hostUsers, a pod that leaves it unset is only older.
-    deciding = [*templates, *mutated] if any(item.workload.spec.host_users is None for item, _ in written) else []
-    own_template_withheld = len(templates) == 1 and templates[0].withheld
+    replacements = (each for each, (item, _) in zip(new_pods, changes, strict=True) if _is_replaced(item))
+    admission = _admission(deployed, new_pods, installed)
     verdict = max((decision.verdict for _, decision in changes), key=_WORST_LAST.index)
-    moved = 0 < deployed.running == deployed.in_user_namespace and verdict != "blocked"
     first, enforced = written[0][0], installed and changes[0][1].mode == "enforce"
-    injected = bool(deciding) and not own_template_withheld and any(each.inject for each in mutated)
-    withheld = next((each.withheld for each in deciding if each.withheld and not each.awaits_turn), "")
-    awaits_turn = not (withheld or injected) and any(each.awaits_turn for each in deciding)
-    if (injected or awaits_turn) and not installed:
-        injected, awaits_turn, withheld = False, False, "userns-guard is not installed"
-    users = exposure.container_users(deployed, injected=injected and enforced)
-    row = OwnerRow(
+    asks = any(item.workload.asks for item, _ in written)
+    stage, failing_pods, failure = progress_of(deployed, _next_pod_gets(admission, asks, enforced), now)
+    moved = 0 < deployed.running == deployed.in_user_namespace and verdict != "blocked"
+    users = exposure.container_users(deployed, injected=admission.injected and enforced)
+    return OwnerRow(
         namespace=deployed.namespace,
         group=deployed.group,
         kind=deployed.kind,
         name=deployed.name,
         goes_by=first.workload.goes_by,
-        asks=any(item.workload.asks for item, _ in written),
+        asks=asks,
         verdict=verdict,
         denied=any(decision.denied for _, decision in written),
         excepted=all(decision.excepted for _, decision in written),
@@ -139,41 +130,67 @@ def judge_workload(
         root=first.document.root if first.document else None,
         deployer=first.document.deployer if first.document else None,
         inject_label=next((item.workload.inject_label for item, _ in written if item.workload.inject_label), None),
-        withheld=withheld,
-        awaits_turn=awaits_turn,
-        hold=HoldRow.of(next((each.hold for each in deciding if each.hold), None)),
+        withheld=admission.withheld,
+        awaits_turn=admission.awaits_turn,
+        hold=HoldRow.of(admission.hold),
         findings=_findings(changes),
-        user_namespace="none",
-        state="in-user-namespace" if moved else verdict,
-        replacements_refused_by=tuple(sorted(refused_by)),
-        injected=injected,
+        user_namespace=stage,
+        state=stage if stage in ("failing", "held") else "in-user-namespace" if moved else verdict,
+        replacements_refused_by=tuple(sorted({finding.rule for each in replacements for finding in each.refusals})),
+        injected=admission.injected,
         enforced=enforced,
-        steered=installed and any(decision.steering for decision in mutated),
+        steered=admission.steered,
         stateful=any(decision.mounts_pvc for _, decision in changes[: len(deployed.templates)]),
         needs_steering=any(decision.needs_steering for _, decision in changes),
         pods=deployed.pod_count,
         running=deployed.running,
         running_in_user_namespace=deployed.in_user_namespace,
-        failing_in_user_namespace=0,
-        failure="",
+        failing_in_user_namespace=failing_pods,
+        failure=failure,
         host_root=exposure.runs_as_host_root(users),
         root_in_user_namespace=exposure.runs_as_confined_root(users),
         remaining_access=exposure.remaining_access(deployed, cluster),
         isolation="not-measured" if users and all(user.in_user_namespace for user in users) else "host-users",
     )
-    stage, failing_pods, failure = progress_of(deployed, _next_pod_gets(row), now)
-    state = stage if stage in ("failing", "held") else row.state
-    return replace(row, user_namespace=stage, state=state, failing_in_user_namespace=failing_pods, failure=failure)
 
 
-def _next_pod_gets(row: OwnerRow) -> NextPod:
-    if row.hold:
+class _Admission(NamedTuple):
+    """What enforce mode does to a workload's new pods."""
+
+    injected: bool
+    withheld: str
+    awaits_turn: bool
+    steered: bool
+    hold: Hold | None
+
+
+def _admission(deployed: DeployedWorkload, new_pods: list[Decision], installed: bool) -> _Admission:
+    """`new_pods` has a decision for each of its templates and pods."""
+    templates, pods = new_pods[: len(deployed.templates)], new_pods[len(deployed.templates) :]
+    # Live pods show what other webhooks add, so they say more than the template, unless it has left their hold behind.
+    mutated = [each for each in pods if not (each.hold and any(other.inject for other in templates))] or templates
+    # Where every template sets hostUsers, a pod that leaves it unset is only older.
+    written = (item.workload.spec for item in deployed.templates_and_pods if not item.has_template)
+    deciding = [*templates, *mutated] if any(spec.host_users is None for spec in written) else []
+    own_template_withheld = len(templates) == 1 and templates[0].withheld
+    injected = bool(deciding) and not own_template_withheld and any(each.inject for each in mutated)
+    withheld = next((each.withheld for each in deciding if each.withheld and not each.awaits_turn), "")
+    awaits_turn = not (withheld or injected) and any(each.awaits_turn for each in deciding)
+    if (injected or awaits_turn) and not installed:
+        injected, awaits_turn, withheld = False, False, "userns-guard is not installed"
+    steered = installed and any(each.steering for each in mutated)
+    hold = next((each.hold for each in deciding if each.hold), None)
+    return _Admission(injected, withheld, awaits_turn, steered, hold)
+
+
+def _next_pod_gets(admission: _Admission, asks: bool, enforced: bool) -> NextPod:
+    if admission.hold:
         return "held"
-    if not row.injected and (row.withheld or row.awaits_turn):
-        return "withheld" if row.withheld else "awaiting-turn"
-    if row.asks or not row.injected:
-        return "asks" if row.asks else "host-users"
-    return "injected" if row.enforced else "injected-if-enforced"
+    if not admission.injected and (admission.withheld or admission.awaits_turn):
+        return "withheld" if admission.withheld else "awaiting-turn"
+    if asks or not admission.injected:
+        return "asks" if asks else "host-users"
+    return "injected" if enforced else "injected-if-enforced"
 
 
 def _is_replaced(item: TemplateOrPod) -> bool:
