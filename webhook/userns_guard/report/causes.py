@@ -82,6 +82,9 @@ class Remedy(JsonRecord, kw_only=True):
     workloads: tuple[str, ...] = ()  # as KIND NAMESPACE/NAME
 
 
+_Advice = tuple[str, str, list[str]]  # a remedy's action, purpose and commands
+
+
 def topic_of(finding: FindingRow) -> Topic:
     cause = finding.cause or Cause()
     rule = node_incompatible.RULE.name if finding.rule == node_mixed.RULE.name else finding.rule
@@ -110,7 +113,7 @@ def common_message(findings: Sequence[FindingRow]) -> str:
 
 class Remedies:
     def __init__(self, cluster: Cluster, nodes: Iterable[NodeRow], commands: Commands) -> None:
-        self._cluster, self._classes, self._commands = cluster, cluster.storage_classes, commands
+        self._cluster, self._commands = cluster, commands
         self._nodes = {node.name: node for node in nodes}
 
     def of(self, topic: Topic, cases: Sequence[Case], pools: Collection[str] = ()) -> Remedy:
@@ -156,30 +159,30 @@ class Remedies:
                 alike[reasons].append(name)
         return " ".join(sentence(f"{listed(names)}: {'; '.join(reasons)}") for reasons, names in alike.items())
 
-    def _for_nodes(self, topic: Topic, nodes: list[str], pools: Sequence[str]) -> tuple[str, str, list[str]]:
+    def _for_nodes(self, topic: Topic, nodes: list[str], pools: Sequence[str]) -> _Advice:
         which = f"{counted(len(nodes), 'node')} in {'pool' if len(pools) == 1 else 'pools'} {listed(pools, limit=8)}"
         few = 0 < len(nodes) <= _NODES_IN_A_COMMAND
         command = self._commands.probe("node", nodes) if few else self._commands.probe("node", (), "--all")
         if topic.rule == node_unproven.RULE.name:
             return f"Probe {which}", "Run", [command]
         if self._are_managed(nodes):
-            return f"Use a managed node group in place of {which}", "Read how", [self._commands.explain(topic.rule)]
+            return _read_how(f"Use a managed node group in place of {which}", topic.rule)
         # A label, a failed probe or a runtime handler is not mended by an upgrade.
         at_fault = (self._cluster.nodes[name] for name in nodes)
         verb = "Upgrade" if all(is_outdated(node) and not managed_by(node) for node in at_fault) else "Fix"
         return f"{verb} {which}", "Then confirm it", [command]
 
-    def _for_storage(self, topic: Topic, cases: Sequence[Case]) -> tuple[str, str, list[str]]:
+    def _for_storage(self, topic: Topic, cases: Sequence[Case]) -> _Advice:
         name, commands = topic.storage_class, self._commands
         storage = f"StorageClass {name}" if name else volumes_of(topic.filesystem)
         if topic.on_nodes:
             nodes = self._nodes_at_fault(topic, cases, _pools_in(cases))
             verb = "Use a managed node group in place of" if self._are_managed(nodes) else "Upgrade"
-            return f"{verb} the nodes that mount {storage}", "Read how", [commands.explain(topic.rule)]
+            return _read_how(f"{verb} the nodes that mount {storage}", topic.rule)
         if topic.rule == no_idmap.RULE.name:
             return f"Move the data off {storage}", *self._or_exceptions(cases)
         causes = [case.finding.cause for case in cases if case.finding.cause]
-        if name and self._classes[name].provisions:
+        if name and self._cluster.storage_classes[name].provisions:
             modes = sorted({("--access-mode", each.access_mode) if each.access_mode else () for each in causes})
             return f"Probe {storage}", "Run", [commands.probe("class", [name], *mode) for mode in modes]
         action = f"Try {storage} in a user namespace"
@@ -187,9 +190,9 @@ class Remedies:
         if marked := [f"storageclass/{name}"] if name else volumes:
             mark = f"{keys.IDMAP}=supported"
             return action, "If it works", [commands.kubectl("annotate", *part, mark) for part in _in_parts(marked)]
-        return action, "Read how", [commands.explain(topic.rule)]
+        return _read_how(action, topic.rule)
 
-    def _for_rule(self, rule: str, cases: Sequence[Case]) -> tuple[str, str, list[str]]:
+    def _for_rule(self, rule: str, cases: Sequence[Case]) -> _Advice:
         if rule in _OFTEN_NEEDED:
             return CHANGES[rule], *self._or_exceptions(cases)
         if rule == file_owner_out_of_range.RULE.name:
@@ -197,11 +200,11 @@ class Remedies:
             return CHANGES[rule], "List the files with", self._probes("claim", claims)
         namespaces = (self._cluster.namespace(case.workload.namespace) for case in cases)
         if rule == id_out_of_range.RULE.name and any(keys.OPENSHIFT_UID_RANGE in n.annotations for n in namespaces):
-            return f"{CHANGES[rule]}, on OpenShift with restricted-v3", "Read how", [self._commands.explain(rule)]
+            return _read_how(f"{CHANGES[rule]}, on OpenShift with restricted-v3", rule)
         if rule in _SHOWN_AT_START:
             references = ((w.namespace, reference_to(Owner(w.kind, w.name, w.group))) for w, _ in cases)
             return TESTS[rule], "See whether they start", self._probes("workload", references)
-        return (CHANGES | TESTS)[rule], "Read how", [self._commands.explain(rule)]
+        return _read_how((CHANGES | TESTS)[rule], rule)
 
     def _probes(self, subject: str, names: Iterable[tuple[str, str]]) -> list[str]:
         """Takes each name with its namespace."""
@@ -216,6 +219,10 @@ class Remedies:
         return "Or draft exceptions", [self._commands.suggest_exceptions("" if others else first)]
 
 
+def _read_how(action: str, rule: str) -> _Advice:
+    return action, "Read how", [f"userns-guard explain {rule}"]
+
+
 def _pools_in(cases: Sequence[Case]) -> list[str]:
     return sorted({pool for case in cases for pool in pools_of(case.finding)})
 
@@ -227,8 +234,8 @@ def _in_parts(names: Sequence[str]) -> list[Sequence[str]]:
 def _storage_reason(topic: Topic, cases: Sequence[Case]) -> str:
     kinds = " or ".join(sorted({case.finding.cause.filesystem for case in cases if case.finding.cause}))
     if topic.on_nodes:
-        pools = _pools_in(cases)
-        return f"In a user namespace, {kinds} needs a newer kernel or runtime than is known in {listed(pools)}."
+        pools = listed(_pools_in(cases))
+        return f"In a user namespace, {kinds} needs a newer kernel or runtime than is known in {pools}."
     if topic.rule == no_idmap.RULE.name:
         return f"Each volume is {kinds}, and cannot be mounted in a user namespace."
     return f"Each volume is {kinds}, and the API does not show whether it works in a user namespace."

@@ -23,6 +23,3 @@ class Commands(NamedTuple):
 
     def in_namespace(self, command: str, namespace: str) -> str:
         return f"{command} {shell_words('-n', namespace, *self.cluster)}"
-
-    def explain(self, rule: str) -> str:
-        return shell_words("userns-guard", "explain", rule)

@@ -2,6 +2,8 @@
 
 from typing import Self
 
+from msgspec.structs import asdict
+
 from userns_guard.catalog.kinds import qualified_kind
 from userns_guard.documents.output import JsonRecord
 from userns_guard.model.decision import Cause, Finding, Level, Verdict
@@ -35,20 +37,7 @@ class FindingRow(JsonRecord, kw_only=True):
         pod: str | None = None,
     ) -> Self:
         file, line = location or (None, None)
-        return cls(
-            rule=finding.rule,
-            level=finding.level,
-            waived=finding.waived,
-            applies=applies,
-            refuses=refuses,
-            path=finding.path,
-            message=finding.message,
-            fix=finding.fix,
-            cause=finding.cause,
-            file=file,
-            line=line,
-            pod=pod,
-        )
+        return cls(**asdict(finding), applies=applies, refuses=refuses, file=file, line=line, pod=pod)
 
     @property
     def counts(self) -> bool:
