@@ -235,7 +235,8 @@ class SupportIndex:
             ("label", nodes, f"label {them} {self._label}=true once they can"),
         )
         found = [way for basis, among, way in ways if among & self._by_support.get(basis, 0)]
-        if platform := self.managed_by(nodes & ~own & ~self._by_support.get("label", 0)):
+        if managed := nodes & ~own & ~self._by_support.get("label", 0):
+            platform = self.managed_by(managed)
             found.append(f"use a managed node group in place of {platform} (whose nodes cannot be changed)")
         remedy = " or ".join(found) or f"upgrade {them}"
         return remedy[0].upper() + remedy[1:]
