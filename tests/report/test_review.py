@@ -121,6 +121,23 @@ def test_a_live_pod_shows_whether_its_service_account_gives_a_token(tmp_path, ad
     assert [each.kind for each in only_row(tmp_path, db(), replica(**added)).remaining_access] == kinds
 
 
+@pytest.mark.parametrize(
+    ("state", "expected"),
+    [
+        ({"running": {}}, ['debug container "sh"', "/var/log, writable", 'debug container "sh" is unconfined']),
+        ({"terminated": {"exitCode": 0}}, []),
+    ],
+)
+def test_a_debug_container_counts_until_it_has_ended(tmp_path, state, expected):
+    spec = CONFINED | {"volumes": mounting(LOGS)["volumes"]}
+    shell = mounting(LOGS)["containers"][0] | PRIVILEGED | {"name": "sh"}
+    debugged = replica(1, **spec, ephemeralContainers=[shell])
+    debugged["status"]["ephemeralContainerStatuses"] = [{"name": "sh", "state": state}]
+    cluster = write(tmp_path / "cluster.json", node("a"), db(**spec), replica(**spec), debugged)
+    (row,) = json.loads(userns_guard("report", "--from", cluster, "-o", "json", check=True).stdout)["workloads"]
+    assert ([each["detail"] for each in row["remainingAccess"]], row["verdict"]) == (expected, "ready")
+
+
 def test_a_plans_remaining_risk_has_what_is_left_in_a_user_namespace(tmp_path):
     agent = workload(name="agent", **ASKS, **mounting(LOGS))
     agent["spec"]["template"]["spec"]["containers"][0] |= PRIVILEGED

@@ -54,16 +54,16 @@ def runs_as_confined_root(users: Iterable[RunsAs]) -> bool:
 def remaining_access(deployed: DeployedWorkload, cluster: Cluster) -> tuple[Access, ...]:
     """From its templates and its live pods, which show what admission adds."""
     found: dict[Access, None] = {}
-    for item in deployed.templates_and_pods:
-        workload = item.workload
+    for workload in (*(item.workload for item in deployed.templates_and_pods), *deployed.debugged):
         found |= dict.fromkeys((*_of_containers(workload.spec), *_to_node(workload, cluster)))
         found |= dict.fromkeys(_token(workload.spec, admitted=bool(deployed.users)))
     return tuple(sorted(found, key=lambda access: ACCESS_KINDS.index(access.kind)))
 
 
 def _of_containers(spec: PodSpec) -> Iterator[Access]:
-    for _, container in spec.all_containers():
-        context, name = container.security_context, f'container "{container.name}"'
+    for path, container in spec.all_containers():
+        kind = "debug container" if path.startswith("ephemeral") else "container"
+        context, name = container.security_context, f'{kind} "{container.name}"'
         profile = (context.seccomp_profile or spec.security_context.seccomp_profile or {}).get("type")
         if context.privileged:
             yield Access("privileged", name)

@@ -209,4 +209,5 @@ def _evidence_in(status: PodStatus) -> PodStatus:
         else tuple(replace(each, message="") for each in unmet),
         init_container_statuses=kept(status.init_container_statuses),
         container_statuses=kept(status.container_statuses),
+        ephemeral_container_statuses=kept(status.ephemeral_container_statuses),
     )

@@ -79,6 +79,7 @@ class DeployedWorkload(Struct, gc=False):
     on_host_users: int = 0
     users: set[RunsAs] = set()  # of its live pods, as they run
     running_pods: list[RunningPod] = []  # with those in which only an init container runs
+    debugged: list[Workload] = []  # its pods with debug containers that have not ended
     claims: set[str] = set()  # the PVCs of those pods that have no template, since `pods` keeps only one of those alike
 
     @property
@@ -183,6 +184,8 @@ class Owners:
             deployed.running_pods.append(RunningPod(pod.name, pod.meta.uid, pod.spec.node_name, pod.asks, since))
         if status.phase:
             deployed.users.update(users_of(pod.spec, status))
+        if pod.spec.ephemeral_containers:
+            deployed.debugged += _debugged(pod, status)
         if not pod.asks:
             deployed.on_host_users += bool(status.phase)  # a manifest has none
         else:
@@ -251,6 +254,13 @@ def _count_in_user_namespace(deployed: DeployedWorkload, pod: Workload, status: 
     elif status.phase == "Running":
         deployed.in_user_namespace += 1
         deployed.troubled += [TroubledPod("", "", crashed)] if crashed else []
+
+
+def _debugged(pod: Workload, status: PodStatus) -> list[Workload]:
+    """A debug container stays in the spec once it has ended, and cannot be started again."""
+    ended = {each.name for each in status.ephemeral_container_statuses if each.state.terminated}
+    left = tuple(each for each in pod.spec.ephemeral_containers if each.name not in ended)
+    return [_lean(replace(pod, spec=replace(pod.spec, ephemeral_containers=left)))] if left else []
 
 
 def _as_moved(items: list[TemplateOrPod]) -> list[TemplateOrPod]:
