@@ -13,8 +13,6 @@ CERTIFICATE = "--tls-secret=tls --webhook-configuration=guard"
         ("--webhook-configuration=guard", "--webhook-configuration needs --tls-secret or --autopilot"),
         ("--webhook-configuration=guard --fall-back", "--webhook-configuration needs --tls-secret or --autopilot"),
         ("--tls-secret=tls", "--tls-secret needs --webhook-configuration"),
-        ("--certificate-overlap=600", "--certificate-overlap needs --tls-secret"),
-        (f"{CERTIFICATE} --certificate-days=30", "--certificate-days needs --issue-for"),
         # These get as far as looking for a cluster.
         ("", "no cluster is configured"),
         ("--webhook-configuration=guard --autopilot", "no cluster is configured"),

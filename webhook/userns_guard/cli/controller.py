@@ -3,22 +3,18 @@
 from typing import Any
 
 import click
-from click.core import ParameterSource
 
 from userns_guard.cli.options import cluster_options, policy_file_option
 
 _POSITIVE = click.IntRange(1)
-# Each of these options has no effect without one of some others.
+# Each of these options has no effect without another.
 _NEEDS = {
-    "tls-secret": ("webhook-configuration",),
-    "webhook-configuration": ("tls-secret", "autopilot"),
-    "certificate-overlap": ("tls-secret",),
-    "issue-for": ("tls-secret",),
-    "certificate-days": ("issue-for",),
-    "taint-rootless": ("label-nodes",),
-    "probe-image": ("probe-nodes",),
-    "probe-pull-secret": ("probe-nodes",),
-    "write-reports": ("audit-interval",),
+    "tls-secret": "webhook-configuration",
+    "issue-for": "tls-secret",
+    "taint-rootless": "label-nodes",
+    "probe-image": "probe-nodes",
+    "probe-pull-secret": "probe-nodes",
+    "write-reports": "audit-interval",
 }
 
 
@@ -82,15 +78,12 @@ def command(**options: Any) -> None:
     The chart runs one. Each task is off unless its option is given; with none, it only exports node metrics.
     """
     for option, needed in _NEEDS.items():
-        if _is_given(option) and not any(map(_is_given, needed)):
-            raise click.UsageError(f"--{option} needs {' or '.join(f'--{name}' for name in needed)}")
+        if options[option.replace("-", "_")] and not options[needed.replace("-", "_")]:
+            raise click.UsageError(f"--{option} needs --{needed}")
+    if options["webhook_configuration"] and not (options["tls_secret"] or options["autopilot"]):
+        raise click.UsageError("--webhook-configuration needs --tls-secret or --autopilot")
 
     # Slow to import, and --help does not need it.
     from userns_guard.controller.server import ControllerOptions, ControllerServer
 
     ControllerServer(ControllerOptions(**options)).run()
-
-
-def _is_given(option: str) -> bool:
-    context, name = click.get_current_context(), option.replace("-", "_")
-    return bool(context.params[name]) and context.get_parameter_source(name) is not ParameterSource.DEFAULT
