@@ -89,3 +89,34 @@ def test_where_the_namespace_requires_a_user_namespace_it_does_without_a_control
     site.require()
     assert "the probe passed" in site.apply().output
     assert [pod["spec"]["hostUsers"] for pod in node.pods] == [False]
+
+
+@pytest.fixture
+def with_claim(site):
+    volume = objects.volume(site.namespace, csi={"driver": "ebs.csi.aws.com", "fsType": "ext4", "volumeHandle": "x"})
+    volume["spec"]["claimRef"] = {"namespace": site.namespace, "name": "data"}
+    claim = objects.claim(volumeName=site.namespace)
+    claim["metadata"]["annotations"] = {"pv.kubernetes.io/bind-completed": "yes"}
+    site.api.create(volume)
+    site.api.create(claim, site.namespace)
+    site.api.patch("PersistentVolumeClaim", "data", {"status": {"phase": "Bound"}}, site.namespace, "status")
+    site.deploy("files", **objects.mounting_claim())
+    site.settle()
+    site.kubelet.rule = Node(site.folder)
+    return site.kubelet.rule
+
+
+def test_a_workload_whose_pvc_fails_its_scan_is_left_untouched(site, with_claim):
+    with_claim.file_with_high_owner("-owner")
+    result = site.apply()
+    assert (result.status, site.is_untouched()) == (1, True), result.output
+    assert f"`userns-guard probe claim data -n {site.namespace}` says how to fix that." in " ".join(
+        result.output.split()
+    )
+
+
+def test_a_pvc_that_cannot_be_scanned_moves_only_with_no_scan(site, with_claim):
+    with_claim.fault = lambda pod: stuck("ImagePullBackOff")
+    result = site.apply()
+    assert (result.status, "could not be scanned" in result.output, site.is_untouched()) == (1, True, True)
+    assert (site.apply("--no-scan").status, site.host_users("files")) == (0, False)

@@ -9,6 +9,7 @@ from userns_guard.engine.rules import file_owner_out_of_range
 from userns_guard.kube.client import Client
 from userns_guard.migrate.plan_file import PlanEntry
 from userns_guard.model.errors import GuardError
+from userns_guard.model.text import shell_words
 from userns_guard.probe.claim import scan_workload
 from userns_guard.probe.pods import ProbeOptions
 from userns_guard.probe.real_pods import real_pod
@@ -54,9 +55,9 @@ class Trials:
         results = scan_workload(self._runner, own.workload, state.policy.ids_per_pod)
         skip = f"Go on with --skip {entry.target.argument}"
         if failed := next((each for each in results if each.result == "failed"), None):
-            return " ".join(
-                filter(None, [f"the scan of PVC {failed.name} failed: {failed.detail}", failed.fix, f"{skip}."])
-            )
+            namespace, _, name = failed.name.partition("/")
+            probe = shell_words("userns-guard", "probe", "claim", name, "-n", namespace)
+            return f"the scan of PVC {failed.name} failed: {failed.detail} `{probe}` says how to fix that. {skip}."
         unproven = claims_without_passed_scan(own.workload, state.cluster, state.policy)
         for each in results:
             if each.result != "passed" and each.name.rpartition("/")[2] in unproven:
