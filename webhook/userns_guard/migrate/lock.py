@@ -13,7 +13,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Self
 
 from userns_guard.kube.client import Client
-from userns_guard.kube.errors import ApiError, ClusterError, ConflictError, NotFoundError
+from userns_guard.kube.errors import ApiError, ClusterError
 from userns_guard.kube.resources import LEASES
 from userns_guard.kube.updates import retry_on_conflict
 from userns_guard.model import keys
@@ -42,7 +42,7 @@ class Locks:
         self._client, self._say = client, say
         self._identity = f"{_user()}@{socket.gethostname()}, process {os.getpid()}, run {secrets.token_hex(4)}"
         self._ended = threading.Event()
-        self._held: dict[Target, str] = {}  # with the Lease's UID
+        self._held: dict[Target, Json] = {}
         self._lost: set[Target] = set()
 
     def __enter__(self) -> Self:
@@ -62,23 +62,21 @@ class Locks:
         metadata = {"name": lease_name(target), "labels": {keys.LOCK: "true"}, "annotations": {keys.LOCK: str(target)}}
 
         def attempt() -> Json:
+            if found := self._read(target):
+                if _holder(found) == self._identity:  # the response to our own attempt was lost
+                    return found
+                if not at_once and not _has_expired(found):
+                    self._wait_for_expiry(target, found)
+                self._delete(found)  # a Lease is made anew for each holder, so that its UID tells whose it is
             spec = {"holderIdentity": self._identity, "leaseDurationSeconds": LEASE_SECONDS, "renewTime": _now()}
-            try:
-                return self._client.create(LEASES, {"metadata": metadata, "spec": spec}, NAMESPACE)
-            except ConflictError:
-                if (found := self._read(target)) and _holder(found) == self._identity:
-                    return found  # the response to our own attempt was lost
-                if found:
-                    self._displace(target, found, at_once)
-                raise
+            return self._client.create(LEASES, {"metadata": metadata, "spec": spec}, NAMESPACE)
 
-        if target not in self._held:
-            self._held[target] = retry_on_conflict(f"the lock on {target}", attempt)["metadata"]["uid"]
+        self._held[target] = retry_on_conflict(f"the lock on {target}", attempt)
 
     def release(self, target: Target) -> None:
-        if uid := self._held.pop(target, ""):
+        if lease := self._held.pop(target, None):
             with suppress(ClusterError):  # then it expires, or is another run's
-                self._client.delete(LEASES, lease_name(target), NAMESPACE, {"preconditions": {"uid": uid}})
+                self._delete(lease)
 
     def raise_if_lost(self, target: Target) -> None:
         if target in self._lost:
@@ -95,7 +93,7 @@ class Locks:
         except ApiError as error:
             if error.status not in (404, 422):
                 raise
-            if self._held.pop(target, ""):
+            if self._held.pop(target, None):
                 self._lost.add(target)
         self.raise_if_lost(target)
 
@@ -108,16 +106,9 @@ class Locks:
     def _read(self, target: Target) -> Json | None:
         return self._client.get(LEASES, lease_name(target), NAMESPACE, shape=Json)
 
-    def _displace(self, target: Target, lease: Json, at_once: bool) -> None:
-        """A Lease is made anew for each holder, so that its UID tells whose it is."""
-        if not at_once and not _has_expired(lease):
-            self._wait_for_expiry(target, lease)
-        self._delete(lease)
-
     def _delete(self, lease: Json) -> None:
         meta = lease["metadata"]
-        with suppress(NotFoundError):
-            self._client.delete(LEASES, meta["name"], NAMESPACE, {"preconditions": {"uid": meta["uid"]}})
+        self._client.delete(LEASES, meta["name"], NAMESPACE, {"preconditions": {"uid": meta["uid"]}})
 
     def _wait_for_expiry(self, target: Target, lease: Json) -> None:
         """Clocks differ between machines, so a holder is taken for dead only when we see it fail to renew."""

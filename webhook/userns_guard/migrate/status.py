@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import datetime
 from functools import partial
 
+from userns_guard.diagnose import explain_pod
 from userns_guard.documents.output import SCHEMA, JsonRecord
 from userns_guard.kube.errors import ForbiddenError
 from userns_guard.kube.resources import PODS
@@ -20,7 +21,7 @@ from userns_guard.report.autopilot import Forecast
 from userns_guard.report.workloads import OwnerRow, judge_workloads
 from userns_guard.rollout.annotation import record_on, state_of
 from userns_guard.rollout.forecast import forecast_of
-from userns_guard.rollout.health import describe_failing
+from userns_guard.rollout.health import described
 from userns_guard.rollout.injection import why_not_injected
 from userns_guard.sources.source import ClusterState
 from userns_guard.workloads.deployed import DeployedWorkload
@@ -116,8 +117,10 @@ def _is_concerned(deployed: DeployedWorkload, state: ClusterState) -> bool:
 
 def _failure(live: LiveWorkload, row: OwnerRow | None, state: ClusterState) -> tuple[str, str]:
     """The cause and the words. Events, which a report does not read, show a sandbox's failure at once."""
-    cause, words = describe_failing(live, state.cluster, state.policy)
-    return cause, words or (row.failure if row else "")
+    for pod in (pod for pod in live.pods if pod.asks and not pod.is_ready):
+        if found := explain_pod(pod.item, live.events_of(pod), state.cluster, state.policy):
+            return found.cause, described(pod, found)
+    return "", row.failure if row else ""
 
 
 def _recorded_row(live: LiveWorkload, row: OwnerRow | None, state: ClusterState) -> StatusRow:

@@ -7,14 +7,12 @@ from msgspec.structs import replace
 
 from userns_guard.catalog.node_errors import is_unrelated
 from userns_guard.diagnose import Diagnosis, explain_pod, explain_refusal
-from userns_guard.model.cluster import Cluster
 from userns_guard.model.status import ContainerState, ContainerStatus, Event, RunningState
 from userns_guard.model.text import counted, format_duration, shorten
-from userns_guard.policy.policy import Policy
 from userns_guard.rollout.actions import Failure
 from userns_guard.rollout.situation import Situation
 from userns_guard.workloads.controllers import JobController
-from userns_guard.workloads.live import LivePod, LiveWorkload
+from userns_guard.workloads.live import LivePod
 
 STEERING = "held-by-steering"
 # The runtime failed in words that we do not know, which may yet be about the user namespace.
@@ -60,7 +58,7 @@ def start_failure(situation: Situation, pods: Sequence[LivePod]) -> Failure | No
     errors = [(pod, found) for pod in pods if not pod.is_ready and (found := start_error(situation, pod))]
     for pod, found in errors:
         if found.user_namespace and found.cause != STEERING:
-            return Failure(found.cause, "known", _described(pod, found), pod, found.volume)
+            return Failure(found.cause, "known", described(pod, found), pod, found.volume)
     # With host users nothing is recognised, and one error is enough to show that it fails alike.
     unexplained = [
         (p, found) for p, found in errors if found.cause in UNEXPLAINED and not (p.asks and found.recognised)
@@ -69,7 +67,7 @@ def start_failure(situation: Situation, pods: Sequence[LivePod]) -> Failure | No
     ended = sum(pod.has_ended for pod, _ in unexplained)
     for pod, found in unexplained:
         if not pod.asks or max(_tries(pod, situation.live.events_of(pod), found.cause), ended) >= TRIES:
-            return Failure(found.cause, "suspected", _described(pod, found), pod)
+            return Failure(found.cause, "suspected", described(pod, found), pod)
     return None
 
 
@@ -80,14 +78,6 @@ def past_start_error(situation: Situation, pods: Sequence[LivePod]) -> Failure |
             if event.reason in _START_EVENTS and not _is_pull(event):
                 return Failure(UNEXPLAINED[0], "suspected", f"pod {pod.name}: {shorten(event.text, 300)}", pod)
     return None
-
-
-def describe_failing(live: LiveWorkload, cluster: Cluster, policy: Policy) -> tuple[str, str]:
-    """The cause and the words for the first of its pods in a user namespace that shows an error."""
-    for pod in (pod for pod in live.pods if pod.asks and not pod.is_ready):
-        if found := explain_pod(pod.item, live.events_of(pod), cluster, policy):
-            return found.cause, _described(pod, found)
-    return "", ""
 
 
 def start_error(situation: Situation, pod: LivePod) -> Diagnosis | None:
@@ -120,7 +110,7 @@ def not_ready(situation: Situation, pods: Sequence[LivePod]) -> Failure | None:
         waited = min(situation.seconds_since(max(pod.since, *faults, "")), _age_but_for_a_slow_node(situation, pod))
         if is_overdue or min(waited, situation.seconds_since(record.began) if record.began else waited) >= allowed:
             text = f"after {format_duration(timeout if is_overdue else allowed)}, pod {pod.name} is not ready"
-            text += f". {_described(pod, found)}" if found else ""
+            text += f". {described(pod, found)}" if found else ""
             cause = found.cause if found and (is_alike or found.cause == STEERING) else "not-ready"
             return Failure(cause, "unrelated" if is_alike else "suspected", text, pod)
     return None
@@ -233,7 +223,7 @@ def kinds_in(errors: dict[str, int]) -> str:
     return ", ".join(f"{kind}: {count:,}" for kind, count in sorted(errors.items()))
 
 
-def _described(pod: LivePod, found: Diagnosis) -> str:
+def described(pod: LivePod, found: Diagnosis) -> str:
     return f"pod {pod.name}: {found.with_evidence}"
 
 
