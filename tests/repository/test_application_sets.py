@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support.repositories import REMOTE, application, deployment, line_at, resource
+from tests.support.processes import json_of
+from tests.support.repositories import REMOTE, application, checkout, deployment, flux_kustomization, line_at, resource
 
 APPS = {f"apps/{team}/web.yaml": deployment() for team in "ab"}
 DIRECTORIES = {"git": {"repoURL": REMOTE, "directories": [{"path": "apps/*"}]}}
@@ -112,3 +113,68 @@ def test_clusters_come_from_their_secrets(render, selector, secrets, expected):
 def test_what_cannot_be_generated_here_is_listed(render, generator, name, line):
     problem = render({"set.yaml": application_set(generator, name, goTemplate=True)}).problem
     assert (problem.kind, problem.failed, line_at(problem.file, problem.line)) == ("ApplicationSet", False, line)
+
+
+def git(**rules):
+    return {"git": {"repoURL": REMOTE, **{field: [{"path": path} for path in paths] for field, paths in rules.items()}}}
+
+
+def matrix(*generators):
+    return {"matrix": {"generators": generators}}
+
+
+@pytest.mark.parametrize(
+    ("generator", "cause"),
+    [
+        (git(directories=["services/*"]), "no folder of this checkout matches services/*"),
+        (git(files=["apps/*/config.json"]), "no file of this checkout matches apps/*/config.json"),
+        (git(), "its git generator names no directories and no files"),
+        (matrix(git(directories=["services/*"]), elements("a")), "no folder of this checkout matches services/*"),
+        (matrix(elements("x"), git(directories=["{{name}}/*"])), "no folder of this checkout matches x/*"),
+        ({"merge": {"mergeKeys": ["path"], "generators": [git(files=["x.json"])]}}, "no file of this checkout"),
+    ],
+)
+def test_a_git_generator_that_matches_nothing_is_listed(repo, generator, cause):
+    checkout(repo, APPS | {"set.yaml": application_set(generator, "{{path.basename}}")})
+    (entry,) = json_of("check", "--render", repo, "--fail-on", "uncertain", status=1)["unjudged"]
+    assert cause in entry["reason"]
+    assert (entry["kind"], line_at(entry["file"], entry["line"]).lstrip("- ")) == ("ApplicationSet", "git:")
+
+
+@pytest.mark.parametrize(
+    ("generator", "expected"),
+    [
+        (git(directories=["later/*"]), []),
+        (git(directories=["apps/a", "services/*"]), ["a"]),
+        ({"git": {"repoURL": REMOTE, "directories": [{"path": "apps/*"}, {"path": "apps/*", "exclude": True}]}}, []),
+        (DIRECTORIES | {"selector": {"matchLabels": {"path.basename": "c"}}}, []),
+        (matrix(elements("a", "c"), git(directories=["apps/{{name}}"])), ["a"]),
+    ],
+)
+def test_what_a_git_generator_plainly_leaves_out_is_not_listed(render, generator, expected):
+    files = APPS | {"later/.gitkeep": "", "set.yaml": application_set(generator, "{{path.basename}}")}
+    assert namespaces(render(files)) == expected
+
+
+def test_a_git_generators_paths_start_above_the_folder_that_is_rendered(repo):
+    checkout(repo, APPS | {"clusters/prod/set.yaml": application_set(DIRECTORIES, "{{path.basename}}")})
+    result = json_of("check", "--render", repo / "clusters/prod")
+    assert (sorted(each["namespace"] for each in result["workloads"]), result["unjudged"]) == (["a", "b"], [])
+
+
+@pytest.mark.parametrize(
+    "deployer",
+    [
+        application_set(git(directories=["apps/*", "vendor/shop/*"]), "{{path.basename}}", "{{path}}"),
+        application_set(git(directories=["vendor/*"]), "{{path.basename}}", "{{path}}"),
+        application(path="vendor", directory={"recurse": True}),
+        flux_kustomization("shop", "./vendor/shop"),
+    ],
+)
+def test_a_submodule_that_is_not_checked_out_is_listed(repo, deployer):
+    checkout(repo, APPS | {".gitmodules": '[submodule "shop"]\n\tpath = vendor/shop\n', "argo.yaml": deployer})
+    (repo / "vendor/shop").mkdir(parents=True)
+    (entry,) = json_of("check", "--render", repo)["unjudged"]
+    assert "vendor/shop is a Git submodule that is not checked out" in entry["reason"]
+    checkout(repo, {"vendor/shop/cart/web.yaml": deployment()})
+    assert json_of("check", "--render", repo)["unjudged"] == []

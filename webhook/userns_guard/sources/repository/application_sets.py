@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
 from itertools import islice
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import Any
 
 import msgspec
@@ -14,8 +13,9 @@ from userns_guard.documents.paths import dig, merged, nodes
 from userns_guard.model.errors import InputError
 from userns_guard.model.selectors import LabelSelector
 from userns_guard.model.wire import convert
-from userns_guard.sources.repository.argo import LOCAL_CLUSTER, LOCAL_SERVER, path_in
-from userns_guard.sources.repository.errors import RenderError
+from userns_guard.sources.repository.argo import LOCAL_CLUSTER, LOCAL_SERVER
+from userns_guard.sources.repository.errors import OutOfReachError, RenderError
+from userns_guard.sources.repository.git_generator import GitGenerator
 from userns_guard.sources.repository.go_templates import Parameters, Templates
 from userns_guard.sources.repository.job import Job
 from userns_guard.sources.repository.lines import Snippet
@@ -58,6 +58,8 @@ def render_application_set(job: Job, deployer: RenderedObject) -> list[RenderedO
             job.report(error.at(generator.place(())))
         except InputError as error:
             job.report(error)
+    for unmatched in generators.unmatched:
+        job.report(unmatched)
     return applications
 
 
@@ -69,6 +71,7 @@ class _Generators(Struct):
     job: Job
     deployer: RenderedObject
     templates: Templates
+    unmatched: list[OutOfReachError] = []  # for each Git generator that matches nothing
 
     def parameters(self, generator: Snippet) -> list[Parameters]:
         """One set for each Application."""
@@ -102,11 +105,15 @@ class _Generators(Struct):
         parts = _mapping(pair[1].data)
         values = {kind: {"values": part["values"]} for kind, part in parts.items() if dig(part, "values")}
         rest = {kind: part | {"values": None} if kind in values else part for kind, part in parts.items()}
+        earlier, has_made_any = len(self.unmatched), False
         for first, filled in zip(firsts, self.templates.filled(rest, firsts), strict=True):
             seconds = [merged(each, first) for each in self.parameters(Snippet(filled, pair[1].place))]
             for own in values.values():
                 seconds = [merged(each, first) for each in self._with_values(own, seconds)]
+            has_made_any |= bool(seconds)
             yield from seconds
+        if has_made_any:  # its pattern is right, and some clusters or teams just have nothing
+            del self.unmatched[earlier:]
 
     def _merge(self, generator: Snippet) -> Iterator[Parameters]:
         names = [str(item.data) for item in generator.items("mergeKeys")]
@@ -145,40 +152,16 @@ class _Generators(Struct):
         yield from [{"clusters": found}] if dig(generator.data, "flatList") else found
 
     def _git(self, generator: Snippet) -> Iterator[Parameters]:
-        tree, top = self.job.context.tree, path_in(self.job, str(dig(generator.data, "repoURL")), ".")
-        prefix, found = str(dig(generator.data, "pathParamPrefix") or ""), []
-        for path in self._chosen(generator, "directories", top):
-            found.append(self._of_path(PurePosixPath(path.relative_to(top)), "", prefix))
-        for path in self._chosen(generator, "files", top):
-            name = PurePosixPath(path.relative_to(top))
-            self.job.used.add(real := tree.find(top, f"./{name}"))
-            data: Any = next((document.data for document in tree.documents(real)), {})
-            for item in data if isinstance(data, list) else [data]:
-                found.append(self._shaped(_mapping(item)) | self._of_path(name.parent, name.name, prefix))
+        git, found = GitGenerator(self.job, generator), []
+        if why := git.why_nothing_matches():
+            self.unmatched.append(OutOfReachError(why, generator.place(())))
+        prefix = str(dig(generator.data, "pathParamPrefix") or "")
+        for folder in git.chosen("directories"):
+            found.append(self._of_path(folder, "", prefix))
+        for file in git.chosen("files"):
+            for item in git.items_in(file):
+                found.append(self._shaped(_mapping(item)) | self._of_path(file.parent, file.name, prefix))
         yield from self._with_values(generator.data, found)
-
-    def _chosen(self, git: Snippet, field: str, top: Path) -> list[Path]:
-        tree = self.job.context.tree
-        included: set[Path] = set()
-        excluded: set[Path] = set()
-        for rule in git.items(field):
-            pattern = str(PurePosixPath(str(dig(rule.data, "path"))))
-            if field == "files":
-                found = self._files(top, pattern)
-            else:  # ** is no more than *, and hidden folders are left out
-                folders = (path for path in tree.glob(top, pattern.replace("**", "*")) if tree.is_folder(path))
-                found = [path for path in folders if not any(p.startswith(".") for p in path.relative_to(top).parts)]
-            (excluded if dig(rule.data, "exclude") else included).update(found)
-        self.job.used |= included & excluded  # left out on purpose, so they are no roots either
-        return sorted(included - excluded)
-
-    def _files(self, top: Path, pattern: str) -> list[Path]:
-        """As `git ls-files` matches: * crosses folders, and a folder stands for all that it holds."""
-        tree, start = self.job.context.tree, re.split(r"[*?\[]", pattern)[0].rpartition("/")[0]
-        files = {path: path.relative_to(top).as_posix() for path in tree.glob(top, f"{start}/**/*")}
-        chosen = (path for path, name in files.items() if fnmatchcase(name, pattern) or name.startswith(f"{pattern}/"))
-        # Argo CD can be set to match as a shell does, where **/ also stands for no folder at all.
-        return [path for path in {*chosen, *tree.glob(top, pattern)} if not tree.is_folder(path)]
 
     def _of_path(self, folder: PurePosixPath, file: str, prefix: str) -> Parameters:
         names = {"basename": folder.name or "."} | ({"filename": file} if file else {})

@@ -20,14 +20,13 @@ from userns_guard.sources.repository.job import Job, blamed_on
 from userns_guard.sources.repository.kustomize import Build, kustomization_in
 from userns_guard.sources.repository.lines import Snippet
 from userns_guard.sources.repository.rendered import Origin, RenderedObject, objects_in
-from userns_guard.sources.repository.tree import alternatives
+from userns_guard.sources.repository.tree import WILDCARD, alternatives, fixed_folder
 from userns_guard.sources.unjudged import KUSTOMIZATION_NAMES
 
 LOCAL_SERVER, LOCAL_CLUSTER = "https://kubernetes.default.svc", "in-cluster"
 
 _KUSTOMIZE_OPTIONS = "namePrefix", "nameSuffix", "namespace", "commonAnnotations", "patches"
 _SKIP_MARKER = b"+argocd:skip-file-rendering"
-_GLOB = re.compile(r"[*?\[]")
 # Argo CD drops a tool's block that has nothing but these.
 _WEAK_OPTIONS = {"labelWithoutSelector", "labelIncludeTemplates", "forceCommonLabels", "forceCommonAnnotations"}
 
@@ -141,7 +140,8 @@ class _SourceRender(Struct):
         is_other = bool(version) and not tree.is_remote(url) and source.plugin is None
         if is_other and (chart := charts.in_other_repository(source.path, version)):
             return self._release(chart)
-        folder = path_in(self.job, url, source.path)
+        tree.require_remote(url)
+        folder = tree.find_from_top(source.path)
         if not folder.is_dir():
             raise RenderError(f"{source.path} is a file, not a folder")
         self._read_overrides(folder)
@@ -220,7 +220,7 @@ class _SourceRender(Struct):
             if re.match(r"secrets(?:\+[\w-]+)?://", pattern):
                 raise OutOfReachError("it is encrypted for helm-secrets, and plugins are never run")
             names = [pattern]
-            if _GLOB.search(pattern) and "://" not in pattern:
+            if WILDCARD.search(pattern) and "://" not in pattern:
                 matching = self._matching if in_repository else _packaged
                 names = list(dict.fromkeys(name for each in alternatives(pattern) for name in matching(chart, each)))
                 if not names:
@@ -239,7 +239,7 @@ class _SourceRender(Struct):
 
     def _matching(self, chart: Chart, pattern: str) -> list[str]:
         """The names of the files, written as the pattern is."""
-        tree, start = self.job.context.tree, "".join(_GLOB.split(pattern)[0].rpartition("/")[:2])
+        tree, start = self.job.context.tree, fixed_folder(pattern)
         folder = self._file(chart, start or ".")
         found = (path for path in tree.glob(folder, pattern.removeprefix(start)) if tree.is_file(path))
         return [str(PurePosixPath(start, path.relative_to(folder).as_posix())) for path in found]
@@ -250,7 +250,8 @@ class _SourceRender(Struct):
             ref, _, path = name[1:].partition("/")
             if not (source := next((source for source in self.siblings if source.ref == ref), None)):
                 raise RenderError(f'no source has "ref: {ref}"')
-            return path_in(self.job, source.repo_url, path)
+            tree.require_remote(source.repo_url)
+            return tree.find_from_top(path)
         return tree.find_from_top(name) if name.startswith("/") else tree.find(chart.folder or tree.top, name)
 
     def _expanded(self, text: str) -> str:
@@ -305,6 +306,8 @@ class _SourceRender(Struct):
 
     def _directory(self, top: Path, folder: Path, options: _DirectoryOptions) -> Iterator[RenderedObject]:
         tree = self.job.context.tree
+        if why := tree.why_empty(folder):
+            self.job.report(OutOfReachError(why))
         for entry in tree.entries(folder):
             name = entry.relative_to(top).as_posix()
             if entry.is_dir():
@@ -323,13 +326,6 @@ class _SourceRender(Struct):
                     yield from (RenderedObject(item.data, self.origin, item) for item in found)
                 except (RenderError, InputError) as error:
                     self.job.report(error)
-
-
-def path_in(job: Job, url: str, path: str) -> Path:
-    """A path in a Git repository, where that is this one."""
-    if not job.context.tree.is_remote(url):
-        raise OutOfReachError(f"its source is {url}, which is not a Git remote of this repository; check that one too")
-    return job.context.tree.find_from_top(path)
 
 
 def _has_a_setting(block: Any) -> bool:

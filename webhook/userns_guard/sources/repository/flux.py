@@ -98,6 +98,8 @@ def render_kustomization(job: Job, deployer: RenderedObject) -> list[RenderedObj
         folder = _path_in(job, deployer, spec.source_ref.seen_from(deployer), spec.path)
         if not folder.is_dir():
             raise RenderError(f"{spec.path} is a file, not a folder")
+        if why := job.context.tree.why_empty(folder):
+            raise OutOfReachError(why)
     additions = [_only(written, "namePrefix", "nameSuffix", *_PATCH_FIELDS)]
     if spec.target_namespace:
         additions.append(Snippet({"namespace": spec.target_namespace}, written.place))
@@ -193,13 +195,12 @@ def _path_in(job: Job, user: RenderedObject, reference: Reference, path: str, de
     if source:
         job.supplied |= source.supplied
     if reference.kind == "GitRepository":
-        url = str(dig(source.data, "spec", "url")) if source else ""
         # A copy without .git has no remotes, and `flux bootstrap` gives this name to the repository that it writes to.
-        if not source or tree.is_remote(url) or (not tree.remotes and reference.name == "flux-system"):
-            if source:
-                job.uses(source)
-            return tree.find_from_top(path)
-        raise OutOfReachError(f"its source is {url}, which is not a Git remote of this repository; check that one too")
+        if source and (tree.remotes or reference.name != "flux-system"):
+            tree.require_remote(str(dig(source.data, "spec", "url")))
+        if source:
+            job.uses(source)
+        return tree.find_from_top(path)
     if source and source.kind == "ArtifactGenerator" and depth < 5:
         return _path_in(job, source, *_copied_from(source, reference.name, path), depth + 1)
     raise OutOfReachError(f"its source is {reference}, which is not this repository")

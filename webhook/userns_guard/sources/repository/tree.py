@@ -9,10 +9,12 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from userns_guard.documents.reader import MIB, Document, parse, read_text
+from userns_guard.model.errors import GuardError
 from userns_guard.sources.files import NOT_SEARCHED
-from userns_guard.sources.repository.errors import MissingFileError, RemoteFileError, RenderError
+from userns_guard.sources.repository.errors import MissingFileError, OutOfReachError, RemoteFileError, RenderError
 
 MAX_COPIED_BYTES = 64 * MIB
+WILDCARD = re.compile(r"[*?\[]")
 
 _REMOTE = re.compile(r"(?i)[a-z][a-z0-9+.-]*://|git::|[\w-]+@[\w.-]+[:/]|github\.com[:/]")
 _RAW_FILE = r"^https://raw\.githubusercontent\.com/([^/]+/[^/]+)/(?:refs/heads/)?(?:main|master|HEAD)/"
@@ -82,10 +84,14 @@ class Tree:
         return path
 
     def find_from_top(self, entry: str) -> Path:
-        """A path as Flux and Argo CD give it. The folder is tried first, as it may be one repository within another."""
+        """A path as Flux and Argo CD give it."""
         entry = entry.lstrip("/") or "."
-        bases = [up for up in self._upward() if up.is_relative_to(self.top)]
-        return self.find(next((base for base in bases if os.path.lexists(base / entry)), self.top), entry)
+        return self.find(next((base for base in self.bases if os.path.lexists(base / entry)), self.top), entry)
+
+    @property
+    def bases(self) -> list[Path]:
+        """Where Flux's and Argo CD's paths may start. The folder is first, as it may be a repository within another."""
+        return [up for up in self._upward() if up.is_relative_to(self.top)]
 
     def holds(self, path: Path) -> bool:
         return path.is_relative_to(self.top) and ".git" not in path.relative_to(self.top).parts
@@ -105,6 +111,16 @@ class Tree:
             raise RenderError(f"{self.name(folder)} cannot be read: {error.strerror}") from None
         return sorted(path for path in found if path.name not in NOT_SEARCHED)
 
+    def why_empty(self, folder: Path) -> str:
+        """What to tell the user if the folder is a submodule without its files, or else ""."""
+        with suppress(GuardError):
+            if not self.entries(folder):
+                paths = re.findall(r'(?m)^\s*path\s*=\s*"?(.+?)"?\s*$', self.text(self.find(self.top, ".gitmodules")))
+                if folder in (self.top / path for path in paths):
+                    way_out = "run `git submodule update --init`"
+                    return f"{self.name(folder)} is a Git submodule that is not checked out; {way_out}"
+        return ""
+
     def walk(self, folder: Path, above: tuple[Path, ...] = ()) -> Iterator[tuple[Path, Path]]:
         """Every file below a folder: its path from there, and its real one."""
         for entry in self.entries(folder):
@@ -119,7 +135,7 @@ class Tree:
         name, _, rest = pattern.lstrip("/").partition("/")
         if not name:
             yield folder
-        elif not re.search(r"[*?\[]", name):
+        elif not WILDCARD.search(name):
             path = Path(os.path.normpath(folder / name))
             if "\0" not in name and self.holds(path) and (self.is_file(path) or self.is_folder(path)):
                 yield from self.glob(path, rest)
@@ -158,6 +174,11 @@ class Tree:
         """Whether the URL is one of this repository's Git remotes, by any protocol."""
         return _address(url) in self.remotes
 
+    def require_remote(self, url: str) -> None:
+        if not self.is_remote(url):
+            cause = f"its source is {url}, which is not a Git remote of this repository"
+            raise OutOfReachError(f"{cause}; check that one too")
+
     def _own_path(self, url: str) -> str | None:
         """The path that a URL names in this repository's default branch, as a Git address or as GitHub's raw file."""
         address = re.sub(r"\?ref=(?:main|master|HEAD)$", "", url.removeprefix("git::"))
@@ -185,6 +206,11 @@ class Tree:
 
 def is_url(entry: str) -> bool:
     return bool(_REMOTE.match(entry))
+
+
+def fixed_folder(pattern: str) -> str:
+    """The start of a glob, up to the last slash before any wildcard."""
+    return "".join(WILDCARD.split(pattern)[0].rpartition("/")[:2])
 
 
 def without_password(text: str) -> str:
