@@ -4,6 +4,7 @@ import base64
 
 import pytest
 
+from tests.support.processes import json_of
 from tests.support.repositories import (
     NFS_VOLUME,
     REMOTE,
@@ -12,6 +13,7 @@ from tests.support.repositories import (
     as_text,
     asking_patch,
     chart,
+    checkout,
     deployment,
     flux_kustomization,
     flux_source,
@@ -285,6 +287,64 @@ def test_variables_come_from_the_cluster_or_a_flag_where_the_repository_has_them
 def test_a_default_that_decides_a_verdict_is_not_taken_for_a_variable_that_may_be_set(render):
     files = {"a.yaml": from_secret(), "apps/web.yaml": deployment(hostname="${NAME:=a}", hostPID="${PID:=false}")}
     assert "needs ${PID}" in render(files).problem.reason
+
+
+def from_settings(*sources, **more):
+    """The repository holds the ConfigMap `settings`, and no other source."""
+    named = [{"kind": "ConfigMap" if name == "settings" else "Secret", "name": name} for name in sources]
+    settings = resource("v1", "ConfigMap", "settings", "flux-system", data={"A": "1000"})
+    return {"a.yaml": (flux_kustomization("apps", "./apps", postBuild={"substituteFrom": named, **more}), settings)}
+
+
+AS_USER = deployment(securityContext={"runAsUser": "${A}"})
+
+
+@pytest.mark.parametrize(
+    "user",
+    [
+        AS_USER,
+        deployment(securityContext={"supplementalGroups": ["${A:=1}"]}),
+        resource("v1", "PersistentVolumeClaim", "data", spec={"storageClassName": "class-${A}"}),
+        resource("v1", "ConfigMap", "values", data={"values.yaml": "app:\n  uid: ${A}\n"}),
+    ],
+)
+def test_a_missing_source_may_override_a_variable_that_decides_a_verdict(repo, user):
+    checkout(repo, from_settings("settings", "vars") | {"apps/a.yaml": user})
+    (entry,) = json_of("check", "--render", repo, "--fail-on", "uncertain", status=1)["unjudged"]
+    assert entry["reason"] == (
+        "${A} may be overridden, as the repository does not hold Secret flux-system/vars; "
+        "give it with --from or --substitute"
+    )
+    assert line_at(entry["file"], entry["line"]) == "substituteFrom:"
+
+
+def test_a_variable_that_may_be_overridden_is_judged_with_the_value_that_is_known(render):
+    generator = {"name": "vars", "envs": ["https://example.invalid/v"], "options": {"disableNameSuffixHash": True}}
+    made = {"vars/kustomization.yaml": {"namespace": "flux-system", "secretGenerator": [generator]}}
+    made["b.yaml"] = flux_kustomization("vars", "./vars")
+    result = render(from_settings("settings", "vars") | made | {"apps/a.yaml": AS_USER})
+    assert "may be overridden, as Secret flux-system/vars is made from a file" in result.problem.reason
+    assert result.deployments[0].data["spec"]["template"]["spec"]["securityContext"] == {"runAsUser": 1000}
+
+
+@pytest.mark.parametrize(
+    ("files", "user", "options"),
+    [
+        (from_settings("vars", "settings"), AS_USER, {}),
+        (from_settings("settings", "vars", "settings"), AS_USER, {}),
+        (from_settings("settings", "vars", substitute={"A": "1"}), AS_USER, {}),
+        (from_settings("settings", "vars"), AS_USER, {"variables": {"A": "1"}}),
+        (
+            from_settings("settings", "vars"),
+            AS_USER,
+            {"cluster": ClusterFacts(objects=parse(as_text(resource("v1", "Secret", "vars")), "cluster.yaml"))},
+        ),
+        (from_settings("settings", "vars"), deployment("web-${A}", hostname="a${A}"), {}),
+        (from_settings("settings", "vars"), deployment(volumes=[NFS_VOLUME | {"nfs": {"server": "a${A}"}}]), {}),
+    ],
+)
+def test_a_variable_that_is_certain_or_decides_nothing_is_not_listed(render, files, user, options):
+    assert render(files | {"apps/a.yaml": user}, **options).only
 
 
 def test_an_unknown_variable_is_followed_through_a_config_map(render):

@@ -118,6 +118,7 @@ def render_kustomization(job: Job, deployer: RenderedObject) -> list[RenderedObj
     ignore = SourceIgnore(job.context.tree, job.context.references.find(spec.source_ref.seen_from(deployer), deployer))
     objects = Build(job, job.origin).folder(folder, additions, variables.substitute, ignore.hides)
     variables.report_unset()
+    variables.report_overridable()
     return [_with_common_metadata(item, deployer) for item in objects]
 
 

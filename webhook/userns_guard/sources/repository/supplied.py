@@ -34,7 +34,7 @@ class Supplied(Struct, frozen=True):
         """The fields that a verdict may depend on, and that hold a stand-in."""
         for steps, value in nodes(data) if self.unknown else ():
             what = self.stood_for(value) if isinstance(value, str) else ""
-            if what and not _is_harmless([*map(str, steps)]):
+            if what and not is_harmless(steps):
                 yield steps, what
 
     def switches_in(self, values: Any) -> Iterator[tuple[Steps, str]]:
@@ -64,7 +64,8 @@ def deciding_fields(data: Any) -> list[tuple[Steps, Any]]:
     return [(steps, value) for steps, value in scalars if any(_DECIDING_KEY.fullmatch(str(step)) for step in steps)]
 
 
-def _is_harmless(keys: list[str]) -> bool:
+def is_harmless(steps: Steps) -> bool:
     """`server` is an address only where it ends the path. Many charts keep a whole workload under it."""
+    keys = [str(step) for step in steps]
     start = max((position for position, key in enumerate(keys) if _DECIDING_KEY.fullmatch(key)), default=0)
     return keys[-1:] == ["server"] or any(map(_HARMLESS_KEY.fullmatch, keys[start:]))
