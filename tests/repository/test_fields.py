@@ -10,7 +10,7 @@ import pytest
 
 from tests.repository.crd_fields import FILE
 from tests.support.repositories import REMOTE, application, chart, flux_source, helm_release, line_at
-from userns_guard.catalog.deployers import deployer_catalog
+from userns_guard.catalog.deployers import deployer_catalog, deployer_of_file
 from userns_guard.sources import repository
 from userns_guard.sources.repository.fields import treatment_of
 
@@ -44,3 +44,12 @@ def test_a_field_that_is_not_followed_is_listed_and_the_rest_is_judged(render, o
     result = render(chart("charts/web") | {"deploy.yaml": objects})
     assert (result.names, result.problem.failed) == (["shop/web"], False)
     assert line_at(result.problem.file, result.problem.line) == line
+
+
+@pytest.mark.parametrize(
+    ("name", "deploys"),
+    [("helm_release", True), ("kubernetes_cron_job_v1", True), ("kubernetes_deployment", True), ("aws_vpc", False)],
+)
+def test_terraforms_resources_count_in_both_of_its_syntaxes(name, deploys):
+    files = {"main.tf": f'resource "{name}" "a" {{}}', "main.tofu.json": f'{{"resource": {{"{name}": {{}}}}}}'}
+    assert [bool(deployer_of_file(*file)) for file in files.items()] == [deploys, deploys]

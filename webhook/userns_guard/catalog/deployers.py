@@ -15,7 +15,7 @@ class Fields(Data):
 class OtherDeployer(Data):
     tool: str
     file: str = ""
-    holds: str = ""
+    holds: str | tuple[str, ...] = ""
     kinds: tuple[str, ...] = ()
     advice: str = "pipe what it renders to `check -`"
 
@@ -42,7 +42,7 @@ def may_deploy(path: str) -> bool:
 def deployer_of_file(path: str, text: str) -> tuple[OtherDeployer, int] | None:
     """The tool that the file is for, and the line that shows it."""
     for other in deployer_catalog().others:
-        if _is_named_for(other, path) and (found := re.search(other.holds, text, re.MULTILINE)):
+        if _is_named_for(other, path) and (found := re.search("".join(other.holds), text, re.MULTILINE)):
             return other, text.count("\n", 0, found.start()) + 1
     return None
 

@@ -74,7 +74,8 @@ fields:
       ignoreApplicationDifferences, preservedFields, strategy, syncPolicy]
 
 # Tools that are never run, so that what they deploy is listed as not judged. A file is theirs if its path ends as
-# `file` says and its text has `holds`; both are regular expressions. `kinds` are their objects, as GROUP/KIND.
+# `file` says and its text has `holds`; both are regular expressions, and `holds` may be a list of the parts of one.
+# `kinds` are their objects, as GROUP/KIND.
 others:
   - tool: helmfile
     file: '(?:helmfile[^/]*|helmfile\.d/[^/]+)\.(?:ya?ml|gotmpl)'
@@ -99,10 +100,12 @@ others:
   - {tool: kpt, file: 'Kptfile', holds: '^ +mutators:'}
   - tool: Terraform
     file: '[^/]+\.(?:tf|tofu)'
-    holds: '^resource +"(?:helm_release|kubectl_manifest|kubernetes_(?:manifest|pod|deployment|stateful_set|daemon_?set|job|cron_job)(?:_v1)?)"'
+    holds:
+      - '^resource +'
+      - &terraform-resource '"(?:helm_release|kubectl_manifest|kubernetes_(?:manifest|pod|deployment|stateful_set|daemon_?set|job|cron_job)(?:_v1)?)"'
   - tool: Terraform
     file: '[^/]+\.(?:tf|tofu)\.json'
-    holds: '"(?:helm_release|kubectl_manifest|kubernetes_(?:manifest|pod|deployment|stateful_set|daemon_?set|job|cron_job)(?:_v1)?)" *:'
+    holds: [*terraform-resource, ' *:']
   - tool: Pulumi
     file: 'Pulumi\.ya?ml'
     holds: '^ +type: kubernetes:(?:helm\.sh|apps|batch)/'
