@@ -178,3 +178,9 @@ def test_a_submodule_that_is_not_checked_out_is_listed(repo, deployer):
     assert "vendor/shop is a Git submodule that is not checked out" in entry["reason"]
     checkout(repo, {"vendor/shop/cart/web.yaml": deployment()})
     assert json_of("check", "--render", repo)["unjudged"] == []
+
+
+@pytest.mark.parametrize("generator", [git(directories=["../apps/*"]), git(files=["../apps/*/web.yaml"])])
+def test_a_git_generator_matches_nothing_above_where_its_paths_start(render, generator):
+    result = render(APPS | {"prod/set.yaml": application_set(generator, "{{path.basename}}")}, "prod")
+    assert "of this checkout matches ../apps/" in result.problem.reason

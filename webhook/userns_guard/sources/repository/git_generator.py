@@ -62,16 +62,18 @@ class GitGenerator:
         if rule.field == "files":
             return self._files(top, rule.pattern)
         # ** is no more than *, and hidden folders are left out.
-        folders = filter(self._tree.is_folder, self._tree.glob(top, rule.pattern.replace("**", "*")))
+        folders = filter(self._tree.is_folder, self._glob(top, rule.pattern.replace("**", "*")))
         return [path for path in folders if not any(part.startswith(".") for part in path.relative_to(top).parts)]
 
     def _files(self, top: Path, pattern: str) -> list[Path]:
         """As `git ls-files` matches: * crosses folders, and a folder stands for all that it holds."""
-        tree = self._tree
-        files = {path: path.relative_to(top).as_posix() for path in tree.glob(top, f"{fixed_folder(pattern)}**/*")}
+        files = {path: path.relative_to(top).as_posix() for path in self._glob(top, f"{fixed_folder(pattern)}**/*")}
         chosen = (path for path, name in files.items() if fnmatchcase(name, pattern) or name.startswith(f"{pattern}/"))
         # Argo CD can be set to match as a shell does, where **/ also stands for no folder at all.
-        return [path for path in {*chosen, *tree.glob(top, pattern)} if not tree.is_folder(path)]
+        return [path for path in {*chosen, *self._glob(top, pattern)} if not self._tree.is_folder(path)]
+
+    def _glob(self, top: Path, pattern: str) -> list[Path]:
+        return [path for path in self._tree.glob(top, pattern) if path.is_relative_to(top)]
 
     def _is_kept_empty(self, rule: _Rule) -> bool:
         """Whether its folder holds only a placeholder, such as .gitkeep."""
