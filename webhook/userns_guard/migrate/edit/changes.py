@@ -3,7 +3,6 @@
 Each function yields them with the most natural first. None is known to work until it has been rendered.
 """
 
-import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -19,7 +18,7 @@ from userns_guard.sources.repository.kustomize import kustomization_in
 from userns_guard.sources.repository.lines import Snippet
 from userns_guard.sources.repository.rendered import Origin, RenderedObject, name_of
 from userns_guard.sources.repository.supplied import NOTHING
-from userns_guard.sources.repository.tree import Tree
+from userns_guard.sources.repository.tree import Tree, real_path
 from userns_guard.sources.unjudged import APPLICATION, APPLICATION_SET, DEPLOYERS, FLUX_KUSTOMIZATION, HELM_RELEASE
 
 Fields = Mapping[Steps, Any]  # values by their paths; a path that ends in an index appends to that list
@@ -52,12 +51,12 @@ def in_object(tree: Tree, item: RenderedObject, fields: Fields) -> Iterator[Chan
     if is_generated(item):
         return
     yield from _in_own_patch(tree, item, fields)
-    if item.written and (file := _real(item.written.source)).is_relative_to(overlay or tree.top):
+    if item.written and (file := real_path(item.written.source)).is_relative_to(overlay or tree.top):
         yield Change(file, item.written.index, _below(item.written.prefix, fields))
     if overlay is None:
         return
     patched = frozenset([(origin.key, item.identity)] if item.group_kind in DEPLOYERS else [])
-    if (found := kustomization_in(tree, overlay)) and (documents := tree.documents(file := _real(found))):
+    if (found := kustomization_in(tree, overlay)) and (documents := tree.documents(file := real_path(found))):
         for patch in _patches(item, fields, documents[0].data):
             yield Change(
                 file, documents[0].index, _appended(documents[0].data, ("patches",), patch), "a patch", patched
@@ -92,7 +91,7 @@ def in_values(tree: Tree, origin: Origin, values: Fields, is_own: Callable[[Path
     deployer = origin.deployer
     # A file of secrets comes last, as a diff shows the lines around an edit.
     files = sorted(filter(is_own, reversed(values_files(tree, origin))), key=lambda file: "secret" in file.name.lower())
-    defaults = _real(origin.chart.folder / "values.yaml") if origin.chart and origin.chart.folder else None
+    defaults = real_path(origin.chart.folder / "values.yaml") if origin.chart and origin.chart.folder else None
     in_files = [_in_file(tree, file, values) for file in files if file != defaults]
     if origin.overlay:
         yield from _in_helm_charts(tree, origin, values, in_files)
@@ -100,8 +99,10 @@ def in_values(tree: Tree, origin: Origin, values: Fields, is_own: Callable[[Path
         yield from in_object(tree, deployer, _below(("spec", "values"), values))
     elif deployer:
         # A chart in the application's own folder is how many keep its values, as in a wrapper of a public chart.
-        if defaults in files and defaults and not in_files and (is_generated(deployer) or _is_wrapper(tree, defaults)):
-            in_files.append(_in_file(tree, defaults, values))
+        if defaults and defaults in files and not in_files:
+            is_wrapper = tree.value_in(defaults.with_name("Chart.yaml"), "dependencies")
+            if is_wrapper or is_generated(deployer):
+                in_files.append(_in_file(tree, defaults, values))
         yield from _in_application(tree, origin, deployer, values, in_files)
     else:
         yield from in_files or (_in_file(tree, file, values) for file in files)
@@ -110,11 +111,11 @@ def in_values(tree: Tree, origin: Origin, values: Fields, is_own: Callable[[Path
 def values_files(tree: Tree, origin: Origin) -> list[Path]:
     """The files of a release's values, with its chart's defaults if the repository holds them. The later win."""
     folder = origin.chart.folder if origin.chart else None
-    files = [_real(folder / "values.yaml")] if folder else []
+    files = [real_path(folder / "values.yaml")] if folder else []
     if not (folder or origin.deployer or origin.overlay):  # it was given with --chart
-        return [_real(origin.place.file)]
+        return [real_path(origin.place.file)]
     # A layer that is a whole file starts where that file's document does.
-    layers = ((_real(layer.place(()).file), layer.data) for layer in origin.values)
+    layers = ((real_path(layer.place(()).file), layer.data) for layer in origin.values)
     files += (file for file, data in layers if _index_of(tree, file, data) is not None)
     # One that is empty, or that an Application allows to be missing, is no layer.
     for entry in origin.deployer.snippet.items(*origin.source, "helm", "valueFiles") if origin.deployer else ():
@@ -122,20 +123,15 @@ def values_files(tree: Tree, origin: Origin) -> list[Path]:
         if (start := tree.top if top else folder) and not re.search(
             r"[*?[$:\0]", name := name[top.end() if top else 0 :]
         ):
-            file = _real(start / name)
+            file = real_path(start / name)
             if tree.holds(file) and (tree.is_file(file) or (origin.deployer and is_generated(origin.deployer))):
                 files.append(file)
     return list(reversed(dict.fromkeys(reversed(files))))
 
 
-def _is_wrapper(tree: Tree, defaults: Path) -> bool:
-    chart = defaults.with_name("Chart.yaml")
-    return tree.is_file(chart) and any(dig(document.data, "dependencies") for document in tree.documents(chart))
-
-
 def _in_helm_charts(tree: Tree, origin: Origin, values: Fields, in_files: list[Change]) -> Iterator[Change]:
     """In the overlay's own item of helmCharts. A chart that a base renders is patched like the rest of that base."""
-    if (file := _real(origin.place.file)).parent != origin.overlay or not (documents := tree.documents(file)):
+    if (file := real_path(origin.place.file)).parent != origin.overlay or not (documents := tree.documents(file)):
         return
     yield from in_files
     for index, entry in enumerate(Snippet.of(documents[0]).items("helmCharts")):
@@ -193,7 +189,7 @@ def _in_own_patch(tree: Tree, item: RenderedObject, fields: Fields) -> Iterator[
         is_new = item.group_kind in DEPLOYERS and all(dig(item.data, *steps) is None for steps in paths)
         is_named = (dig(patch.target, "name") or name_of(patch.data)) in names
         if is_named and (is_new or all(dig(patch.data, *steps) is not None for steps in paths)):
-            file = _real(patch.place(()).file)
+            file = real_path(patch.place(()).file)
             index = _index_of(tree, file, patch.data)
             if index is not None and file.is_relative_to(item.origin.overlay or tree.top):
                 yield Change(file, index, fields)
@@ -250,7 +246,3 @@ def _with_fields(data: Any, fields: Fields) -> Any:
         at = (*steps[:-1], len(dig(data, *steps[:-1]) or ())) if isinstance(steps[-1], int) else steps
         data = with_value(data, at, value)
     return data
-
-
-def _real(path: str | Path) -> Path:
-    return Path(os.path.realpath(path))

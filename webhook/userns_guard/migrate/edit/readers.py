@@ -21,7 +21,7 @@ from userns_guard.model.errors import GuardError
 from userns_guard.sources.repository.job import Job
 from userns_guard.sources.repository.kustomize import kustomization_in, named_paths, read_kustomization
 from userns_guard.sources.repository.rendered import RenderedObject, Rendering, group_kind, name_of, objects_in
-from userns_guard.sources.repository.tree import Tree, alternatives, is_url
+from userns_guard.sources.repository.tree import Tree, alternatives, is_url, real_path
 from userns_guard.sources.unjudged import (
     APPLICATION,
     APPLICATION_SET,
@@ -106,7 +106,7 @@ class Readers:
             if deployer:
                 self._add_deployer(deployer.data, _not_rendered(job))
             elif job.kind == "Chart" or job.manifests:
-                self._add_folder(Path(os.path.realpath(job.origin.root)), _not_rendered(job))
+                self._add_folder(real_path(job.origin.root), _not_rendered(job))
         if deployer and (maker := deployer.origin.deployer) and maker.group_kind == APPLICATION_SET:
             self._add_future_applications(maker, deployer)
 
@@ -140,7 +140,7 @@ class Readers:
         path = PLACEHOLDER.sub("*", str(dig(spec, "path") or dig(spec, "chart") or "."))
         for folder in self._folders(path, is_ours=is_ours):
             for each in (folder, *(folder / entry for entry in _texts(dig(spec, "components")))):
-                self._add_folder(Path(os.path.realpath(each)), who)
+                self._add_folder(real_path(each), who)
         for entry in _texts(dig(spec, "valuesFiles")):
             self._add_from_top(PLACEHOLDER.sub("*", entry), who)
 
@@ -151,7 +151,7 @@ class Readers:
         for folder in folders:
             self._add_folder(folder, who, whole="plugin" in source)
             for entry in _texts(dig(source, "kustomize", "components")):
-                self._add_folder(Path(os.path.realpath(folder / entry)), who)
+                self._add_folder(real_path(folder / entry), who)
         patched = [word for word in _words(str(dig(deployer, "spec", "templatePatch"))) if word.endswith(_YAML)]
         for name in (*_values_files(source), *patched):
             for choice in _choices(name, deployer):
@@ -211,7 +211,7 @@ class Readers:
         for word in (word for word in words if word.endswith(_YAML)):
             for path in self._values_paths(word, [beside, *self._bases, *folders]):
                 self._values_patterns.setdefault(_matcher(path), who)
-                self._values_patterns.setdefault(_matcher(Path(os.path.realpath(path))), who)
+                self._values_patterns.setdefault(_matcher(real_path(path)), who)
 
     def _add_folder(self, folder: Path, who: str, *, whole: bool = False) -> None:
         tree = self._tree
@@ -221,7 +221,7 @@ class Readers:
         entries: list[str] = []
         with suppress(GuardError):
             if kustomization := kustomization_in(tree, folder):
-                self._add_file(Path(os.path.realpath(kustomization)), who)
+                self._add_file(real_path(kustomization), who)
                 self._add_unfollowed(kustomization, who)
                 written = read_kustomization(tree, kustomization)
                 home = dig(written.data, "helmGlobals", "chartHome") or "charts"
@@ -234,7 +234,7 @@ class Readers:
 
     def _add_entries(self, folder: Path, entries: Iterable[str], who: str) -> None:
         for entry in entries:
-            path = Path(os.path.realpath(folder / entry.replace("\0", "")))
+            path = real_path(folder / entry.replace("\0", ""))
             (self._add_folder if self._tree.is_folder(path) else self._add_file)(path, who)
 
     def _add_unfollowed(self, kustomization: Path, who: str) -> None:
@@ -252,10 +252,10 @@ class Readers:
 
     def _add_chart(self, folder: Path, who: str) -> None:
         tree = self._tree
-        self._add_file(Path(os.path.realpath(folder / "values.yaml")), who)
+        self._add_file(real_path(folder / "values.yaml"), who)
         linked = [str(dig(each, "repository")) for each in _dependencies(tree, folder)]
         for entry in ("charts", *(url.removeprefix("file://") for url in linked if url.startswith("file://"))):
-            self._add_folder(Path(os.path.realpath(folder / entry)), who)
+            self._add_folder(real_path(folder / entry), who)
         if mentions_deployer(text := self._chart_text(folder)):  # an app of apps
             self._add_named(text, folder, who)
 
@@ -273,7 +273,7 @@ class Readers:
         if "*" in str(path):
             self._patterns.setdefault(_matcher(path), who)
         elif "\0" not in str(path):
-            self._add_file(Path(os.path.realpath(path)), who)
+            self._add_file(real_path(path), who)
 
     def _values_paths(self, name: str, folders: Sequence[Path]) -> list[Path]:
         """Argo CD starts at the chart's folder, unless the name starts with a slash or a source's $ref."""
@@ -290,7 +290,7 @@ class Readers:
             if "*" in pattern:
                 matcher = _matcher(base / pattern.lstrip("/"))
                 yield from (folder for folder in self._all_folders if matcher.fullmatch(str(folder)))
-            elif self._tree.is_folder(folder := Path(os.path.realpath(base / pattern.lstrip("/")))):
+            elif self._tree.is_folder(folder := real_path(base / pattern.lstrip("/"))):
                 yield folder
 
     @cached_property
@@ -308,7 +308,7 @@ class Readers:
         for folder in self._all_folders:
             with suppress(GuardError):
                 links += filter(Path.is_symlink, self._tree.entries(folder))
-        return {Path(os.path.realpath(link)): f"whatever uses the link {self._tree.name(link)}" for link in links}
+        return {real_path(link): f"whatever uses the link {self._tree.name(link)}" for link in links}
 
     def _may_be_ours(self, url: str) -> bool:
         """A fork usually keeps its name."""
@@ -433,10 +433,8 @@ def _git_patterns(deployer: Any, field: str) -> list[str]:
 
 
 def _dependencies(tree: Tree, chart: Path) -> list[Any]:
-    with suppress(GuardError, IndexError):
-        if isinstance(listed := dig(tree.documents(chart / "Chart.yaml")[0].data, "dependencies"), list):
-            return listed
-    return []
+    listed = tree.value_in(chart / "Chart.yaml", "dependencies")
+    return listed if isinstance(listed, list) else []
 
 
 def _words(text: str) -> list[str]:

@@ -15,7 +15,7 @@ from userns_guard.sources.repository.job import Job, RenderContext
 from userns_guard.sources.repository.references import References
 from userns_guard.sources.repository.rendered import Origin, RenderedObject, Rendering
 from userns_guard.sources.repository.repository import Repository
-from userns_guard.sources.repository.tree import Tree
+from userns_guard.sources.repository.tree import Tree, checkout_of, real_path
 
 _Release = tuple[str, str]  # its namespace and name
 
@@ -113,8 +113,8 @@ class ValuesFile:
 
 def _without_links(file: Path) -> Path:
     """What a link leads to is likely to be shared, and may be in another repository."""
-    real, written = Path(os.path.realpath(file)), file.absolute()
-    checkout = next((up for up in written.parents if os.path.lexists(up / ".git")), None)
+    real, written = real_path(file), file.absolute()
+    checkout = checkout_of(written.parent)
     if file.is_symlink() or (checkout and ".." not in written.parts and not real.is_relative_to(checkout.resolve())):
         raise InputError(str(file), None, f"it is a link to {real}; to edit that file, give its own path")
     return real
@@ -134,7 +134,7 @@ def _label_of(version: str) -> str:
 
 def _find_chart(repository: Repository, chart: str, version: str) -> Chart:
     """A folder, an archive, oci://HOST/PATH/NAME, https://HOST/PATH/NAME, REPO/NAME, or a name in --charts."""
-    if (path := Path(os.path.realpath(chart))).exists():
+    if (path := real_path(chart)).exists():
         found = repository.charts.local(Tree(Path(chart) if path.is_dir() else path.parent), path, set())
         if version and _label_of(version) != _label_of(found.version):
             raise GuardError(f"--chart {chart} is version {found.version}, not {version}")

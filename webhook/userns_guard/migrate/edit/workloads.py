@@ -1,6 +1,5 @@
 """Finds a plan's workloads among what a repository deploys, and says what would move each."""
 
-import os
 from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
 from datetime import UTC, datetime
@@ -24,6 +23,7 @@ from userns_guard.sources.manifests import Repositories, read_manifests
 from userns_guard.sources.policies import ChosenPolicy, defaults
 from userns_guard.sources.repository.reading import documents_of
 from userns_guard.sources.repository.rendered import RenderedObject
+from userns_guard.sources.repository.tree import real_path
 
 _HOOK_ANNOTATIONS = "helm.sh/hook", "argocd.argoproj.io/hook"
 
@@ -58,7 +58,7 @@ class RepositoryWorkloads:
     ) -> None:
         self._state, self._folder, rendering = state, folder, state.rendering
         self._roots = [root.resolve() for root in roots]
-        self._paths = {name: _real(name) for name in {job.origin.root for job in rendering.jobs}}
+        self._paths = {name: real_path(name) for name in {job.origin.root for job in rendering.jobs}}
         self._in_folder = {job for job in rendering.jobs if any(file.is_relative_to(folder) for file in job.reads)}
         self._overlays = {origin.overlay for origin in rendering.origins}
         self._named: dict[tuple[str, str, str], list[ObjectKey]] = defaultdict(list)
@@ -75,7 +75,7 @@ class RepositoryWorkloads:
 
         # The rest of the checkout may be another project, with a policy and StorageClasses of its own.
         near = {job.origin.root for job in self._in_folder}
-        unused = [name for name in rendering.other_files if _real(name).is_relative_to(folder)]
+        unused = [name for name in rendering.other_files if real_path(name).is_relative_to(folder)]
         made = Repositories(
             files=[File(name, named=False, is_unused=True) for name in unused],
             documents=documents_of(item for item in rendering.objects if item.origin.root in near),
@@ -182,7 +182,3 @@ def _names_no_namespace(item: RenderedObject) -> bool:
 
 def _root_of(item: RenderedObject) -> str:
     return f"{item.origin} in {item.origin.root}" if item.origin.deployer else item.origin.root
-
-
-def _real(name: str) -> Path:
-    return Path(os.path.realpath(name))

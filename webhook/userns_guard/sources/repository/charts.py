@@ -22,7 +22,7 @@ from userns_guard.model.errors import GuardError, InputError
 from userns_guard.model.text import listed
 from userns_guard.sources.repository.errors import OutOfReachError, Place, RenderError
 from userns_guard.sources.repository.programs import ProgramError, Programs
-from userns_guard.sources.repository.tree import Tree
+from userns_guard.sources.repository.tree import Tree, real_path
 from userns_guard.sources.repository.versions import satisfies, version_of
 
 MAX_CHART_BYTES = 100 * MIB  # Helm's own limit
@@ -142,7 +142,7 @@ class ChartStore:
     def _given_chart(self, name: str, version: str, path: Path, depth: int) -> Chart:
         if path.is_file():
             return Chart(name, version, path)
-        top = Path(os.path.realpath(str(self._given)))
+        top = real_path(str(self._given))
         files = self._gather(Tree(path, top if path.is_relative_to(top) else path), path, set(), depth)
         return Chart(name, version, self._programs.folder_with(files))
 
@@ -181,7 +181,7 @@ class ChartStore:
         index: dict[str, dict[str, Path]] = {}
         seen: set[Path] = set()
         for folder, folders, files in os.walk(str(self._given), followlinks=True):
-            real = Path(os.path.realpath(folder))
+            real = real_path(folder)
             folders[:] = [] if "Chart.yaml" in files or real in seen else sorted(set(folders) - {".git"})
             seen.add(real)
             for name in ["Chart.yaml"] if "Chart.yaml" in files else sorted(files):

@@ -1,6 +1,5 @@
 """Renders a user's paths, and hands what they deploy to the reader of manifests."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from userns_guard.sources.files import MANIFEST_ENDINGS, File, RenderOptions
 from userns_guard.sources.manifests import Repositories
 from userns_guard.sources.repository.rendered import Origin, RenderedObject, Rendering
 from userns_guard.sources.repository.repository import Repository
+from userns_guard.sources.repository.tree import real_path
 from userns_guard.sources.source import Progress
 from userns_guard.sources.unjudged import KUSTOMIZATION_NAMES, mentions_deployer
 
@@ -62,9 +62,9 @@ def can_render(path: str) -> bool:
 
 def render_paths(paths: Sequence[str], options: RenderOptions, namespace: str, progress: Progress) -> Repositories:
     """A file is rendered as the one root of the folder that it is in."""
-    real = {Path(os.path.realpath(path)): Path(path) for path in paths}
+    real = {real_path(path): Path(path) for path in paths}
     for root in options.roots:
-        if not any(Path(os.path.realpath(root)).is_relative_to(path) for path in real):
+        if not any(real_path(root).is_relative_to(path) for path in real):
             raise GuardError(f"--root {root} is in none of the folders that are rendered")
     roots: dict[Path, list[Path]] = {}
     for resolved, path in real.items():
@@ -92,15 +92,13 @@ def render_paths(paths: Sequence[str], options: RenderOptions, namespace: str, p
 
 
 def _gave_nothing(rendering: Rendering, path: Path, folder: Path) -> bool:
-    real = Path(os.path.realpath(path))
-    if not real.is_relative_to(os.path.realpath(folder)):  # a root of another folder
+    real = real_path(path)
+    if not real.is_relative_to(real_path(folder)):  # a root of another folder
         return False
     names = {item.origin.root for item in rendering.objects} | {
         job.origin.root for job in rendering.jobs if job.unjudged
     }
-    return not any(
-        real.is_relative_to(root) or root.is_relative_to(real) for root in map(Path, map(os.path.realpath, names))
-    )
+    return not any(real.is_relative_to(root) or root.is_relative_to(real) for root in map(real_path, names))
 
 
 def documents_of(objects: Iterable[RenderedObject]) -> list[Document]:

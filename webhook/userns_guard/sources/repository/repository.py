@@ -23,7 +23,7 @@ from userns_guard.sources.repository.programs import Programs
 from userns_guard.sources.repository.references import References
 from userns_guard.sources.repository.rendered import Origin, RenderedObject, Rendering, group_kind, name_of, objects_in
 from userns_guard.sources.repository.roots import Contents, Root, RootKind
-from userns_guard.sources.repository.tree import Tree
+from userns_guard.sources.repository.tree import Tree, real_path
 from userns_guard.sources.source import Progress, no_progress
 from userns_guard.sources.unjudged import APPLICATION, APPLICATION_SET, FLUX_KUSTOMIZATION, HELM_RELEASE, Unjudged
 
@@ -104,7 +104,7 @@ class Repository:
     @cached_property
     def contents(self) -> Contents:
         """An edit changes values and patches, and never what is a root."""
-        roots = [Path(os.path.realpath(root)) for root in self.options.roots]
+        roots = [real_path(root) for root in self.options.roots]
         return Contents(self.tree, roots, self.options.excluded)
 
     @cached_property

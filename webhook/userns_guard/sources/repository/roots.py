@@ -158,16 +158,11 @@ class Contents:
                 tops.append(file)
                 covered |= reach[file]
         for file in tops:
-            if self._first(file, "kind") != "Component":
+            if self._tree.value_in(file, "kind") != "Component":
                 objects = [item.data for used in reach[file] for item in self.objects(used)]
                 kinds = set(map(group_kind, objects))
                 deploys = kinds & set(DEPLOYERS) - {HELM_RELEASE} or any(map(is_cluster_secret, objects))
                 yield Root(RootKind.DEPLOYING_KUSTOMIZATION if deploys else RootKind.KUSTOMIZATION, file)
 
     def _deployable_charts(self) -> Iterator[Root]:
-        return (Root(RootKind.CHART, file) for file in self._charts if self._first(file, "type") != "library")
-
-    def _first(self, file: Path, key: str) -> object:
-        with suppress(GuardError, IndexError):
-            return dig(self._tree.documents(self._tree.find(file.parent, file.name))[0].data, key)
-        return None
+        return (Root(RootKind.CHART, file) for file in self._charts if self._tree.value_in(file, "type") != "library")

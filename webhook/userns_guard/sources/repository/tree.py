@@ -7,7 +7,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
+from userns_guard.documents.paths import dig
 from userns_guard.documents.reader import MIB, Document, parse, read_text
 from userns_guard.model.errors import GuardError
 from userns_guard.sources.files import NOT_SEARCHED
@@ -26,9 +28,9 @@ class Tree:
 
     def __init__(self, folder: Path, top: Path | None = None) -> None:
         self._given = folder
-        self.folder = self._base = Path(os.path.realpath(folder))
+        self.folder = self._base = real_path(folder)
         # An overlay's base and Flux's paths lie above the folder, when that is only part of a checkout.
-        self.top = top or next((up for up in self._upward() if os.path.lexists(up / ".git")), self.folder)
+        self.top = top or checkout_of(self.folder) or self.folder
         self.remotes = self._read_remotes()
         self._edits: dict[Path, str] = {}
         self._reads: set[Path] = set()
@@ -37,7 +39,7 @@ class Tree:
     def edited(self, edits: Mapping[Path, str]) -> "Tree":
         """The same files, but that these have another text. They need not exist."""
         tree = copy.copy(self)
-        tree._edits = {Path(os.path.realpath(path)): text for path, text in edits.items()}
+        tree._edits = {real_path(path): text for path, text in edits.items()}
         return tree
 
     def recording(self, reads: set[Path]) -> "Tree":
@@ -75,7 +77,7 @@ class Tree:
             raise RemoteFileError(f"{name} is remote, and is never fetched; copy it into the repository")
         if "\0" in entry:
             raise RenderError("a path holds a NUL character")
-        path = Path(os.path.realpath(base / entry))
+        path = real_path(base / entry)
         if not self.holds(path):
             linked = self.holds(Path(os.path.normpath(base / entry)))
             raise RenderError(f"{entry} {'is a link that leaves' if linked else 'is outside'} {self.name(self.top)}")
@@ -91,7 +93,7 @@ class Tree:
     @property
     def bases(self) -> list[Path]:
         """Where Flux's and Argo CD's paths may start. The folder is first, as it may be a repository within another."""
-        return [up for up in self._upward() if up.is_relative_to(self.top)]
+        return [up for up in (self._base, *self._base.parents) if up.is_relative_to(self.top)]
 
     def holds(self, path: Path) -> bool:
         return path.is_relative_to(self.top) and ".git" not in path.relative_to(self.top).parts
@@ -139,7 +141,7 @@ class Tree:
             path = Path(os.path.normpath(folder / name))
             if "\0" not in name and self.holds(path) and (self.is_file(path) or self.is_folder(path)):
                 yield from self.glob(path, rest)
-        elif self.is_folder(folder) and self.holds(Path(os.path.realpath(folder))):
+        elif self.is_folder(folder) and self.holds(real_path(folder)):
             yield from self.glob(folder, rest or "*") if name == "**" else ()
             for entry in self.entries(folder):
                 if name != "**" and fnmatchcase(entry.name, name.replace("[^", "[!")):
@@ -169,6 +171,12 @@ class Tree:
         if key not in self._documents:
             self._documents[key] = parse(self.text(path), self.name(path))
         return self._documents[key]
+
+    def value_in(self, file: Path, key: str) -> Any:
+        """A key of a file's first document. None where it cannot be read, which whoever uses the file reports."""
+        with suppress(GuardError, IndexError):
+            return dig(self.documents(self.find(file.parent, file.name))[0].data, key)
+        return None
 
     def is_remote(self, url: str) -> bool:
         """Whether the URL is one of this repository's Git remotes, by any protocol."""
@@ -200,8 +208,15 @@ class Tree:
             return {_address(url) for url in re.findall(r'(?m)^\s*(?:push)?url\s*=\s*"?([^"\s]+)', "".join(sections))}
         return set()
 
-    def _upward(self) -> tuple[Path, ...]:
-        return self._base, *self._base.parents
+
+def real_path(path: str | Path) -> Path:
+    """Unlike `Path.resolve`, it does not raise on links that form a loop."""
+    return Path(os.path.realpath(path))
+
+
+def checkout_of(folder: Path) -> Path | None:
+    """The top of the Git checkout that a folder is in."""
+    return next((up for up in (folder, *folder.parents) if os.path.lexists(up / ".git")), None)
 
 
 def is_url(entry: str) -> bool:
