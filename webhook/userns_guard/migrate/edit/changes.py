@@ -73,7 +73,7 @@ def in_object(tree: Tree, item: RenderedObject, fields: Fields) -> Iterator[Chan
 
 def is_generated(item: RenderedObject) -> bool:
     """By an ApplicationSet. Its template is never edited, as every later Application would inherit the change."""
-    return bool(item.origin.deployer and item.origin.deployer.group_kind == APPLICATION_SET)
+    return item.origin.deployer_kind == APPLICATION_SET
 
 
 def in_post_renderer(tree: Tree, item: RenderedObject, fields: Fields) -> Iterator[Change]:
@@ -179,7 +179,6 @@ def _in_file(tree: Tree, file: Path, fields: Fields) -> Change:
 
 def _in_own_patch(tree: Tree, item: RenderedObject, fields: Fields) -> Iterator[Change]:
     """A patch file of the overlay that sets the field already, or that adjusts the release."""
-    names = item.name, name_of(item.written.data) if item.written else item.name
     for patch in reversed(item.origin.patches):
         kind = dig(patch.target, "kind") or dig(patch.data, "kind")
         if not isinstance(patch.data, dict) or kind != item.kind:
@@ -187,7 +186,7 @@ def _in_own_patch(tree: Tree, item: RenderedObject, fields: Fields) -> Iterator[
         # A patch replaces a whole list, so it takes a release's postRenderers only if it has them, or nothing does.
         paths = [steps[:2] if item.group_kind in DEPLOYERS else steps for steps in fields]
         is_new = item.group_kind in DEPLOYERS and all(dig(item.data, *steps) is None for steps in paths)
-        is_named = (dig(patch.target, "name") or name_of(patch.data)) in names
+        is_named = str(dig(patch.target, "name") or name_of(patch.data)) in item.names
         if is_named and (is_new or all(dig(patch.data, *steps) is not None for steps in paths)):
             file = real_path(patch.place(()).file)
             index = _index_of(tree, file, patch.data)

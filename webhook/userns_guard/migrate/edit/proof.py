@@ -149,8 +149,7 @@ class Draft:
         meant = {_Difference(each.key, each.steps) for each in allowed if each.is_met(after.objects)}
         # A HelmRelease or an Application differs by the edit itself. What matters is what it deploys. That is not so
         # for an ApplicationSet, which will make Applications that nobody can render today.
-        links = (link for each in attempts for link in self.objects[each.goal.key].origin.chain())
-        deployers = (link.deployer for link in links if link.deployer)
+        deployers = (deployer for each in attempts for deployer in self.objects[each.goal.key].origin.deployers)
         carriers = {(each.origin.root, each.identity) for each in deployers if each.group_kind != APPLICATION_SET}
         strays = [each for each in _differences(self.objects, after.objects) if each not in meant]
         strays = [each for each in strays if (each.key[0][0], each.key[1]) not in carriers]

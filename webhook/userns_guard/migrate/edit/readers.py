@@ -356,7 +356,7 @@ class Readers:
     def _objects_in(self, file: Path) -> list[Any]:
         with suppress(GuardError):
             if file.suffix in (*_YAML, ".json") and self._tree.holds(file) and self._tree.is_file(file):
-                return [item.data for document in self._tree.documents(file) for item in objects_in(document)]
+                return [item.data for item in objects_in(self._tree.documents(file))]
         return []
 
 

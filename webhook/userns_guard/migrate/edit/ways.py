@@ -39,7 +39,7 @@ class Ways:
         for objects in self._first.values():
             origin = next(iter(objects.values())).origin
             # A HelmRelease has values of its own, so only a chart in the repository can be shared with it.
-            is_flux = origin.deployer and origin.deployer.group_kind == HELM_RELEASE
+            is_flux = origin.deployer_kind == HELM_RELEASE
             for file in () if is_flux and not (origin.chart and origin.chart.folder) else values_files(tree, origin):
                 self._releases_of[file].add((origin.cluster, origin.namespace, origin.release))
 

@@ -322,8 +322,7 @@ class _SourceRender(Struct):
                 try:
                     self.job.used |= {entry, path := tree.find(folder, f"./{entry.name}")}
                     documents = [] if _SKIP_MARKER in tree.content(path) else tree.documents(path)
-                    found = [item for document in documents for item in objects_in(document)]
-                    yield from (RenderedObject(item.data, self.origin, item) for item in found)
+                    yield from (RenderedObject(item.data, self.origin, item) for item in objects_in(documents))
                 except (RenderError, InputError) as error:
                     self.job.report(error)
 

@@ -150,7 +150,7 @@ def _objects_in(output: str) -> list[tuple[dict[str, Any], str]]:
         if comment := re.match(r"# Source: [^/\n]+/(.+)", text):
             source = comment[1]
         try:
-            found += [(item.data, source) for document in parse(text, source) for item in objects_in(document)]
+            found += [(item.data, source) for item in objects_in(parse(text, source))]
         except InputError as error:
             summary = "what the chart renders cannot be read"
             raise RenderError(f"{summary}: {source}: {error.cause}", discreet=summary) from None

@@ -143,10 +143,9 @@ class Build:
     def _may_hold_objects(self, file: Path) -> bool:
         """Other YAML cannot change a pod, although Flux fails on it."""
         try:
-            documents = self._tree.documents(self._tree.find(file.parent, f"./{file.name}"))
+            return bool(objects_in(self._tree.documents(self._tree.find(file.parent, f"./{file.name}"))))
         except (RenderError, InputError):
             return True  # and that is reported when it is copied
-        return any(item for document in documents for item in objects_in(document))
 
     def _copied(self, folder: Path, part: Snippet, above: tuple[Path, ...] = ()) -> dict[str, Any]:
         result: dict[str, Any] = {}
@@ -189,7 +188,7 @@ class Build:
         path = self._tree.find(folder, str(entry.data))
         if self._tree.is_file(path):
             self._job.used.add(path)
-            self._written[path] = [item for document in self._tree.documents(path) for item in objects_in(document)]
+            self._written[path] = objects_in(self._tree.documents(path))
             self._job.manifests += self._written[path]
             self._files[path] = self._tree.text(path).encode()
         elif path in above or len(above) > _MAX_NESTING:

@@ -46,8 +46,7 @@ def _with_targets(path: Path, files: dict[Path, bytes]) -> bytes:
     for entry in (*entries, *(kustomization.get("patches") or [])):
         file = files.get(Path(os.path.normpath(path.parent / str(dig(entry, "path")))), b"")
         documents = [] if dig(entry, "target") else parse(str(dig(entry, "patch") or file.decode()), str(path))
-        objects = [item.data for document in documents for item in objects_in(document)]
-        patches += [entry | _targeted(data) for data in objects] or [entry]
+        patches += [entry | _targeted(item.data) for item in objects_in(documents)] or [entry]
     return msgspec.json.encode(kustomization | {"patches": patches})
 
 
@@ -79,7 +78,7 @@ def _build(context: RenderContext, files: dict[Path, bytes], start: Path) -> str
 def built_objects(text: str) -> list[tuple[dict[str, Any], str]]:
     """Each with the path of the file that Kustomize says it is from."""
     try:
-        objects = [item.data for document in parse(text, "") for item in objects_in(document)]
+        objects = [item.data for item in objects_in(parse(text, ""))]
     except InputError as error:
         summary = "an object cannot be read once it is built"
         raise RenderError(f"{summary}: {error.cause}", discreet=summary) from None

@@ -1,7 +1,7 @@
 """What rendering gives: objects, each with its origin, and what could not be rendered."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -44,6 +44,15 @@ class Origin(Struct, eq=False):
             return f"{self.deployer.kind} {self.deployer.namespace}/{self.deployer.name}"
         return self.root
 
+    @property
+    def deployer_kind(self) -> tuple[str, str] | None:
+        return self.deployer.group_kind if self.deployer else None
+
+    @property
+    def deployers(self) -> list["RenderedObject"]:
+        """Its own, the one that made that, and so on."""
+        return [link.deployer for link in self.chain() if link.deployer]
+
     def chain(self) -> Iterator["Origin"]:
         """This render, the one that made its deployer, and so on up to the root."""
         yield self
@@ -76,6 +85,11 @@ class RenderedObject(Struct, eq=False):
         return name_of(self.data)
 
     @property
+    def names(self) -> set[str]:
+        """Its own, and the one that it had before a kustomization renamed it."""
+        return {self.name, name_of(self.written.data)} if self.written else {self.name}
+
+    @property
     def namespace(self) -> str:
         return str(dig(self.data, "metadata", "namespace") or self.origin.namespace)
 
@@ -90,8 +104,7 @@ class RenderedObject(Struct, eq=False):
     def place(self, path: str | Sequence[Step] = ()) -> Place:
         """The line that a person would edit to change a field, or else that of whatever was rendered."""
         steps, origin = tuple(steps_of(path)), self.origin
-        names = {self.name, name_of(self.written.data) if self.written else self.name}
-        if steps and (patched := in_patches(origin.patches, self.data, steps, names)):
+        if steps and (patched := in_patches(origin.patches, self.data, steps, self.names)):
             return patched
         if self.written:
             return Place(self.written.source, self.written.line(follow(self.written.data, self.data, steps)[0]))
@@ -115,26 +128,31 @@ class RenderedObject(Struct, eq=False):
 class Rendering(Struct):
     objects: list[RenderedObject] = []
     unjudged: list[Unjudged] = []
-    origins: list[Origin] = []  # every render that succeeded
     manifest_files: list[str] = []  # the roots that are plain manifests, and deployed just as they are written
     other_files: list[str] = []  # what no root uses, and is no root itself: values files, broken YAML, READMEs
     jobs: "list[Job]" = []
     done: "list[Job]" = []  # those too whose root was dropped, so that a later rendering need not repeat them
     edits: dict[Path, str] = {}  # the texts that it was made with, in place of those on disk
 
+    @property
+    def origins(self) -> list[Origin]:
+        """Every render that succeeded."""
+        return [origin for job in self.jobs for origin in job.origins]
 
-def objects_in(document: Document) -> Iterator[Document]:
-    """The Kubernetes object that a document is, or those that it lists."""
-    data = document.data
-    if isinstance(data, list) and not document.prefix:
-        for index in range(len(data)):
-            yield from objects_in(document.part(index))
-    elif isinstance(dig(data, "kind"), str) and isinstance(dig(data, "apiVersion"), str):
-        if data["kind"].endswith("List") and isinstance(data.get("items"), list):
-            for index in range(len(data["items"])):
-                yield from objects_in(document.part("items", index))
-        else:
-            yield document
+
+def objects_in(documents: Iterable[Document]) -> list[Document]:
+    """The Kubernetes objects that the documents are, or that they list."""
+    found = []
+    for document in documents:
+        data = document.data
+        if isinstance(data, list) and not document.prefix:
+            found += objects_in(map(document.part, range(len(data))))
+        elif isinstance(dig(data, "kind"), str) and isinstance(dig(data, "apiVersion"), str):
+            if data["kind"].endswith("List") and isinstance(data.get("items"), list):
+                found += objects_in(document.part("items", index) for index in range(len(data["items"])))
+            else:
+                found.append(document)
+    return found
 
 
 def group_kind(data: Any) -> tuple[str, str]:

@@ -121,9 +121,9 @@ class _Rounds:
 
     def __init__(self, repository: Repository, context: RenderContext, kept: list[Job], progress: Progress) -> None:
         self._repository, self._context, self._progress = repository, context, progress
-        self._contents = contents = repository.contents
+        self._contents = repository.contents
         self._kept = {(job.origin.key, job.kind): job for job in kept}
-        self._unstarted = list(contents.roots)
+        self._unstarted = list(self._contents.roots)
         self._started: dict[str, Root] = {}  # by name, less those that turned out to be used
         self._users: dict[Path, set[str]] = {}  # the roots that use a file or folder
         self._pending: list[RenderedObject] = []
@@ -199,8 +199,7 @@ class _Rounds:
     def _render_root(self, job: Job, root: Root) -> list[RenderedObject]:
         tree = job.context.tree
         if root.kind == RootKind.MANIFEST:
-            found = (item for document in tree.documents(root.file) for item in objects_in(document))
-            return [RenderedObject(item.data, job.origin, item) for item in found]
+            return [RenderedObject(item.data, job.origin, item) for item in objects_in(tree.documents(root.file))]
         if root.kind != RootKind.CHART:
             return Build(job, job.origin).folder(root.file.parent)
         chart = self._context.charts.local(tree, root.file.parent, job.used)
@@ -213,15 +212,13 @@ class _Rounds:
         batch: list[Job] = []
         for item in deployers:
             work = partial(self._render_deployer, deployer=item, number=len(self._jobs) + len(batch))
-            batch.append(self._job(self._origin_of(item), item.kind, item.name, work))
+            above = item.origin
+            origin = Origin(above.root, item.place(), self._repository.namespace, item, cluster=above.cluster)
+            batch.append(self._job(origin, item.kind, item.name, work))
         return batch
 
-    def _origin_of(self, deployer: RenderedObject) -> Origin:
-        above = deployer.origin
-        return Origin(above.root, deployer.place(), self._repository.namespace, deployer, cluster=above.cluster)
-
     def _render_deployer(self, job: Job, deployer: RenderedObject, number: int) -> list[RenderedObject]:
-        if number >= MAX_RENDERS or len(list(job.origin.chain())) > MAX_DEPTH:
+        if number >= MAX_RENDERS or len(job.origin.deployers) >= MAX_DEPTH:
             raise RenderError(f"it is past the limit of {MAX_RENDERS:,} renders, or of {MAX_DEPTH} inside each other")
         job.uses(deployer)
         return _RENDERERS[deployer.group_kind](job, deployer)
@@ -235,9 +232,9 @@ class _Rounds:
         for item in job.objects:
             if item.group_kind not in _RENDERERS or (first and _is_same(item, first.origin.deployer)):
                 continue
-            above = [link.deployer.identity for link in item.origin.chain() if link.deployer]
+            above = [deployer.identity for deployer in item.origin.deployers]
             if first:  # what led to it has been dropped
-                above = above[: len(above) + 1 - len(list(first.origin.chain()))]
+                above = above[: len(above) - len(first.origin.deployers)]
             # It is usual for a Kustomization or an Application to deploy itself, or the set that made it.
             if item.identity in above[2 if item.group_kind == APPLICATION_SET else 1 :]:
                 job.report(OutOfReachError(f"it deploys {item.kind} {item.name}, which deploys it: that is a cycle"))
@@ -248,8 +245,7 @@ class _Rounds:
 
     def _deploys_its_root(self, job: Job) -> bool:
         """Whether it read its own root's file, and made again the object by which that root leads to it."""
-        deployers = [link.deployer for link in job.origin.chain() if link.deployer]
-        file = self._started[job.origin.root].file
+        deployers, file = job.origin.deployers, self._started[job.origin.root].file
         is_read = bool(deployers) and not job.origin.cluster and file in job.used
         return is_read and any(_is_same(item, deployers[-1]) for item in job.objects)
 
@@ -271,7 +267,7 @@ class _Rounds:
 
     def _result(self) -> Rendering:
         tree, jobs = self._context.tree, [job for job in self._jobs if job.origin.root in self._started]
-        result = Rendering(origins=[origin for job in jobs for origin in job.origins], jobs=jobs, done=self._done)
+        result = Rendering(jobs=jobs, done=self._done)
         # A folder is rendered twice where two deployers of one root both reach it.
         objects: dict[object, RenderedObject] = {}
         for item in (item for job in jobs for item in job.objects):

@@ -69,7 +69,7 @@ class Contents:
         """Nothing where it cannot be read, which whoever uses it reports."""
         with suppress(GuardError):
             if file.suffix.lower() in MANIFEST_ENDINGS and file.name not in KUSTOMIZATION_NAMES:
-                return [item for document in self._tree.documents(file) for item in objects_in(document)]
+                return objects_in(self._tree.documents(file))
         return []
 
     def api_versions(self) -> tuple[str, ...]:
