@@ -36,6 +36,16 @@ def nodes(data: Any, steps: Steps = ()) -> Iterator[tuple[Steps, Any]]:
             yield from nodes(child, (*steps, step))
 
 
+def mapping(data: Any) -> dict[str, Any]:
+    """Anything that is no mapping counts as an empty one."""
+    return data if isinstance(data, dict) else {}
+
+
+def scalar_text(value: object) -> str:
+    """As YAML and JSON spell it, which is not how Python spells a boolean."""
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
 def shared_start(one: Sequence[object], other: Sequence[object]) -> int:
     """How many items two sequences begin with alike."""
     return sum(takewhile(bool, map(eq, one, other)))
@@ -46,11 +56,11 @@ def merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
     return base | over | {key: merged(base[key], over[key]) for key in both}
 
 
-def with_value(data: Any, steps: Sequence[str | int], value: Any) -> Any:
+def with_value(data: Any, steps: Sequence[Step], value: Any) -> Any:
     if not steps:
         return value
     step, inner = steps[0], with_value(dig(data, steps[0]), steps[1:], value)
     if isinstance(step, str):
-        return (data if isinstance(data, dict) else {}) | {step: inner}
+        return mapping(data) | {step: inner}
     items = data if isinstance(data, list) else []
     return [*items[:step], *[None] * (step - len(items)), inner, *items[step + 1 :]]

@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import PurePosixPath
 from typing import Any
 
-from userns_guard.documents.paths import Steps, dig, merged, nodes, with_value
+from userns_guard.documents.paths import Steps, dig, mapping, merged, nodes, with_value
 from userns_guard.documents.reader import parse
 from userns_guard.model.errors import InputError
 from userns_guard.sources.repository.rendered import Origin
@@ -38,7 +38,7 @@ class ChartKeys:
         assert origin.chart is not None
         self._given: dict[str, Any] = {}
         for layer in origin.values:
-            self._given = merged(self._given, layer.data) if isinstance(layer.data, dict) else self._given
+            self._given = merged(self._given, mapping(layer.data))
         self._defaults: dict[str, Any] = {}
         self._paths = {steps for steps, _ in nodes(self._given)}
         self._add_chart(dict(origin.chart.files()), ())
@@ -144,8 +144,8 @@ class _Schemas:
         for word in ("allOf", "anyOf", "oneOf"):
             for part in schema[word] if isinstance(schema.get(word), list) else ():
                 yield from self._below(file, part, steps, given, seen)
-        parts = dict.fromkeys(given if isinstance(given, dict) else (), schema.get("additionalProperties"))
-        parts |= schema["properties"] if isinstance(schema.get("properties"), dict) else {}
+        parts = dict.fromkeys(mapping(given), schema.get("additionalProperties"))
+        parts |= mapping(schema.get("properties"))
         for key, part in parts.items():
             yield from self._below(file, part, (*steps, key), dig(given, key), seen)
 

@@ -14,7 +14,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from userns_guard.catalog.deployers import deployer_of_file, deployer_of_kind
-from userns_guard.documents.paths import dig, nodes
+from userns_guard.documents.paths import dig, mapping, nodes
 from userns_guard.documents.reader import MIB
 from userns_guard.migrate.edit.scripts import PLACEHOLDER, helm_commands, other_releases, with_stars
 from userns_guard.model.errors import GuardError
@@ -224,8 +224,8 @@ class Readers:
                 self._add_file(real_path(kustomization), who)
                 self._add_unfollowed(kustomization, who)
                 written = read_kustomization(tree, kustomization)
-                home = dig(written.data, "helmGlobals", "chartHome") or "charts"
-                entries += [*named_paths(written), *([str(home)] if written.items("helmCharts") else [])]
+                home = written.text("helmGlobals", "chartHome") or "charts"
+                entries += [*named_paths(written), *([home] if written.items("helmCharts") else [])]
             if is_chart := tree.is_file(folder / "Chart.yaml"):
                 self._add_chart(folder, who)
             if whole or not (kustomization or is_chart):
@@ -340,7 +340,7 @@ class Readers:
                 found[file] = set[str]()
                 with suppress(GuardError):
                     documents = self._tree.documents(file)
-                    found[file] = {key for each in documents if isinstance(each.data, dict) for key in each.data}
+                    found[file] = {key for each in documents for key in mapping(each.data)}
         return found
 
     def _chart_text(self, folder: Path) -> str:

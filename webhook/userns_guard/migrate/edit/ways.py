@@ -2,11 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from userns_guard.documents.paths import Steps, merged, nodes, with_value
+from userns_guard.documents.paths import Steps, nodes
 from userns_guard.migrate.edit.changes import Fields, in_object, in_post_renderer, in_values, values_files
 from userns_guard.migrate.edit.chart_keys import ChartKeys
 from userns_guard.migrate.edit.proof import Attempt, Draft, Goal, ObjectKey, Objects, by_key
@@ -48,24 +47,26 @@ class Ways:
         item, tree, fields = self._draft.objects[goal.key], self._draft.tree, {goal.steps: goal.value}
         is_label = goal.steps[-1] == keys.INJECT
         what = "the inject label" if is_label else "hostUsers: false"
-        if item.origin.chart:
-            for steps, value in self._label_keys(goal) if is_label else self._field_keys(goal):
-                path = ".".join(map(str, steps[:-1] if is_label else steps))
-                way = f"{what} in the chart's {path}" if is_label else f"the chart's {path}"
-                changes = in_values(tree, item.origin, {steps: value}, lambda file: len(self._releases_of[file]) <= 1)
-                yield from (Attempt(goal, way, change) for change in changes)
+        for steps, value in self._settings(goal):
+            path = ".".join(map(str, steps[:-1] if is_label else steps))
+            way = f"{what} in the chart's {path}" if is_label else f"the chart's {path}"
+            changes = in_values(tree, item.origin, {steps: value}, lambda file: len(self._releases_of[file]) <= 1)
+            yield from (Attempt(goal, way, change) for change in changes)
         for find in (in_object, in_post_renderer):
             for change in find(tree, item, fields):
                 yield Attempt(goal, f"{what} in {change.how}" if change.how else what, change)
 
     def has_setting(self, goal: Goal) -> bool:
         """Whether a value of the workload's chart would meet the goal, if there were a place to write it."""
-        found = self._label_keys if goal.steps[-1] == keys.INJECT else self._field_keys
-        return bool(self._draft.objects[goal.key].origin.chart) and any(found(goal))
+        return any(self._settings(goal))
 
-    def _field_keys(self, goal: Goal) -> Iterator[tuple[Steps, Any]]:
+    def _settings(self, goal: Goal) -> Iterator[tuple[Steps, Any]]:
+        if (origin := self._state.objects[goal.key].origin).chart:
+            find = self._label_keys if goal.steps[-1] == keys.INJECT else self._field_keys
+            yield from find(origin, goal)
+
+    def _field_keys(self, origin: Origin, goal: Goal) -> Iterator[tuple[Steps, Any]]:
         """Sets many keys at once, and halves the set only while it reaches the workload, or fails to render."""
-        origin = self._origin(goal)
         values = self._keys_of(origin).host_users()
 
         def is_promising(some: Sequence[Steps]) -> bool:
@@ -74,9 +75,9 @@ class Ways:
 
         return ((steps, values[steps]) for steps in _bisected(list(values), is_promising))
 
-    def _label_keys(self, goal: Goal) -> Iterator[tuple[Steps, Any]]:
+    def _label_keys(self, origin: Origin, goal: Goal) -> Iterator[tuple[Steps, Any]]:
         """Gives each key a label of its own, so that one render shows where all of them lead."""
-        if (release := release_of(origin := self._origin(goal))) not in self._label_reach:
+        if (release := release_of(origin)) not in self._label_reach:
             self._label_reach[release] = self._traced(origin, goal.key, self._keys_of(origin).labels())
         reach = self._label_reach[release]
         found = [steps for steps, places in reach.items() if (goal.key, goal.steps[:-1]) in places]
@@ -100,15 +101,11 @@ class Ways:
     def _trial(self, origin: Origin, values: Fields) -> Objects:
         """The release as it was before any edit, with these values too. It is empty if that fails to render."""
         if (trial := (release_of(origin), *values.items())) not in self._trials:
-            more: dict[str, Any] = reduce(merged, (with_value({}, *each) for each in values.items()))
             job = self._state.job_of(origin)
-            made = job.with_values(origin, more) if job else []
+            made = job.with_values(origin, values) if job else []
             own = (item for item in made if release_of(item.origin) == release_of(origin))
             self._trials[trial] = by_key(own, self._first[release_of(origin)])
         return self._trials[trial]
-
-    def _origin(self, goal: Goal) -> Origin:
-        return self._state.objects[goal.key].origin
 
     def _keys_of(self, origin: Origin) -> ChartKeys:
         if (release := release_of(origin)) not in self._keys:

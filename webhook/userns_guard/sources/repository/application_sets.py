@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from userns_guard.documents.paths import dig, merged, nodes
+from userns_guard.documents.paths import dig, mapping, merged, nodes, scalar_text
 from userns_guard.model.errors import InputError
 from userns_guard.model.selectors import LabelSelector
 from userns_guard.model.wire import convert
@@ -29,30 +29,26 @@ def render_application_set(job: Job, deployer: RenderedObject) -> list[RenderedO
     spec = deployer.snippet.part("spec")
     if not isinstance(dig(spec.data, "template", "metadata"), dict):
         raise RenderError("spec.template has no metadata")
-    written = (
-        deployer.written.part("spec", "template")
-        if deployer.written and dig(deployer.written.data, "spec", "template")
-        else None
-    )
+    written = None
+    if deployer.written and dig(deployer.written.data, "spec", "template"):
+        written = deployer.written.part("spec", "template")
     head = {
         "apiVersion": deployer.data["apiVersion"],
         "kind": "Application",
         "metadata": {"namespace": deployer.namespace},
     }
-    is_strict = any(option.data == "missingkey=error" for option in spec.items("goTemplateOptions"))
+    is_strict = "missingkey=error" in spec.texts("goTemplateOptions")
     templates = Templates(job, spec.data.get("goTemplate") is True, is_strict)
     generators, applications = _Generators(job, deployer, templates), []
     for generator in spec.items("generators"):
         try:
             found = generators.parameters(generator)
-            own: Any = next(
-                (dig(part, "template") for part in _mapping(generator.data).values() if dig(part, "template")), {}
-            )
-            made = templates.filled(merged(spec.data["template"], _without_empty(_mapping(own))), found)
+            own = next(filter(None, (dig(part, "template") for part in mapping(generator.data).values())), None)
+            made = templates.filled(merged(spec.data["template"], _without_empty(mapping(own))), found)
             for data, patch in zip(made, templates.filled(spec.data.get("templatePatch") or "", found), strict=True):
                 changes = Snippet(str(patch), lambda _: spec.place(("templatePatch",))).embedded(exact=False)
                 for change in changes:
-                    data = merged(data, _mapping(change.data))
+                    data = merged(data, mapping(change.data))
                 applications.append(RenderedObject(merged(data, head), job.origin, written))
         except RenderError as error:
             job.report(error.at(generator.place(())))
@@ -83,9 +79,7 @@ class _Generators(Struct):
             "merge": self._merge,
         }
         # Any other generator has been listed with the fields that are not followed.
-        made = (
-            each for kind in _mapping(generator.data) if kind in kinds for each in kinds[kind](generator.part(kind))
-        )
+        made = (each for kind in mapping(generator.data) if kind in kinds for each in kinds[kind](generator.part(kind)))
         if len(found := list(islice(made, MAX_APPLICATIONS + 1))) > MAX_APPLICATIONS:
             raise RenderError(f"it makes more than the limit of {MAX_APPLICATIONS:,} Applications")
         selector = _selector(generator)
@@ -95,14 +89,14 @@ class _Generators(Struct):
         more = generator.part("elementsYaml")
         documents = more.embedded(exact=False) if isinstance(more.data, str) else []
         for element in (*generator.items("elements"), *(item for each in documents for item in each.items())):
-            yield self._shaped(_mapping(element.data))
+            yield self._shaped(mapping(element.data))
 
     def _matrix(self, generator: Snippet) -> Iterator[Parameters]:
         if len(pair := generator.items("generators")) != 2:
             raise RenderError("a matrix must have two generators")
         firsts = self.parameters(pair[0])
         # The second generator's `values` may also name its own parameters, so they are filled in with both.
-        parts = _mapping(pair[1].data)
+        parts = mapping(pair[1].data)
         values = {kind: {"values": part["values"]} for kind, part in parts.items() if dig(part, "values")}
         rest = {kind: part | {"values": None} if kind in values else part for kind, part in parts.items()}
         earlier, has_made_any = len(self.unmatched), False
@@ -116,7 +110,7 @@ class _Generators(Struct):
             del self.unmatched[earlier:]
 
     def _merge(self, generator: Snippet) -> Iterator[Parameters]:
-        names = [str(item.data) for item in generator.items("mergeKeys")]
+        names = generator.texts("mergeKeys")
 
         def by_key(inner: Snippet) -> dict[tuple[str | None, ...], Parameters]:
             return {tuple(map(_flat(each).get, names)): each for each in self.parameters(inner)}
@@ -131,7 +125,7 @@ class _Generators(Struct):
         selector, secrets = _selector(generator), self.job.context.references.clusters(self.deployer)
         found = []
         for secret, entries in secrets:
-            metadata = {key: _mapping(dig(secret.data, "metadata", key)) for key in ("labels", "annotations")}
+            metadata = {key: mapping(dig(secret.data, "metadata", key)) for key in ("labels", "annotations")}
             if not selector.selects(_flat(metadata["labels"])):
                 continue
             named = {key: entries[key] for key in ("name", "server", "project") if key in entries}
@@ -155,12 +149,12 @@ class _Generators(Struct):
         git, found = GitGenerator(self.job, generator), []
         if why := git.why_nothing_matches():
             self.unmatched.append(OutOfReachError(why, generator.place(())))
-        prefix = str(dig(generator.data, "pathParamPrefix") or "")
+        prefix = generator.text("pathParamPrefix")
         for folder in git.chosen("directories"):
             found.append(self._of_path(folder, "", prefix))
         for file in git.chosen("files"):
             for item in git.items_in(file):
-                found.append(self._shaped(_mapping(item)) | self._of_path(file.parent, file.name, prefix))
+                found.append(self._shaped(mapping(item)) | self._of_path(file.parent, file.name, prefix))
         yield from self._with_values(generator.data, found)
 
     def _of_path(self, folder: PurePosixPath, file: str, prefix: str) -> Parameters:
@@ -200,11 +194,7 @@ def _normalized(name: str) -> str:
 
 def _flat(data: Any) -> dict[str, str]:
     scalars = ((steps, value) for steps, value in nodes(data) if isinstance(value, str | int | float))
-    return {".".join(map(str, steps)): str(v).lower() if isinstance(v, bool) else str(v) for steps, v in scalars}
-
-
-def _mapping(data: Any) -> dict[str, Any]:
-    return data if isinstance(data, dict) else {}
+    return {".".join(map(str, steps)): scalar_text(value) for steps, value in scalars}
 
 
 def _without_empty(data: dict[str, Any]) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from userns_guard.documents.paths import Steps, dig, merged, with_value
 from userns_guard.model import keys
 from userns_guard.model.errors import InputError
+from userns_guard.model.wire import Wire
 from userns_guard.sources.repository import helm
 from userns_guard.sources.repository.capabilities import HelmCapabilities
 from userns_guard.sources.repository.charts import Chart, ChartReference
@@ -31,18 +32,14 @@ _SKIP_MARKER = b"+argocd:skip-file-rendering"
 _WEAK_OPTIONS = {"labelWithoutSelector", "labelIncludeTemplates", "forceCommonLabels", "forceCommonAnnotations"}
 
 
-class _Options(Struct, rename="camel"):
-    pass
-
-
-class _Parameter(_Options):
+class _Parameter(Wire):
     name: str
     value: str | int | float | bool = ""
     force_string: bool = False
     path: str = ""
 
 
-class _HelmOptions(_Options):
+class _HelmOptions(Wire):
     release_name: str = ""
     namespace: str = ""
     value_files: list[str] = []
@@ -54,14 +51,14 @@ class _HelmOptions(_Options):
     api_versions: list[str] = []
 
 
-class _DirectoryOptions(_Options):
+class _DirectoryOptions(Wire):
     recurse: bool = False
     include: str = ""
     exclude: str = ""
     disable_extension_filter: bool = False
 
 
-class _Source(_Options):
+class _Source(Wire):
     repo_url: str = field(name="repoURL")
     path: str = ""
     chart: str = ""
@@ -72,7 +69,7 @@ class _Source(_Options):
     plugin: dict[str, Any] | None = None
 
 
-class _Destination(_Options):
+class _Destination(Wire):
     namespace: str = ""
     server: str = ""
     name: str = ""
@@ -109,7 +106,7 @@ def _managed_namespace(job: Job, application: RenderedObject) -> list[RenderedOb
     """The Namespace that Argo CD labels, where that sets its mode or an exception."""
     policy = application.snippet.part("spec", "syncPolicy")
     metadata = policy.part("managedNamespaceMetadata").data
-    is_made = any(option.data == "CreateNamespace=true" for option in policy.items("syncOptions"))
+    is_made = "CreateNamespace=true" in policy.texts("syncOptions")
     if not (is_made and isinstance(metadata, dict) and keys.PREFIX in str(metadata)):
         return []
     data = {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata | {"name": job.origin.namespace}}
@@ -131,9 +128,8 @@ class _SourceRender(Struct):
         source, charts, tree = self.source, self.job.context.charts, self.job.context.tree
         url, version = source.repo_url.rstrip("/"), str(source.target_revision)
         if source.chart:
-            return self._release(
-                charts.remote(ChartReference(url if "://" in url else f"oci://{url}", source.chart, version))
-            )
+            repository = url if "://" in url else f"oci://{url}"
+            return self._release(charts.remote(ChartReference(repository, source.chart, version)))
         if url.startswith("oci://"):
             repository, _, name = url.rpartition("/")
             return self._release(charts.remote(ChartReference(repository, name, version)))
@@ -151,11 +147,9 @@ class _SourceRender(Struct):
         if tool == "helm":
             return self._release(charts.local(tree, folder, self.job.used))
         if tool == "kustomize":
-            options = self.written.part("kustomize")
-            version, apis = str(dig(options.data, "kubeVersion") or ""), options.items("apiVersions")
-            build = Build(self.job, self.origin, HelmCapabilities(version, [str(api.data) for api in apis]))
+            build = Build(self.job, self.origin, HelmCapabilities().or_else(self.written.part("kustomize")))
             return build.folder(folder, [self._kustomize_options(folder)])
-        return list(self._directory(folder, folder, self.source.directory))
+        return list(self._directory(folder, folder))
 
     def _tool(self, folder: Path) -> str:
         """The one whose block has a setting. Otherwise a kustomization wins over a chart."""
@@ -172,8 +166,10 @@ class _SourceRender(Struct):
             raise RenderError(f"it has both {tools[0]} and {tools[1]} settings, and Argo CD allows only one")
         if tools == ["kustomize"] and not kustomization_in(tree, folder):
             raise RenderError(f"it has kustomize settings, but {self.source.path} holds no kustomization.yaml")
-        if tools or kustomization_in(tree, folder):
-            return tools[0] if tools else "kustomize"
+        if tools:
+            return tools[0]
+        if kustomization_in(tree, folder):
+            return "kustomize"
         return "helm" if tree.is_file(folder / "Chart.yaml") else "directory"
 
     def _read_overrides(self, folder: Path) -> None:
@@ -182,12 +178,8 @@ class _SourceRender(Struct):
         for name in (".argocd-source.yaml", f".argocd-source-{self.application.name}.yaml"):
             for document in tree.documents(tree.find(folder, name)) if tree.is_file(folder / name) else ():
                 self.job.used.add(folder / name)
-                options = {
-                    key: value
-                    for key in ("helm", "kustomize", "directory", "plugin")
-                    if (value := dig(document.data, key))
-                }
-                source = merged(self.written.data, options)
+                options = Snippet.of(document).only("helm", "kustomize", "directory", "plugin")
+                source = merged(self.written.data, options.data)
                 data = with_value(self.application.data, self.origin.source, source)
                 self.application = replace(self.application, data=data)
                 self.source = self.application.spec(_Source, *self.origin.source)
@@ -256,11 +248,11 @@ class _SourceRender(Struct):
 
     def _expanded(self, text: str) -> str:
         """As in a shell, with Argo CD's build environment. A leading $name/ is another source, and stays."""
-        source, project = self.source, dig(self.application.data, "spec", "project")
+        source = self.source
         known = {
             "NAME": self.application.name,
             "NAMESPACE": self.job.origin.namespace,
-            "PROJECT_NAME": str(project or ""),
+            "PROJECT_NAME": self.application.snippet.text("spec", "project"),
             "SOURCE_REPO_URL": source.repo_url,
             "SOURCE_PATH": source.path,
             "SOURCE_TARGET_REVISION": str(source.target_revision),
@@ -271,30 +263,29 @@ class _SourceRender(Struct):
             name = match[0].strip("${}")
             if match.start() == 0 and text[match.end() :].startswith(("/", "-")) and not name.startswith("ARGOCD_"):
                 return match[0]
-            return (
-                known.get(name.removeprefix("ARGOCD_APP_"), "") if name.startswith("ARGOCD_APP_") else "$" * (not name)
-            )
+            if name.startswith("ARGOCD_APP_"):
+                return known.get(name.removeprefix("ARGOCD_APP_"), "")
+            return "" if name else "$"
 
         return re.sub(r"\$\$|\$\{\w+\}|\$\w+", value_of, text)
 
     def _kustomize_options(self, folder: Path) -> Snippet:
         written = self.written.part("kustomize")
-        options = {key: value for key in _KUSTOMIZE_OPTIONS if (value := dig(written.data, key))}
+        options = written.only(*_KUSTOMIZE_OPTIONS).data
         optional, is_folder = dig(written.data, "ignoreMissingComponents"), self.job.context.tree.is_folder
-        components = (str(item.data) for item in written.items("components"))
-        options["components"] = [name for name in components if not optional or is_folder(folder / name)]
+        options["components"] = [
+            name for name in written.texts("components") if not optional or is_folder(folder / name)
+        ]
         if dig(written.data, "commonAnnotationsEnvsubst") and "commonAnnotations" in options:
             options["commonAnnotations"] = self._expanded_values(options["commonAnnotations"])
         if labels := dig(written.data, "commonLabels"):
-            selectors, templates = (dig(written.data, key) for key in ("labelWithoutSelector", "labelIncludeTemplates"))
-            options["labels"] = [
-                {
-                    "pairs": self._expanded_values(labels),
-                    "includeSelectors": not selectors,
-                    "includeTemplates": bool(templates),
-                }
-            ]
-        options["images"] = [_image(self._expanded(str(item.data))) for item in written.items("images")]
+            entry = {
+                "pairs": self._expanded_values(labels),
+                "includeSelectors": not dig(written.data, "labelWithoutSelector"),
+                "includeTemplates": bool(dig(written.data, "labelIncludeTemplates")),
+            }
+            options["labels"] = [entry]
+        options["images"] = [_image(self._expanded(image)) for image in written.texts("images")]
         options["replicas"] = [
             {"name": dig(item.data, "name"), "count": helm.typed(str(dig(item.data, "count")))}
             for item in written.items("replicas")
@@ -304,14 +295,14 @@ class _SourceRender(Struct):
     def _expanded_values(self, pairs: Any) -> Any:
         return {key: self._expanded(str(value)) for key, value in pairs.items()} if isinstance(pairs, dict) else pairs
 
-    def _directory(self, top: Path, folder: Path, options: _DirectoryOptions) -> Iterator[RenderedObject]:
-        tree = self.job.context.tree
+    def _directory(self, top: Path, folder: Path) -> Iterator[RenderedObject]:
+        tree, options = self.job.context.tree, self.source.directory
         if why := tree.why_empty(folder):
             self.job.report(OutOfReachError(why))
         for entry in tree.entries(folder):
             name = entry.relative_to(top).as_posix()
             if entry.is_dir():
-                yield from self._directory(top, entry, options) if options.recurse and not entry.is_symlink() else ()
+                yield from self._directory(top, entry) if options.recurse and not entry.is_symlink() else ()
             elif entry.suffix not in (".yaml", ".yml", ".json", ".jsonnet") and not options.disable_extension_filter:
                 continue
             elif _matches(name, options.exclude) or not _matches(name, options.include or "*"):

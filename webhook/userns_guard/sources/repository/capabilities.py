@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from userns_guard.sources.repository.job import RenderContext
+from userns_guard.sources.repository.lines import Snippet
 
 # Without a cluster, Helm knows these APIs but not their kinds, and charts ask for both.
 _BUILT_IN = {
@@ -41,6 +42,12 @@ class HelmCapabilities(NamedTuple):
 
     kube_version: str = ""
     api_versions: Sequence[str] = ()
+
+    def or_else(self, written: Snippet) -> "HelmCapabilities":
+        """Argo CD and Kustomize use the same two keys."""
+        return HelmCapabilities(
+            self.kube_version or written.text("kubeVersion"), self.api_versions or written.texts("apiVersions")
+        )
 
     def flags(self, context: RenderContext) -> list[str]:
         cluster = context.options.cluster

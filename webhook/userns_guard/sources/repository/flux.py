@@ -2,13 +2,13 @@
 
 import hashlib
 import re
-from functools import reduce
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from msgspec import Struct
+import msgspec
 
-from userns_guard.documents.paths import Steps, dig, merged, with_value
+from userns_guard.documents.paths import Steps, dig, mapping, merged, scalar_text, with_value
+from userns_guard.model.wire import Wire
 from userns_guard.sources.repository import helm
 from userns_guard.sources.repository.charts import Chart, ChartReference
 from userns_guard.sources.repository.errors import MissingFileError, OutOfReachError, RenderError
@@ -25,11 +25,7 @@ _PATCH_FIELDS = "patches", "patchesStrategicMerge", "patchesJson6902", "images"
 _HOOKS_POST_RENDERED_SINCE = 2, 9  # the release of Flux
 
 
-class _FluxFields(Struct, rename="camel"):
-    pass
-
-
-class _SourceRef(_FluxFields):
+class _SourceRef(Wire):
     name: str
     kind: str = "HelmRepository"
     namespace: str = ""
@@ -38,7 +34,7 @@ class _SourceRef(_FluxFields):
         return Reference(self.kind, self.namespace or user.namespace, self.name)
 
 
-class _DataRef(_FluxFields):
+class _DataRef(Wire):
     kind: str
     name: str
     optional: bool = False
@@ -46,23 +42,26 @@ class _DataRef(_FluxFields):
     target_path: str = ""
     literal: bool = False
 
+    def seen_from(self, user: RenderedObject) -> Reference:
+        return Reference(self.kind, user.namespace, self.name)
 
-class _PostBuild(_FluxFields):
+
+class _PostBuild(Wire):
     substitute: dict[str, str | int | float | bool] = {}
     substitute_from: list[_DataRef] = []
     substitute_strategy: str = ""
 
 
-class _KustomizationSpec(_FluxFields):
+class _KustomizationSpec(Wire):
     source_ref: _SourceRef
     path: str = "."
     target_namespace: str = ""
     components: list[str] = []
     ignore_missing_components: bool = False
-    post_build: _PostBuild | None = None
+    post_build: _PostBuild = msgspec.field(default_factory=_PostBuild)
 
 
-class _ChartSpec(_FluxFields):
+class _ChartSpec(Wire):
     chart: str
     source_ref: _SourceRef
     version: str | int | float = ""
@@ -71,7 +70,7 @@ class _ChartSpec(_FluxFields):
     ignore_missing_values_files: bool = False
 
 
-class _ReleaseSpec(_FluxFields):
+class _ReleaseSpec(Wire):
     chart_ref: _SourceRef | None = None
     release_name: str = ""
     target_namespace: str = ""
@@ -94,28 +93,27 @@ def references_of(deployer: RenderedObject) -> list[Reference]:
 def render_kustomization(job: Job, deployer: RenderedObject) -> list[RenderedObject]:
     spec, written = deployer.spec(_KustomizationSpec), deployer.snippet.part("spec")
     _note_cluster(job, deployer)
+    tree, source = job.context.tree, spec.source_ref.seen_from(deployer)
     with blamed_on(deployer, "spec", "path"):
-        folder = _path_in(job, deployer, spec.source_ref.seen_from(deployer), spec.path)
+        folder = _path_in(job, deployer, source, spec.path)
         if not folder.is_dir():
             raise RenderError(f"{spec.path} is a file, not a folder")
-        if why := job.context.tree.why_empty(folder):
+        if why := tree.why_empty(folder):
             raise OutOfReachError(why)
-    additions = [_only(written, "namePrefix", "nameSuffix", *_PATCH_FIELDS)]
+    additions = [written.only("namePrefix", "nameSuffix", *_PATCH_FIELDS)]
     if spec.target_namespace:
         additions.append(Snippet({"namespace": spec.target_namespace}, written.place))
-    components = [
-        c for c in spec.components if not spec.ignore_missing_components or job.context.tree.is_folder(folder / c)
-    ]
+    components = [c for c in spec.components if not spec.ignore_missing_components or tree.is_folder(folder / c)]
     additions.append(Snippet({"components": components}, written.place))
-    post_build = spec.post_build or _PostBuild()
+    post_build = spec.post_build
     variables = Variables(
         job,
         deployer,
-        [Reference(source.kind, deployer.namespace, source.name) for source in post_build.substitute_from],
-        {name: str(v).lower() if isinstance(v, bool) else str(v) for name, v in post_build.substitute.items()},
+        [each.seen_from(deployer) for each in post_build.substitute_from],
+        {name: scalar_text(value) for name, value in post_build.substitute.items()},
         always=post_build.substitute_strategy == "Always",
     )
-    ignore = SourceIgnore(job.context.tree, job.context.references.find(spec.source_ref.seen_from(deployer), deployer))
+    ignore = SourceIgnore(tree, job.context.references.find(source, deployer))
     objects = Build(job, job.origin).folder(folder, additions, variables.substitute, ignore.hides)
     variables.report_unset()
     variables.report_overridable()
@@ -139,7 +137,7 @@ def render_release(job: Job, deployer: RenderedObject) -> list[RenderedObject]:
     for renderer in written.items("postRenderers"):
         hooks = [item for item in objects if spares_hooks and _is_hook(item)]
         others = [item for item in objects if item not in hooks]
-        objects = Build(job, origin).patched(others, _only(renderer.part("kustomize"), *_PATCH_FIELDS)) + hooks
+        objects = Build(job, origin).patched(others, renderer.part("kustomize").only(*_PATCH_FIELDS)) + hooks
     _list_unknown_switches(job, deployer, values.data, objects)
     return [_with_common_metadata(item, deployer) for item in objects]
 
@@ -148,8 +146,7 @@ def _list_unknown_switches(job: Job, release: RenderedObject, values: Any, objec
     """Most of a chart's `config` is the application's own, but a chart may decide by it. Another render tells."""
     if job.origin.incomplete or job.context.trial or not (switches := list(job.supplied.switches_in(values))):
         return
-    flipped = reduce(merged, (with_value({}, steps, True) for steps, _ in switches))
-    others = job.with_values(job.origin, flipped)
+    others = job.with_values(job.origin, {steps: True for steps, _ in switches})
     before, after = ([field for item in each for field in deciding_fields(item.data)] for each in (objects, others))
     if others and after != before:
         steps, what = switches[0]
@@ -175,7 +172,7 @@ def _add_values(job: Job, release: RenderedObject, spec: _ReleaseSpec, values: h
             steps = helm.value_path(source.target_path, entry)
             if _lands_in(inline.data, so_far, steps):
                 written_inline.append((source.target_path, value, entry))
-            so_far = with_value(merged(so_far, inline.data if isinstance(inline.data, dict) else {}), steps, value)
+            so_far = with_value(merged(so_far, mapping(inline.data)), steps, value)
     values.add(inline)
     for path, value, entry in written_inline:
         values.set(path, value, entry)
@@ -286,7 +283,7 @@ def _chart_of(job: Job, user: RenderedObject, spec: _ChartSpec, values: helm.Val
 
 def _held(job: Job, release: RenderedObject, source: _DataRef, written: Snippet) -> Snippet | None:
     """The text that an item of valuesFrom names, if the repository holds it in the clear."""
-    reference = Reference(source.kind, release.namespace, source.name)
+    reference = source.seen_from(release)
     entries = job.context.references.entries(reference, release)
     entry = entries and (entries.get(source.values_key) or entries.get(ANY_KEY))
     if entry and not entry.why_unknown:
@@ -311,13 +308,8 @@ def _note_cluster(job: Job, deployer: RenderedObject) -> None:
             job.origin.cluster = f"{deployer.namespace}/{name}"
 
 
-def _only(part: Snippet, *keys: str) -> Snippet:
-    return Snippet({key: value for key in keys if (value := dig(part.data, key))}, part.place)
-
-
 def _with_common_metadata(item: RenderedObject, deployer: RenderedObject) -> RenderedObject:
-    common: Any = dig(deployer.data, "spec", "commonMetadata")
-    if isinstance(common, dict):
+    if isinstance(common := dig(deployer.data, "spec", "commonMetadata"), dict):
         item.data = merged(item.data, {"metadata": common})
     return item
 

@@ -7,11 +7,10 @@ from msgspec.structs import replace
 from userns_guard.documents.paths import dig
 from userns_guard.sources.repository import helm
 from userns_guard.sources.repository.capabilities import HelmCapabilities
-from userns_guard.sources.repository.charts import Chart, ChartReference
+from userns_guard.sources.repository.charts import ChartReference
 from userns_guard.sources.repository.job import Job
 from userns_guard.sources.repository.lines import Snippet
 from userns_guard.sources.repository.rendered import Origin, RenderedObject
-from userns_guard.sources.repository.versions import satisfies, version_of
 
 
 def inflate(
@@ -19,19 +18,17 @@ def inflate(
 ) -> list[RenderedObject]:
     """`given` is what Argo CD tells Kustomize of the cluster, which wins over the item's own."""
     tree, charts = job.context.tree, job.context.charts
-    name, repository, version, file, merge = (
-        str(dig(entry.data, key) or "") for key in ("name", "repo", "version", "valuesFile", "valuesMerge")
-    )
-    home = str(dig(kustomization.data, "helmGlobals", "chartHome") or "charts")
+    name, repository, version, file, merge = map(entry.text, ("name", "repo", "version", "valuesFile", "valuesMerge"))
+    home = kustomization.text("helmGlobals", "chartHome") or "charts"
     held = [path for path in (f"{home}/{name}-{version}/{name}", f"{home}/{name}") if tree.is_folder(folder / path)]
     path = tree.find(folder, file) if file else None
     job.used.update(filter(None, [path]))
-    chart = None
+    chart, wanted = None, ChartReference(repository, name, version)
     if held or not repository:
         chart = charts.local(tree, tree.find(folder, held[0] if held else f"{home}/{name}"), job.used)
     # Kustomize pulls the version that is asked for, whatever other one an earlier pull has left here.
-    if not chart or (repository and version and not _is_version(chart, version)):
-        chart = charts.remote(ChartReference(repository, name, version))
+    if not chart or (repository and version and not wanted.is_met_by(chart.version)):
+        chart = charts.remote(wanted)
 
     values, inline = helm.Values(job), entry.part("valuesInline")
     if merge == "merge":  # the file wins, and without one that is the chart's own
@@ -42,24 +39,14 @@ def inflate(
         values.add_packaged(chart, "values.yaml", entry.place(()))
     if merge != "merge":
         values.add(inline)
-    for item in entry.items("additionalValuesFiles"):
-        values.add_file(tree.find(folder, str(item.data)))
+    for additional in entry.texts("additionalValuesFiles"):
+        values.add_file(tree.find(folder, additional))
 
     origin = replace(
         outer,
         place=entry.place(()),
-        release=str(dig(entry.data, "releaseName") or dig(entry.data, "nameTemplate") or "release-name"),
-        namespace=str(dig(entry.data, "namespace") or kustomization.data.get("namespace") or outer.namespace),
+        release=entry.text("releaseName") or entry.text("nameTemplate") or "release-name",
+        namespace=entry.text("namespace") or kustomization.text("namespace") or outer.namespace,
     )
-    capabilities = HelmCapabilities(
-        given.kube_version or str(dig(entry.data, "kubeVersion") or ""),
-        given.api_versions or [str(item.data) for item in entry.items("apiVersions")],
-    )
-    return helm.template(
-        job, origin, chart, values, capabilities, hooks=not dig(entry.data, "skipHooks"), upgrades=False
-    )
-
-
-def _is_version(chart: Chart, wanted: str) -> bool:
-    version = version_of(chart.version)
-    return satisfies(version, wanted) if version else chart.version == wanted
+    runs_hooks = not dig(entry.data, "skipHooks")
+    return helm.template(job, origin, chart, values, given.or_else(entry), hooks=runs_hooks, upgrades=False)

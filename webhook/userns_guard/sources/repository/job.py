@@ -1,15 +1,16 @@
 """One root or deployer being rendered: what it may use, and what it has found so far."""
 
 import re
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from userns_guard.documents.paths import merged
+from userns_guard.documents.paths import Step, Steps, merged, with_value
 from userns_guard.documents.reader import Document
 from userns_guard.model.errors import InputError
 from userns_guard.model.text import shorten
@@ -60,10 +61,11 @@ class Job(Struct, eq=False):
         self.context = replace(self.context, tree=self.context.tree.recording(self.reads))
         self.supplied = self.origin.deployer.supplied if self.origin.deployer else NOTHING
 
-    def with_values(self, release: Origin, values: dict[str, Any]) -> list[RenderedObject]:
+    def with_values(self, release: Origin, values: Mapping[Steps, Any]) -> list[RenderedObject]:
         """What it would make if one of its releases had these values too, wherever they were written."""
         origin = replace(self.origin, values=[], patches=[])
-        context = replace(self.context, trial=(release, values))
+        more = reduce(merged, (with_value({}, *each) for each in values.items()))
+        context = replace(self.context, trial=(release, more))
         try:
             return self.work(Job(context, origin, self.kind, self.name, self.work))
         except (RenderError, InputError):
@@ -109,7 +111,7 @@ class Job(Struct, eq=False):
 
 
 @contextmanager
-def blamed_on(item: "RenderedObject", *steps: str | int) -> Iterator[None]:
+def blamed_on(item: RenderedObject, *steps: Step) -> Iterator[None]:
     """Gives an error that has no place of its own that of a field."""
     try:
         yield

@@ -30,6 +30,17 @@ class Snippet(Struct, frozen=True):
         found = dig(self.data, *steps)
         return [self.part(*steps, index) for index in range(len(found))] if isinstance(found, list) else []
 
+    def text(self, *steps: Step) -> str:
+        """Empty where nothing is written."""
+        return str(dig(self.data, *steps) or "")
+
+    def texts(self, *steps: Step) -> list[str]:
+        return [str(item.data) for item in self.items(*steps)]
+
+    def only(self, *keys: str) -> "Snippet":
+        """Those of these keys that are set."""
+        return Snippet({key: value for key in keys if (value := dig(self.data, key))}, self.place)
+
     def embedded(self, target: Any = None, *, exact: bool = True) -> list["Snippet"]:
         """The YAML documents in a text value. Unless `exact`, its lines are not the file's, as with base64."""
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from userns_guard.documents.paths import dig, shared_start
+from userns_guard.documents.paths import dig, mapping, scalar_text, shared_start
 from userns_guard.documents.reader import Document
 from userns_guard.sources.repository.errors import Place
 from userns_guard.sources.repository.lines import Snippet
@@ -99,8 +99,8 @@ def _reference_to(item: RenderedObject) -> Reference:
 def _entries_of(item: RenderedObject) -> dict[str, Entry]:
     entries = {}
     for field in ("data", "stringData"):
-        for key, value in data.items() if isinstance(data := item.data.get(field), dict) else ():
-            text = "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+        for key, value in mapping(item.data.get(field)).items():
+            text = "" if value is None else scalar_text(value)
             why, supplied = "", item.supplied
             if item.kind == "Secret" and field == "data" and not is_encrypted(text):
                 try:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from userns_guard.documents.paths import dig
 from userns_guard.sources.repository.rendered import RenderedObject
 from userns_guard.sources.repository.tree import Tree
 
@@ -21,14 +20,10 @@ _DEFAULTS = (
 class SourceIgnore:
     def __init__(self, tree: Tree, source: RenderedObject | None) -> None:
         self._tree, self._top = tree, tree.find_from_top(".")
-        own = dig(source.data, "spec", "ignore") if source else None
+        own = source.snippet.text("spec", "ignore") if source else ""
         self._defaults = patterns([] if own else _DEFAULTS.split())
-        self._own = patterns(str(own or "").splitlines())
-        self._only = (
-            [str(item.data).removeprefix("./") for item in source.snippet.items("spec", "sparseCheckout")]
-            if source
-            else []
-        )
+        self._own = patterns(own.splitlines())
+        self._only = source.snippet.texts("spec", "sparseCheckout") if source else []
         self._by_folder: dict[Path, GitIgnoreSpec] = {}
 
     def hides(self, file: Path) -> bool:
