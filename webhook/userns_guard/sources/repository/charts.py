@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from userns_guard.documents.paths import Step, dig, nodes
+from userns_guard.documents.paths import Steps, dig, nodes
 from userns_guard.documents.reader import MIB, parse
 from userns_guard.model.errors import GuardError, InputError
 from userns_guard.model.text import listed
@@ -29,6 +29,8 @@ MAX_CHART_BYTES = 100 * MIB  # Helm's own limit
 _MAX_NESTING = 10
 _EXACT_VERSION = re.compile(r"v?\d+\.\d+\.\d+(?:[-+][\w.+-]+)?")
 _LOOPBACK = re.compile(r"oci://(?:localhost|127\.0\.0\.1|\[::1\])[:/]")
+
+_Files = Iterator[tuple[PurePosixPath, bytes]]
 
 
 class ChartReference(NamedTuple):
@@ -51,12 +53,15 @@ class Chart(Struct, frozen=True):
     folder: Path | None = None  # where the repository holds it
     shown_folder: str = ""
 
-    def files(self) -> Iterator[tuple[PurePosixPath, bytes]]:
+    def files(self) -> _Files:
         """Every file, with the archives of subcharts unpacked under charts/."""
         if self.path.is_file():
             return _unpacked(self.path.read_bytes(), self.name)
         found = (path for path in sorted(self.path.rglob("*")) if path.is_file())
         return _with_subcharts((PurePosixPath(path.relative_to(self.path)), path.read_bytes()) for path in found)
+
+    def content(self, name: str) -> bytes | None:
+        return next((content for path, content in self.files() if path == PurePosixPath(name)), None)
 
     def has_outside_schemas(self) -> bool:
         """Helm would fetch these to validate values."""
@@ -70,7 +75,7 @@ class Chart(Struct, frozen=True):
             for steps, value in nodes(schema)
         )
 
-    def place_in(self, template: Path, steps: tuple[Step, ...]) -> Place:
+    def place_in(self, template: Path, steps: Steps) -> Place:
         """The line of a template that has the last key of the path that it has at all."""
         text = ((self.folder or self.path) / template).read_text(errors="replace")
         found = (re.search(rf"(?m)^[ -]*{re.escape(key)}:", text) for key in reversed(steps) if isinstance(key, str))
@@ -79,7 +84,7 @@ class Chart(Struct, frozen=True):
 
 
 class ChartStore:
-    def __init__(self, programs: Programs, given: Path | None = None) -> None:
+    def __init__(self, programs: Programs, given: Path | None) -> None:
         self._programs = programs
         self._given = given
         self.is_offline = given is not None
@@ -98,9 +103,9 @@ class ChartStore:
             used.add(path)
             return _archive(path)
         files = self._gather(tree, path, used, 0)
-        chart = _described(files[Path("Chart.yaml")], tree.name(path / "Chart.yaml"))
+        name, version = _name_and_version(files[Path("Chart.yaml")], tree.name(path / "Chart.yaml"))
         copy = self._programs.once(("chart", *files.items()), lambda: self._programs.folder_with(files))
-        return Chart(str(chart["name"]), str(chart.get("version", "")), copy, path, tree.name(path))
+        return Chart(name, version, copy, path, tree.name(path))
 
     def remote(self, reference: ChartReference, depth: int = 0) -> Chart:
         if self._given is None:
@@ -108,8 +113,7 @@ class ChartStore:
             if reference.tag_filter and not reference.is_met_by(chart.version):
                 raise OutOfReachError(f"Helm cannot apply a semverFilter; give the chart {chart.name} with --charts")
             return chart
-        versions = self._programs.once("--charts", self._index).get(reference.name)
-        if not versions:
+        if not (versions := self._given_versions(reference.name)):
             raise RenderError(f"the chart {reference.name} is not in {self._given}; add it there, or omit --charts")
         if reference.version.startswith("sha256:"):
             raise OutOfReachError(f"it names the chart {reference.name} only by a digest, which --charts cannot match")
@@ -127,8 +131,7 @@ class ChartStore:
         """A chart in another Git repository, where --charts has it in the version that a tag or range names."""
         tagged = re.search(rf"(?:^|[-_/]){_EXACT_VERSION.pattern}$", revision)
         reference = ChartReference("", PurePosixPath(path).name, tagged[0].lstrip("-_/") if tagged else revision)
-        versions = self._programs.once("--charts", self._index).get(reference.name, {}) if self._given else {}
-        return self.remote(reference) if any(map(reference.is_met_by, versions)) else None
+        return self.remote(reference) if any(map(reference.is_met_by, self._given_versions(reference.name))) else None
 
     def without_defaults(self, chart: Chart) -> Path:
         """A copy whose own values.yaml is empty."""
@@ -138,6 +141,9 @@ class ChartStore:
             return self._programs.folder_with(files | {Path("values.yaml"): b""})
 
         return self._programs.once(("without defaults", chart.path), copy)
+
+    def _given_versions(self, name: str) -> dict[str, Path]:
+        return self._programs.once("--charts", self._index).get(name, {}) if self._given else {}
 
     def _given_chart(self, name: str, version: str, path: Path, depth: int) -> Chart:
         if path.is_file():
@@ -187,8 +193,8 @@ class ChartStore:
             for name in ["Chart.yaml"] if "Chart.yaml" in files else sorted(files):
                 with suppress(GuardError, OSError):  # whoever needs it is told that it is not there
                     if name == "Chart.yaml":
-                        chart = _described((real / name).read_bytes(), name)
-                        index.setdefault(str(chart["name"]), {}).setdefault(str(chart.get("version", "")), real)
+                        chart, version = _name_and_version((real / name).read_bytes(), name)
+                        index.setdefault(chart, {}).setdefault(version, real)
                     elif name.endswith((".tgz", ".tar.gz")):
                         archive = _archive(real / name)
                         index.setdefault(archive.name, {}).setdefault(archive.version, archive.path)
@@ -197,7 +203,7 @@ class ChartStore:
     def _pulled(self, reference: ChartReference) -> Chart:
         """A range is asked for again on each run, as its newest version may have changed."""
         fixed = _EXACT_VERSION.fullmatch(reference.version) or reference.version.startswith("sha256:")
-        cached = cache_folder() / f"{hashlib.sha256(repr(reference[:3]).encode()).hexdigest()}.tgz"
+        cached = _cache_folder() / f"{hashlib.sha256(repr(reference[:3]).encode()).hexdigest()}.tgz"
         if fixed:
             with suppress(RenderError, InputError):  # not there, or damaged
                 return _archive(cached, whole=True)
@@ -249,15 +255,15 @@ class ChartStore:
         return {key: r["name"] for r in added for key in (r["url"].rstrip("/"), f"@{r['name']}", f"alias:{r['name']}")}
 
 
-def cache_folder() -> Path:
+def _cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "userns-guard", "charts")  # noqa: PTH111
 
 
-def _described(content: bytes, source: str) -> dict[str, Any]:
+def _name_and_version(content: bytes, source: str) -> tuple[str, str]:
     documents = parse(content.decode("utf-8-sig", "replace"), source)
     if not documents or not dig(documents[0].data, "name"):
         raise InputError(source, 1, "the chart has no name")
-    return dict(documents[0].data)
+    return str(documents[0].data["name"]), str(documents[0].data.get("version", ""))
 
 
 def _missing_dependencies(files: dict[Path, bytes], folder: str) -> list[ChartReference]:
@@ -268,7 +274,7 @@ def _missing_dependencies(files: dict[Path, bytes], folder: str) -> list[ChartRe
 
     inner = ((PurePosixPath(path), content) for path, content in files.items() if path.parts[0] == "charts")
     present = {
-        _described(content, str(Path(folder, path)))["name"]
+        _name_and_version(content, str(Path(folder, path)))[0]
         for path, content in _with_subcharts(inner)
         if path.parts[2:] == ("Chart.yaml",)
     }
@@ -288,13 +294,12 @@ def _archive(path: Path, *, whole: bool = False) -> Chart:
         raise RenderError(f"{path} cannot be read: {error.strerror}") from None
     for name, content in list(files) if whole else files:
         if name.parts == ("Chart.yaml",):
-            chart = _described(content, str(path))
-            return Chart(str(chart["name"]), str(chart.get("version", "")), path)
+            return Chart(*_name_and_version(content, str(path)), path)
     raise RenderError(f"{path.name} holds no Chart.yaml")
 
 
-def _unpacked(archive: bytes, name: str, depth: int = 0) -> Iterator[tuple[PurePosixPath, bytes]]:
-    def members() -> Iterator[tuple[PurePosixPath, bytes]]:
+def _unpacked(archive: bytes, name: str, depth: int = 0) -> _Files:
+    def members() -> _Files:
         size = 0
         try:
             with tarfile.open(fileobj=io.BytesIO(archive), mode="r:gz") as tar:
@@ -310,9 +315,7 @@ def _unpacked(archive: bytes, name: str, depth: int = 0) -> Iterator[tuple[PureP
     return _with_subcharts(members(), depth)
 
 
-def _with_subcharts(
-    files: Iterator[tuple[PurePosixPath, bytes]], depth: int = 0
-) -> Iterator[tuple[PurePosixPath, bytes]]:
+def _with_subcharts(files: _Files, depth: int = 0) -> _Files:
     for path, content in files:
         if path.suffix == ".tgz" and path.parent.name == "charts":
             inner = _unpacked(content, path.name, depth + 1)

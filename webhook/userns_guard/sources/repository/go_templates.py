@@ -1,7 +1,7 @@
 """Fills in an ApplicationSet's templates. Helm evaluates those in Go's language, as it has the same functions."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -49,7 +49,7 @@ class Templates(Struct):
         left = [(index, text) for index, result in enumerate(results) for text in texts if result[text] is None]
         for (index, text), value in zip(left, self._by_helm([(t, each[i]) for i, t in left]), strict=True):
             results[index][text] = value
-        return [_replaced(data, lambda text, result=result: result.get(text, text)) for result in results]  # type: ignore[misc]
+        return [_replaced(data, result) for result in results]
 
     def _plain(self, text: str, parameters: Parameters) -> str | None:
         """None where it takes more than looking names up."""
@@ -100,9 +100,9 @@ def _for_helm(text: str) -> str:
     return "".join(definitions.values()) + text
 
 
-def _replaced(data: Any, replace: Callable[[str], Any]) -> Any:
+def _replaced(data: Any, texts: Mapping[str, Any]) -> Any:
     if isinstance(data, dict):
-        return {_replaced(key, replace): _replaced(value, replace) for key, value in data.items()}
+        return {_replaced(key, texts): _replaced(value, texts) for key, value in data.items()}
     if isinstance(data, list):
-        return [_replaced(item, replace) for item in data]
-    return replace(data) if isinstance(data, str) else data
+        return [_replaced(item, texts) for item in data]
+    return texts.get(data, data) if isinstance(data, str) else data

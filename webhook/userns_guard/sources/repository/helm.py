@@ -1,7 +1,7 @@
 """Merges values as Helm does, and runs `helm template`."""
 
 import re
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -53,8 +53,7 @@ class Values:
 
     def add_packaged(self, chart: Chart, name: str, place: Place) -> None:
         """Adds a values file from a chart that is not in the repository."""
-        content = next((content for path, content in chart.files() if path == PurePosixPath(name)), None)
-        if content is None:
+        if (content := chart.content(name)) is None:
             raise MissingFileError(f"the chart {chart.name} has no {name}")
         self.add(*Snippet(content.decode(errors="replace"), lambda _: place).embedded(exact=False))
 
@@ -67,7 +66,8 @@ class Values:
 
 def value_path(path: str, written: Snippet) -> Steps:
     steps = [int(index) if index else re.sub(r"\\(.)", r"\1", key) for index, key in _PATH_STEP.findall(path)]
-    if not 0 < len(steps) < 30 or isinstance(steps[0], int) or any(_is_huge(step) for step in steps):
+    is_huge = any(isinstance(step, int) and step > _MAX_INDEX for step in steps)
+    if not 0 < len(steps) < 30 or isinstance(steps[0], int) or is_huge:
         raise RenderError(f'"{path}" is not the path of a value', written.place(()))
     return tuple(steps)
 
@@ -96,11 +96,9 @@ def template(
     context = job.context
     path = context.charts.without_defaults(chart) if values.replace_defaults else chart.path
     origin.chart, origin.values = chart, values.layers
-    if chart.folder and not values.replace_defaults and context.tree.is_file(defaults := chart.folder / "values.yaml"):
-        origin.values = [
-            *map(Snippet.of, context.tree.documents(context.tree.find(chart.folder, defaults.name))),
-            *values.layers,
-        ]
+    if chart.folder and not values.replace_defaults and context.tree.is_file(chart.folder / "values.yaml"):
+        defaults = context.tree.documents(context.tree.find(chart.folder, "values.yaml"))
+        origin.values = [*map(Snippet.of, defaults), *values.layers]
     if not re.fullmatch(r"[a-z0-9][a-z0-9.-]{0,52}", origin.release):
         raise RenderError(f'"{origin.release}" is not a valid name for a Helm release')
     validate = context.validate and not context.programs.once(("schemas", chart.path), chart.has_outside_schemas)
@@ -192,7 +190,3 @@ def _without_encrypted(data: Any) -> Any:
     if isinstance(data, dict):
         return {key: _without_encrypted(value) for key, value in data.items() if not is_encrypted(value)}
     return [_without_encrypted(item) for item in data if not is_encrypted(item)] if isinstance(data, list) else data
-
-
-def _is_huge(step: str | int) -> bool:
-    return isinstance(step, int) and step > _MAX_INDEX

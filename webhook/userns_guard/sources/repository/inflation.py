@@ -35,7 +35,7 @@ def inflate(
         values.add(inline)
     if path and not (merge == "replace" and inline.data):
         values.add_file(path)
-    elif merge == "merge" and any(each.parts == ("values.yaml",) for each, _ in chart.files()):
+    elif merge == "merge" and chart.content("values.yaml") is not None:
         values.add_packaged(chart, "values.yaml", entry.place(()))
     if merge != "merge":
         values.add(inline)

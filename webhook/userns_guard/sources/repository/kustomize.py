@@ -7,6 +7,7 @@ kustomizations written anew, in which every path leads to one of those.
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -38,14 +39,18 @@ _MAX_NESTING = 50
 # A variable, or a word that is a boolean to kubectl and text to Kustomize
 _NEEDS_A_BUILD = re.compile(rb"(?im)\$[{$]|(?<![^\s\[{,])(?:y|n|yes|no|on|off)[ \r]*(?:[:,\]}#]|$)")
 _FLUX_GROUPS = "helm.toolkit.fluxcd.io", "source.toolkit.fluxcd.io"
+_RESOURCE_FIELDS = "resources", "bases", "components"
 _PLUGIN_FIELDS = "generators", "transformers", "validators"
 # Where a kustomization, or the configuration of a built-in plugin, names a file. Kustomize ignores the case of keys.
+_GENERATOR_FILE = re.compile(r"(?:(?:configmap|secret)generator/\d+/)?(?:(?:files|envs)/\d+|env)")
 _FILE_FIELD = re.compile(
     r"(?:crds|configurations|patchesstrategicmerge|paths)/\d+|(?:openapi/|(?:patches|patchesjson6902|replacements)/\d+/)?path"
-    r"|(?:(?:configmap|secret)generator/\d+/)?(?:(?:files|envs)/\d+|env)|patches/\d+|targetfilepath"
+    rf"|{_GENERATOR_FILE.pattern}|patches/\d+|targetfilepath"
 )
-_RESOURCE_FIELD = re.compile(r"(?:resources|bases|components)/\d+")
-_GENERATOR_FILE = re.compile(r"(?:(?:configmap|secret)generator/\d+/)?(?:(?:files|envs)/\d+|env)")
+_PATH_FIELD = re.compile(
+    rf"{_FILE_FIELD.pattern}|(?:{'|'.join(_RESOURCE_FIELDS + _PLUGIN_FIELDS)})/\d+"
+    r"|helmcharts/\d+/.*valuesfiles?(?:/\d+)?"
+)
 _MAKES_A_SECRET = re.compile(rb"(?i)kind\W+Secret\b|secretGenerator")
 _COPIED = Supplied(unknown=frozenset([(NOT_HELD, "a file that the repository does not hold")]))
 
@@ -66,9 +71,7 @@ def read_kustomization(tree: Tree, file: Path) -> Snippet:
 def named_paths(kustomization: Snippet) -> Iterator[str]:
     """Every path that it names, as written."""
     for steps, value in nodes(kustomization.data):
-        field = _field(steps)
-        other = re.fullmatch(rf"(?:{'|'.join(_PLUGIN_FIELDS)})/\d+|helmcharts/\d+/.*valuesfiles?(?:/\d+)?", field)
-        if isinstance(value, str) and (other or _RESOURCE_FIELD.fullmatch(field) or _FILE_FIELD.fullmatch(field)):
+        if isinstance(value, str) and _PATH_FIELD.fullmatch(field := _field(steps)):
             yield _split_key(field, value)[1]
 
 
@@ -150,9 +153,9 @@ class Build:
     def _copied(self, folder: Path, part: Snippet, above: tuple[Path, ...] = ()) -> dict[str, Any]:
         result: dict[str, Any] = {}
         # Resources come first, as their patches apply before this kustomization's own.
-        for key in sorted(part.data, key=lambda key: key.lower() not in ("resources", "bases", "components")):
+        for key in sorted(part.data, key=lambda key: key.lower() not in _RESOURCE_FIELDS):
             field = key.casefold()
-            if field in ("resources", "bases", "components"):
+            if field in _RESOURCE_FIELDS:
                 copies = self._each(part.items(key), lambda item: self._resource(folder, item, above), field)
             elif field == "validators":  # they cannot change an object
                 continue
@@ -191,13 +194,17 @@ class Build:
             self._written[path] = objects_in(self._tree.documents(path))
             self._job.manifests += self._written[path]
             self._files[path] = self._tree.text(path).encode()
-        elif path in above or len(above) > _MAX_NESTING:
-            raise RenderError(f"{entry.data} includes this kustomization again, which is a cycle")
-        elif not kustomization_in(self._tree, path):
-            raise RenderError(f"{entry.data} holds no kustomization.yaml")
-        elif path / KUSTOMIZATION_NAMES[0] not in self._files:
-            self._files[path / KUSTOMIZATION_NAMES[0]] = _encoded(self._kustomization(path, above))
+        else:
+            self._require_kustomization(path, str(entry.data), above)
+            if path / KUSTOMIZATION_NAMES[0] not in self._files:
+                self._files[path / KUSTOMIZATION_NAMES[0]] = _encoded(self._kustomization(path, above))
         return [_relative(path, folder)]
+
+    def _require_kustomization(self, folder: Path, name: str, above: tuple[Path, ...]) -> None:
+        if folder in above or len(above) > _MAX_NESTING:
+            raise RenderError(f"{name} includes this kustomization again, which is a cycle")
+        if not kustomization_in(self._tree, folder):
+            raise RenderError(f"{name} holds no kustomization.yaml")
 
     def _plugins(self, folder: Path, entry: Snippet) -> list[str]:
         """Only Kustomize's own generators and transformers are run."""
@@ -211,9 +218,7 @@ class Build:
         copies = []
         for configuration in configurations:
             kind, annotations = str(dig(configuration.data, "kind")), dig(configuration.data, "metadata", "annotations")
-            built_in = dig(configuration.data, "apiVersion") == "builtin" and kind.endswith(
-                ("Transformer", "Generator")
-            )
+            built_in = configuration.text("apiVersion") == "builtin" and kind.endswith(("Transformer", "Generator"))
             if not built_in or "Helm" in kind or "function" in str(annotations):
                 raise RenderError(f"{kind} is a Kustomize plugin, and plugins are never run")
             self._copies_values |= kind.startswith("Replacement")
@@ -224,12 +229,8 @@ class Build:
 
     def _built_configurations(self, folder: Path, name: str) -> list[RenderedObject]:
         """A folder of them is a kustomization of its own, whose objects are the configurations."""
-        if folder in self._outer or len(self._outer) > _MAX_NESTING:
-            raise RenderError(f"{name} includes this kustomization again, which is a cycle")
-        if not kustomization_in(self._tree, folder):
-            raise RenderError(f"{name} holds no kustomization.yaml")
-        origin = msgspec.structs.replace(self._origin, patches=[])
-        build = Build(self._job, origin)
+        self._require_kustomization(folder, name, self._outer)
+        build = Build(self._job, msgspec.structs.replace(self._origin, patches=[]))
         build._outer = (*self._outer, folder)
         objects = build.folder(folder)
         if build._is_partial or any(b"config.kubernetes.io/local-config" in text for text in build._files.values()):
@@ -267,19 +268,20 @@ class Build:
         except (RemoteFileError, MissingFileError) as error:
             if isinstance(error, RemoteFileError) and re.fullmatch(r"(?:configurations|crds)/\d+", field):
                 self._job.lacks(written.place(()), f"it is judged without one file: {error.cause}")
-                self._files[path := folder / f".not-held-{len(self._files)}"] = b"{}"
-                return path
+                return self._stand_in(folder, "{}")
             if not _GENERATOR_FILE.fullmatch(field):
                 raise
             if isinstance(error, MissingFileError):
                 self._job.report(error.at(written.place(())))
-            path = folder / f".not-held-{len(self._files)}"
-            self._files[path] = (NOT_HELD if "files/" in field else f"{ANY_KEY}={NOT_HELD}").encode()
-            return path
+            return self._stand_in(folder, NOT_HELD if "files/" in field else f"{ANY_KEY}={NOT_HELD}")
         if not self._tree.is_file(path):
             raise RenderError(f"{entry} is a folder, not a file")
         self._job.used.add(path)
         self._files[path] = self._tree.text(path).encode() if field.startswith("patch") else self._tree.content(path)
+        return path
+
+    def _stand_in(self, folder: Path, text: str) -> Path:
+        self._files[path := folder / f".not-held-{len(self._files)}"] = text.encode()
         return path
 
     def _note(self, folder: Path, part: Snippet, field: str) -> None:
@@ -291,8 +293,8 @@ class Build:
                 self._job.used.add(path := self._tree.find(folder, entry))
                 self._origin.patches += [Snippet.of(d, part.data.get("target")) for d in self._tree.documents(path)]
         elif generator := re.fullmatch(r"(configmap|secret)generator/\d+", field):
-            for item in part.items("files"):
-                key, entry = _split_key("files/0", str(item.data))
+            for file in part.texts("files"):
+                key, entry = _split_key("files/0", file)
                 # A text value's first line is the one after its key's.
                 start = Place(self._tree.name(Path(os.path.normpath(folder / entry))), 0)
                 made = {"data": {key[:-1]: "${"}}
@@ -300,9 +302,8 @@ class Build:
                 self._origin.patches.append(Snippet(made, lambda _, start=start: start, target))  # type: ignore[misc]
 
     def _chart(self, folder: Path, entry: Snippet, kustomization: Snippet) -> list[str]:
-        return self._add_made(
-            folder, inflate(self._job, self._origin, folder, entry, kustomization, self._capabilities)
-        )
+        objects = inflate(self._job, self._origin, folder, entry, kustomization, self._capabilities)
+        return self._add_made(folder, objects)
 
     def _add_made(self, folder: Path, objects: Iterable[RenderedObject]) -> list[str]:
         entries = []
@@ -332,9 +333,8 @@ class Build:
     def _run(self, folder: Path, kustomization: dict[str, Any], substitute: Substitute | None) -> list[RenderedObject]:
         if not any(kustomization.get(key) for key in kustomization if re.search(r"resources|bases|comp|enerator", key)):
             return []
-        self._files[folder / KUSTOMIZATION_NAMES[0]] = _encoded(
-            kustomization | {"buildMetadata": ["originAnnotations"]}
-        )
+        traced = kustomization | {"buildMetadata": ["originAnnotations"]}
+        self._files[folder / KUSTOMIZATION_NAMES[0]] = _encoded(traced)
         files = {path.relative_to(self._tree.top): content for path, content in self._files.items()}
         context, start = self._job.context, folder.relative_to(self._tree.top)
         common = _COPIED if self._copies_values else NOTHING
@@ -345,7 +345,7 @@ class Build:
         for text in split_documents(output):
             text, supplied = substitute(text) if substitute else (text, NOTHING)
             try:
-                built = context.programs.once(("built", text), lambda text=text: built_objects(text))  # type: ignore[misc]
+                built = context.programs.once(("built", text), partial(built_objects, text))
             except RenderError:
                 self._job.supplied |= supplied
                 raise
@@ -363,11 +363,11 @@ class Build:
 def _source_of(data: dict[str, Any], candidates: list[Document]) -> Document | None:
     """Of a file's objects, the one that became this, perhaps with a prefix, a suffix or another namespace."""
 
-    def likeness(document: Document) -> tuple[int, bool]:
+    def nearness(document: Document) -> tuple[int, bool]:
         name, namespace = name_of(document.data), dig(document.data, "metadata", "namespace")
         return len(name) if name in name_of(data) else -1, namespace == dig(data, "metadata", "namespace")
 
-    return max((item for item in candidates if item.data["kind"] == data["kind"]), key=likeness, default=None)
+    return max((item for item in candidates if item.data["kind"] == data["kind"]), key=nearness, default=None)
 
 
 def _field(steps: Steps) -> str:
