@@ -3,16 +3,17 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
 from userns_guard.documents.paths import Steps, dig
 from userns_guard.migrate.edit.changes import Change, edited_text
+from userns_guard.migrate.edit.values_file import ValuesFile
 from userns_guard.model.errors import InputError
 from userns_guard.sources.repository.job import Job
 from userns_guard.sources.repository.rendered import Origin, RenderedObject, Rendering
-from userns_guard.sources.repository.tree import Tree
+from userns_guard.sources.repository.repository import Repository
 from userns_guard.sources.unjudged import APPLICATION_SET
 
 # The render that made an object, its group, kind, namespace and name, and how many before it have all these too
@@ -20,20 +21,6 @@ ObjectKey = tuple[tuple[Any, ...], tuple[str, str, str, str], int]
 Objects = dict[ObjectKey, RenderedObject]
 
 NO_EFFECT = "does not reach it"
-
-
-class Renderer(Protocol):
-    tree: Tree
-
-    def render(
-        self,
-        edits: Mapping[Path, str] | None = None,
-        *,
-        earlier: Rendering | None = None,
-        again: Collection[Job] = (),
-        attempt: int = 0,
-        validate: bool = False,
-    ) -> Rendering: ...
 
 
 class Goal(NamedTuple):
@@ -88,7 +75,7 @@ class State:
 class Draft:
     """The repository with the edits that have been proven so far. No file is written."""
 
-    def __init__(self, renderer: Renderer, rendering: Rendering) -> None:
+    def __init__(self, renderer: Repository | ValuesFile, rendering: Rendering) -> None:
         self._renderer, self.state = renderer, State(rendering)
         self.tree = renderer.tree
         self._generated: set[_Difference] = set()  # what charts make anew in each render, such as passwords

@@ -11,8 +11,7 @@ from userns_guard.model.text import listed
 from userns_guard.sources.repository import helm
 from userns_guard.sources.repository.charts import Chart, ChartReference
 from userns_guard.sources.repository.errors import Place, RenderError
-from userns_guard.sources.repository.job import Job, RenderContext
-from userns_guard.sources.repository.references import References
+from userns_guard.sources.repository.job import Job
 from userns_guard.sources.repository.rendered import Origin, RenderedObject, Rendering
 from userns_guard.sources.repository.repository import Repository
 from userns_guard.sources.repository.tree import Tree, checkout_of, real_path
@@ -23,9 +22,7 @@ _Release = tuple[str, str]  # its namespace and name
 class ValuesFile:
     """The file of one release of the plan. `repository` is that of its folder, of which nothing else is rendered."""
 
-    def __init__(
-        self, repository: Repository, file: Path, plan: Plan, chart: str, version: str = "", release: str = ""
-    ) -> None:
+    def __init__(self, repository: Repository, file: Path, plan: Plan, chart: str, version: str, release: str) -> None:
         self._repository, self.tree = repository, repository.tree
         self.file = _without_links(file)
         entries = list(plan.entries.values())
@@ -64,11 +61,9 @@ class ValuesFile:
         attempt: int = 0,
         validate: bool = False,
     ) -> Rendering:
-        repository, name, edits = self._repository, self.tree.name(self.file), dict(edits or {})
-        tree, options = self.tree.edited(edits), repository.options
-        context = RenderContext(
-            tree, repository.programs, repository.charts, References(), (), validate, attempt, options
-        )
+        """As `Repository.render`, but that its one job is never taken over."""
+        name, edits = self.tree.name(self.file), dict(edits or {})
+        context = self._repository.context(edits, attempt=attempt, validate=validate)
         namespace, release = self._release
         job = Job(context, Origin(name, Place(name, 1), namespace, release=release), "release", release, self._work)
         try:

@@ -22,7 +22,6 @@ from userns_guard.sources.repository.supplied import deciding_fields
 from userns_guard.sources.repository.variables import Variables
 
 _PATCH_FIELDS = "patches", "patchesStrategicMerge", "patchesJson6902", "images"
-_HOOKS_POST_RENDERED_SINCE = 2, 9  # the release of Flux
 
 
 class _SourceRef(Wire):
@@ -132,8 +131,8 @@ def render_release(job: Job, deployer: RenderedObject) -> list[RenderedObject]:
     runs_hooks = not all(dig(written.data, action, "disableHooks") for action in ("install", "upgrade"))
     tests = bool(dig(written.data, "test", "enable"))
     objects = helm.template(job, origin, chart, values, hooks=runs_hooks, tests=tests)
-    is_older = () < job.context.flux_version < _HOOKS_POST_RENDERED_SINCE
-    spares_hooks = spec.post_render_strategy == "nohooks" or (is_older and not spec.post_render_strategy)
+    strategy = spec.post_render_strategy
+    spares_hooks = strategy == "nohooks" if strategy else job.context.has_older_flux
     for renderer in written.items("postRenderers"):
         hooks = [item for item in objects if spares_hooks and _is_hook(item)]
         others = [item for item in objects if item not in hooks]

@@ -1,7 +1,7 @@
 """One root or deployer being rendered: what it may use, and what it has found so far."""
 
 import re
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import reduce
 from pathlib import Path
@@ -35,12 +35,17 @@ class RenderContext(Struct, frozen=True):
     programs: Programs
     charts: ChartStore
     references: References
+    options: RenderOptions
+    validate: bool  # values against their chart's schema
+    attempt: int  # a program runs once for the same input and attempt
     api_versions: tuple[str, ...] = ()  # that the cluster evidently serves, for a chart's Capabilities
-    validate: bool = False  # values against their chart's schema
-    attempt: Hashable = None  # a program runs once for the same input and attempt
-    options: RenderOptions = RenderOptions()
     trial: tuple[Origin, dict[str, Any]] | None = None  # a release, and values to try on top of its own
     flux_version: tuple[int, ...] = ()  # major and minor, where the repository names them
+
+    @property
+    def has_older_flux(self) -> bool:
+        """Since 2.9, Flux post-renders hooks and fails on an unset variable."""
+        return () < self.flux_version < (2, 9)
 
 
 class Job(Struct, eq=False):

@@ -39,7 +39,7 @@ class Entry(NamedTuple):
 class References:
     """`given` are the cluster's own ConfigMaps and Secrets, for what the repository does not hold in the clear."""
 
-    def __init__(self, given: Iterable[Document] = ()) -> None:
+    def __init__(self, given: Iterable[Document]) -> None:
         self._objects: dict[Reference, list[RenderedObject]] = {}
         origins = ((Origin(each.source, Place(*each.place()), ""), each) for each in given)
         items = (RenderedObject(each.data, origin, each) for origin, each in origins)

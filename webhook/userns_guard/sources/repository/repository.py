@@ -89,10 +89,8 @@ class Repository:
         values must fit their chart's schema, where Helm can tell without fetching anything.
         """
         edits = dict(edits or {})
-        references = References(self.options.cluster.objects)
-        context = replace(
-            self._context, tree=self.tree.edited(edits), references=references, validate=validate, attempt=attempt
-        )
+        context = self.context(edits, attempt=attempt, validate=validate)
+        context = replace(context, api_versions=self.contents.api_versions, flux_version=self.contents.flux_version)
         kept = []
         if earlier:
             changed = {file for file in {*edits, *earlier.edits} if edits.get(file) != earlier.edits.get(file)}
@@ -101,19 +99,14 @@ class Repository:
         rendering.edits = edits
         return rendering
 
+    def context(self, edits: Mapping[Path, str], *, attempt: int, validate: bool) -> RenderContext:
+        tree, references = self.tree.edited(edits), References(self.options.cluster.objects)
+        return RenderContext(tree, self.programs, self.charts, references, self.options, validate, attempt)
+
     @cached_property
     def contents(self) -> Contents:
         """An edit changes values and patches, and never what is a root."""
-        roots = [real_path(root) for root in self.options.roots]
-        return Contents(self.tree, roots, self.options.excluded)
-
-    @cached_property
-    def _context(self) -> RenderContext:
-        """What is the same in every rendering."""
-        apis, version = self.contents.api_versions(), self.contents.flux_version()
-        return RenderContext(
-            self.tree, self.programs, self.charts, References(), apis, options=self.options, flux_version=version
-        )
+        return Contents(self.tree, [real_path(root) for root in self.options.roots], self.options.excluded)
 
 
 class _Rounds:

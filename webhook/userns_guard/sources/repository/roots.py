@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from enum import IntEnum
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -51,7 +52,7 @@ class Root(NamedTuple):
 
 
 class Contents:
-    def __init__(self, tree: Tree, within: Sequence[Path] = (), excluded: Sequence[str] = ()) -> None:
+    def __init__(self, tree: Tree, within: Sequence[Path], excluded: Sequence[str]) -> None:
         self._tree, self._excluded = tree, patterns(pattern.removeprefix("./") for pattern in excluded)
         self.files: list[Path] = []  # all but those of charts
         self.problems: list[tuple[Path, RenderError]] = []
@@ -65,22 +66,24 @@ class Contents:
         self._named: set[Path] = set().union(*self._names.values())
         self.roots = sorted([*self._manifests(), *self._kustomizations(), *self._deployable_charts()])
 
-    def objects(self, file: Path) -> list[Document]:
+    def _objects(self, file: Path) -> list[Document]:
         """Nothing where it cannot be read, which whoever uses it reports."""
         with suppress(GuardError):
             if file.suffix.lower() in MANIFEST_ENDINGS and file.name not in KUSTOMIZATION_NAMES:
                 return objects_in(self._tree.documents(file))
         return []
 
+    @cached_property
     def api_versions(self) -> tuple[str, ...]:
         """The custom ones that the manifests use, and that the cluster therefore serves."""
-        used = {(item.data["apiVersion"], item.data["kind"]) for file in self.files for item in self.objects(file)}
+        used = {(item.data["apiVersion"], item.data["kind"]) for file in self.files for item in self._objects(file)}
         return tuple(sorted({name for api, kind in used if "." in api for name in (api, f"{api}/{kind}")}))[:1000]
 
+    @cached_property
     def flux_version(self) -> tuple[int, ...]:
         """Its major and minor version, if the repository installs Flux and names only one."""
         found = set()
-        for data in (item.data for file in self.files for item in self.objects(file)):
+        for data in (item.data for file in self.files for item in self._objects(file)):
             labels, spec = dig(data, "metadata", "labels"), data.get("spec")
             if data["kind"] == "Deployment" and dig(labels, "app.kubernetes.io/part-of") == "flux":
                 found.add(str(dig(labels, "app.kubernetes.io/version")))
@@ -123,11 +126,11 @@ class Contents:
             real = self._tree.find(link.parent, f"./{link.name}")
         except RenderError as error:
             self.problems.append((link, error))
-        else:
-            if self._tree.is_file(real) and (
-                link.name in KUSTOMIZATION_NAMES or not real.is_relative_to(self._tree.folder)
-            ):
-                self.files.append(link if link.name in KUSTOMIZATION_NAMES else real)
+            return
+        if self._tree.is_file(real) and link.name in KUSTOMIZATION_NAMES:
+            self.files.append(link)
+        elif self._tree.is_file(real) and not real.is_relative_to(self._tree.folder):
+            self.files.append(real)
 
     def _named_by(self, file: Path) -> Iterator[Path]:
         with suppress(GuardError):
@@ -146,7 +149,7 @@ class Contents:
 
     def _manifests(self) -> Iterator[Root]:
         for file in dict.fromkeys(self.files):
-            if file not in self._named and self.objects(file):
+            if file not in self._named and self._objects(file):
                 yield Root(RootKind.MANIFEST, file)
 
     def _kustomizations(self) -> Iterator[Root]:
@@ -159,7 +162,7 @@ class Contents:
                 covered |= reach[file]
         for file in tops:
             if self._tree.value_in(file, "kind") != "Component":
-                objects = [item.data for used in reach[file] for item in self.objects(used)]
+                objects = [item.data for used in reach[file] for item in self._objects(used)]
                 kinds = set(map(group_kind, objects))
                 deploys = kinds & set(DEPLOYERS) - {HELM_RELEASE} or any(map(is_cluster_secret, objects))
                 yield Root(RootKind.DEPLOYING_KUSTOMIZATION if deploys else RootKind.KUSTOMIZATION, file)

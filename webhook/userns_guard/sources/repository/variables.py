@@ -13,7 +13,6 @@ from userns_guard.sources.repository.rendered import RenderedObject
 from userns_guard.sources.repository.substitution import substitute
 from userns_guard.sources.repository.supplied import NOTHING, Supplied, deciding_fields, is_harmless
 
-_STRICT_SINCE = (2, 9)  # the release of Flux that fails on an unset variable
 _IS_OFF = re.compile(r"(?m)^    kustomize\.toolkit\.fluxcd\.io/substitute: disabled$")
 # A variable that is the whole value of a field which alone decides a verdict
 _DECIDING_VARIABLE = re.compile(
@@ -80,11 +79,11 @@ class Variables:
 
     def report_unset(self) -> None:
         """They were left empty, as Flux did before it became strict, so that the objects are judged all the same."""
-        version, place = self._job.context.flux_version, self._deployer.place(("spec", "postBuild"))
-        if not self._unset or (version and version < _STRICT_SINCE):
+        context, place = self._job.context, self._deployer.place(("spec", "postBuild"))
+        if not self._unset or context.has_older_flux:
             return
         cause = f"${{{next(iter(self._unset))}}} is not set, and since Flux 2.9 that fails the whole Kustomization"
-        if version:
+        if context.flux_version:
             self._job.report(RenderError(cause, place))
         else:
             self._job.lacks(place, cause)
