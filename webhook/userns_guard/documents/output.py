@@ -17,11 +17,10 @@ SCHEMA = 1  # within a schema, JSON keys may be added, but none is renamed or re
 
 # What a word in a status column means to a reader, for formats that have colour
 TONES = {
-    **dict.fromkeys(("safe", "compatible", "supported", "active", "isolated", "exception"), "good"),
+    **dict.fromkeys(("safe", "compatible", "supported", "active", "isolated", "exception", "verified"), "good"),
     **dict.fromkeys(("unknown", "unproven", "risk", "inconclusive", "not measured", "hold"), "doubtful"),
     **dict.fromkeys(("unsafe", "incompatible", "unsupported", "expired", "void", "blocker"), "bad"),
     **dict.fromkeys(("failed", "not isolated", "expired exception", "failing", "held", "rolling-back"), "bad"),
-    "verified": "good",
 }
 
 _COLOURS = {"good": "green", "doubtful": "yellow", "bad": "red"}

@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from userns_guard.documents.editor import with_data, with_documents
-from userns_guard.documents.paths import Steps, dig, with_value
+from userns_guard.documents.paths import Steps, dig, scalar_text, with_value
 from userns_guard.documents.reader import parse
 from userns_guard.documents.writer import to_yaml
 from userns_guard.model.errors import InputError
+from userns_guard.sources.repository.argo import split_values_path
 from userns_guard.sources.repository.kustomize import kustomization_in
 from userns_guard.sources.repository.lines import Snippet
 from userns_guard.sources.repository.rendered import Origin, RenderedObject, name_of
@@ -35,14 +36,13 @@ class Change(NamedTuple):
 
 
 def edited_text(tree: Tree, file: Path, changes: Iterable[Change]) -> str:
-    exists = tree.is_file(file)
-    before = {document.index: document.data for document in tree.documents(file)} if exists else {}
+    before = _data_in(tree, file)
     after: dict[int, Any] = {}
     for change in changes:
         if dig(data := after.get(change.document, before.get(change.document)), "sops", "mac"):
             raise InputError(tree.name(file), None, "it is encrypted with SOPS, and an edit would break its checksum")
         after[change.document] = _with_fields(data, change.fields)
-    return with_documents(tree.text(file) if exists else "", tree.name(file), after)
+    return with_documents(tree.text(file) if tree.is_file(file) else "", tree.name(file), after)
 
 
 def in_object(tree: Tree, item: RenderedObject, fields: Fields) -> Iterator[Change]:
@@ -57,10 +57,9 @@ def in_object(tree: Tree, item: RenderedObject, fields: Fields) -> Iterator[Chan
         return
     patched = frozenset([(origin.key, item.identity)] if item.group_kind in DEPLOYERS else [])
     if (found := kustomization_in(tree, overlay)) and (documents := tree.documents(file := real_path(found))):
-        for patch in _patches(item, fields, documents[0].data):
-            yield Change(
-                file, documents[0].index, _appended(documents[0].data, ("patches",), patch), "a patch", patched
-            )
+        own = documents[0]
+        for patch in _patches(item, fields, own.data):
+            yield Change(file, own.index, _appended(own.data, ("patches",), patch), "a patch", patched)
     if (deployer := origin.deployer) and deployer.group_kind in (FLUX_KUSTOMIZATION, APPLICATION):
         if dig(deployer.data, *origin.source, "plugin") is not None:  # Argo CD refuses a kustomize block beside it
             return
@@ -118,11 +117,10 @@ def values_files(tree: Tree, origin: Origin) -> list[Path]:
     layers = ((real_path(layer.place(()).file), layer.data) for layer in origin.values)
     files += (file for file, data in layers if _index_of(tree, file, data) is not None)
     # One that is empty, or that an Application allows to be missing, is no layer.
-    for entry in origin.deployer.snippet.items(*origin.source, "helm", "valueFiles") if origin.deployer else ():
-        top = re.match(r"(?:\$[\w-]+)?/+", name := str(entry.data))
-        if (start := tree.top if top else folder) and not re.search(
-            r"[*?[$:\0]", name := name[top.end() if top else 0 :]
-        ):
+    named = origin.deployer.snippet.texts(*origin.source, "helm", "valueFiles") if origin.deployer else []
+    for is_from_top, name in map(split_values_path, named):
+        start = tree.top if is_from_top else folder
+        if start and not re.search(r"[*?[$:\0]", name):
             file = real_path(start / name)
             if tree.holds(file) and (tree.is_file(file) or (origin.deployer and is_generated(origin.deployer))):
                 files.append(file)
@@ -149,7 +147,7 @@ def _in_application(
     names = [dig(each.data, "name") for each in application.snippet.items(*steps, "parameters")]
     paths = {path: ".".join(str(step).replace(".", r"\.") for step in path) for path in values}
     if given := {path: names.index(name) for path, name in paths.items() if name in names}:
-        fields: Fields = {("parameters", at, "value"): str(values[path]).lower() for path, at in given.items()}
+        fields: Fields = {("parameters", at, "value"): scalar_text(values[path]) for path, at in given.items()}
         yield from in_object(tree, application, _below(steps, fields))
         return
     text, has_object = dig(options, "values"), dig(options, "valuesObject") is not None
@@ -158,9 +156,8 @@ def _in_application(
         with suppress(InputError):  # the next way is tried
             text = _before_substitution(application, (*steps, "values"))
             data = next((document.data for document in parse(text, "")), None)
-            inline += in_object(
-                tree, application, {(*steps, "values"): with_data(text, "", _with_fields(data, values))}
-            )
+            edited = with_data(text, "", _with_fields(data, values))
+            inline += in_object(tree, application, {(*steps, "values"): edited})
     else:
         inline += in_object(tree, application, _below((*steps, "valuesObject"), values))
     yield from (*inline, *in_files) if text or has_object else (*in_files, *inline)
@@ -173,8 +170,7 @@ def _before_substitution(item: RenderedObject, steps: Steps) -> str:
 
 
 def _in_file(tree: Tree, file: Path, fields: Fields) -> Change:
-    documents = tree.documents(file) if tree.is_file(file) else []
-    return Change(file, max((document.index for document in documents), default=0), fields)
+    return Change(file, max(_data_in(tree, file), default=0), fields)
 
 
 def _in_own_patch(tree: Tree, item: RenderedObject, fields: Fields) -> Iterator[Change]:
@@ -228,8 +224,12 @@ def _operations(data: Any, fields: Fields) -> list[dict[str, Any]]:
 
 
 def _index_of(tree: Tree, file: Path, data: Any) -> int | None:
-    documents = tree.documents(file) if tree.is_file(file) else []
-    return next((document.index for document in documents if document.data == data), None)
+    return next((index for index, held in _data_in(tree, file).items() if held == data), None)
+
+
+def _data_in(tree: Tree, file: Path) -> dict[int, Any]:
+    """By the numbers of its documents. A file that is yet to be made has none."""
+    return {document.index: document.data for document in tree.documents(file)} if tree.is_file(file) else {}
 
 
 def _appended(data: Any, steps: Steps, item: Any) -> Fields:

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from difflib import unified_diff
 from pathlib import Path
 
@@ -26,8 +26,8 @@ def diff_of(edits: Edits, top: Path) -> str:
         name = file.relative_to(top).as_posix()
         end = "\t" if " " in name else ""
         source = "/dev/null" if old is None else f"a/{name}{end}"
-        parts += _ended(unified_diff(_lines(mark + (old or "")), _lines(mark + new), source, f"b/{name}{end}"))
-    return "".join(parts)
+        parts += unified_diff(_lines(mark + (old or "")), _lines(mark + new), source, f"b/{name}{end}")
+    return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in parts)
 
 
 def _encoding(file: Path, old: str | None) -> str:
@@ -43,7 +43,3 @@ def _encoding(file: Path, old: str | None) -> str:
 
 def _lines(text: str) -> list[str]:
     return re.findall(r"[^\n]*\n|[^\n]+", text)
-
-
-def _ended(lines: Iterator[str]) -> Iterator[str]:
-    return (line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)

@@ -20,6 +20,7 @@ _RESULTS = {
     "not-found": ("not found", "red"),
 }
 _SCAN = "Scan these PVCs for files whose owners a user namespace cannot map"
+_PROOF = "Rendered again, the edited workloads differ by that setting, and nothing else that was rendered differs."
 _LINES_SHOWN = 20  # of each result
 _ALIKE_SHOWN = 3  # workloads that were left for one cause
 _CAUSES_SHOWN = 5
@@ -47,8 +48,8 @@ class EditSummary(NamedTuple):
 
     @property
     def counts(self) -> str:
-        counts = Counter(each.result for each in self.results.values())
-        parts = [f"{counts[result]:,} {word}" for result, (word, _) in _RESULTS.items() if result in counts]  # type: ignore[index]
+        counts = Counter[str](each.result for each in self.results.values())
+        parts = [f"{counts[result]:,} {word}" for result, (word, _) in _RESULTS.items() if result in counts]
         return f"{counted(len(self.results), 'workload')}: {', '.join(parts)}" if parts else "No workload"
 
     @property
@@ -67,10 +68,9 @@ class EditSummary(NamedTuple):
 
     @property
     def proof(self) -> str:
-        said = (
-            "Rendered again, the edited workloads differ by that setting, and nothing else that was rendered differs."
+        return _PROOF + " No changed file is read by what could not be rendered." * bool(
+            self.unjudged or self.unreadable
         )
-        return said + " No changed file is read by what could not be rendered." * bool(self.unjudged or self.unreadable)
 
 
 def as_text(summary: EditSummary, *, whole: bool) -> str:

@@ -18,6 +18,7 @@ from userns_guard.documents.paths import dig, mapping, nodes
 from userns_guard.documents.reader import MIB
 from userns_guard.migrate.edit.scripts import PLACEHOLDER, helm_commands, other_releases, with_stars
 from userns_guard.model.errors import GuardError
+from userns_guard.sources.repository.argo import split_values_path
 from userns_guard.sources.repository.job import Job
 from userns_guard.sources.repository.kustomize import kustomization_in, named_paths, read_kustomization
 from userns_guard.sources.repository.rendered import RenderedObject, Rendering, group_kind, name_of, objects_in
@@ -80,7 +81,7 @@ class Readers:
             for part in other_releases(str(file), self._script_text(file), namespace, release):
                 self._add_named(part, file.parent, f"another release in {name}", only_charts=True)
 
-    def of(self, file: Path, own: Collection[object] = ()) -> str:
+    def of(self, file: Path, own: Collection[object]) -> str:
         """One reader, or "". `own` are the keys of the jobs that make the workload that is to be edited."""
         is_values = not (self._objects_in(file) or file.name in KUSTOMIZATION_NAMES)
         patterns = self._patterns | self._values_patterns if is_values else self._patterns
@@ -130,7 +131,7 @@ class Readers:
             for source in _sources(data):
                 self._add_source(source, data, who)
             for pattern in _git_patterns(data, "files"):
-                self._add_from_top(PLACEHOLDER.sub("*", pattern), who)
+                self._add_from_top(pattern, who)
             return
         spec = dig(data, "spec", "chart", "spec") or dig(data, "spec")
         kind, name = (str(dig(spec, "sourceRef", key)) for key in ("kind", "name"))
@@ -142,7 +143,7 @@ class Readers:
             for each in (folder, *(folder / entry for entry in _texts(dig(spec, "components")))):
                 self._add_folder(real_path(each), who)
         for entry in _texts(dig(spec, "valuesFiles")):
-            self._add_from_top(PLACEHOLDER.sub("*", entry), who)
+            self._add_from_top(entry, who)
 
     def _add_source(self, source: Any, deployer: Any, who: str) -> None:
         is_ours = any(map(self._may_be_ours, _choices(str(source.get("repoURL", "{{}}")), deployer, unknown="{{}}")))
@@ -162,18 +163,16 @@ class Readers:
         """Another deployer's file, a template of a Flux or Argo CD object, or a script that runs Helm."""
         with suppress(GuardError, OSError):
             text, name = self._script_text(file), self._tree.name(file)
+            who = f"{name}, which was not rendered"
+            may_be_template = file.suffix in (*_YAML, *_TEMPLATES, *_LANGUAGES)
             if deployer_of_file(str(file), text):
-                self._add_named(text, file.parent, who := f"{name}, which was not rendered")
+                self._add_named(text, file.parent, who)
                 if self._tree.is_file(file.with_name("Chart.yaml")):  # as Fleet has it
                     self._add_folder(file.parent, who)
-            elif (
-                file.suffix in (*_YAML, *_TEMPLATES, *_LANGUAGES)
-                and mentions_deployer(text)
-                and not self._has_output(file)
-            ):
+            elif may_be_template and mentions_deployer(text) and not self._has_output(file):
                 # With a placeholder for its path, it is the pattern for new apps, which are committed in their turn.
                 text = re.sub(rf"\bpath: .*(?:{PLACEHOLDER.pattern}).*", "", text)
-                self._add_named(text, file.parent, f"{name}, which was not rendered")
+                self._add_named(text, file.parent, who)
             elif helm_commands(text):
                 self._add_named(with_stars(text), file.parent, f"{name}, which runs Helm", only_charts=True)
 
@@ -267,7 +266,7 @@ class Readers:
 
     def _add_from_top(self, pattern: str, who: str) -> None:
         for base in self._bases:
-            self._add_pattern(base / pattern.lstrip("/"), who)
+            self._add_pattern(base / PLACEHOLDER.sub("*", pattern).lstrip("/"), who)
 
     def _add_pattern(self, path: Path, who: str) -> None:
         if "*" in str(path):
@@ -277,8 +276,8 @@ class Readers:
 
     def _values_paths(self, name: str, folders: Sequence[Path]) -> list[Path]:
         """Argo CD starts at the chart's folder, unless the name starts with a slash or a source's $ref."""
-        from_top = re.match(r"(?:\$[\w-]+)?/+", name)
-        starts, name = (self._bases, name[from_top.end() :]) if from_top else (folders, name)
+        is_from_top, name = split_values_path(name)
+        starts = self._bases if is_from_top else folders
         names = alternatives(re.sub(r"\?|\[[^]]*\]", "*", PLACEHOLDER.sub("*", name)))
         return [Path(os.path.normpath(start / each)) for start in starts for each in names]
 

@@ -13,6 +13,7 @@ _RUNS_HELM = re.compile(
 )
 _NAMESPACE = re.compile(r"""(?:(?<!\S)-n[ =]|\bnamespace["']? *[ =:]) *["']?([\w*-]+)""")
 _NAME = re.compile(r"""\b(?:name|releaseName)["']? *[=:] *["']?([\w*-]+)""")
+_BARE_WORD = re.compile(r"(?<![\w./*-])[\w*-]+(?![\w./*-])")
 _FIRST_RELEASE = re.compile(r"(?m)^ *releases:.*\n(?: *(?:#.*)?\r?\n)*( *)- ")
 
 
@@ -33,10 +34,7 @@ def other_releases(path: str, text: str, namespace: str, release: str) -> Iterat
         entries = re.split(rf"(?m)^(?=\S|{indent}- )", with_stars(text))
         parts = [(entry, _NAME.findall(entry)) for entry in entries]
     else:
-        parts = [
-            (line, re.findall(r"(?<![\w./*-])[\w*-]+(?![\w./*-])", line))
-            for line in map(with_stars, helm_commands(text))
-        ]
+        parts = [(line, _BARE_WORD.findall(line)) for line in map(with_stars, helm_commands(text))]
     for part, names in parts:
         if not (_may_be(release, names) and _may_be(namespace, _NAMESPACE.findall(part))):
             yield part

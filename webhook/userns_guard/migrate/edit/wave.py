@@ -14,7 +14,7 @@ from userns_guard.migrate.plan_file import Plan, PlanEntry
 from userns_guard.model import keys
 from userns_guard.model.text import listed
 from userns_guard.sources.repository.rendered import Origin
-from userns_guard.sources.source import Progress, no_progress
+from userns_guard.sources.source import Progress
 
 _REASONS_SHOWN = 3
 
@@ -47,9 +47,7 @@ class WaveEditor:
         self._exhausted: set[Goal] = set()
         self._reasons: dict[object, dict[str, str]] = defaultdict(dict)  # by workload, then by cause
 
-    def edit(
-        self, entries: Collection[PlanEntry], *, via_label: bool, progress: Progress = no_progress
-    ) -> dict[PlanEntry, Edited]:
+    def edit(self, entries: Collection[PlanEntry], *, via_label: bool, progress: Progress) -> dict[PlanEntry, Edited]:
         wave = set(entries)
         found = {entry: self._workloads.find(entry, wave) for entry in entries}
         results = {entry: each for entry, each in found.items() if isinstance(each, Edited)}

@@ -54,7 +54,7 @@ class RepositoryWorkloads:
     """`folder` and `roots` only choose the workload that is meant. The rest is rendered too, as it may share files."""
 
     def __init__(
-        self, state: State, plan: Plan, policy: ChosenPolicy | None, folder: Path, roots: Sequence[Path] = ()
+        self, state: State, plan: Plan, policy: ChosenPolicy | None, folder: Path, roots: Sequence[Path]
     ) -> None:
         self._state, self._folder, rendering = state, folder, state.rendering
         self._roots = [root.resolve() for root in roots]

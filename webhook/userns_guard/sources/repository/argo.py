@@ -318,6 +318,12 @@ class _SourceRender(Struct):
                     self.job.report(error)
 
 
+def split_values_path(name: str) -> tuple[bool, str]:
+    """Whether a values file is named from the top, by a slash or a source's $ref, and its path from where it starts."""
+    top = re.match(r"(?:\$[\w-]+)?/+", name)
+    return (True, name[top.end() :]) if top else (False, name)
+
+
 def _has_a_setting(block: Any) -> bool:
     return isinstance(block, dict) and any(
         value is not None if key == "valuesObject" else _has_a_setting(value) if key == "jsonnet" else value

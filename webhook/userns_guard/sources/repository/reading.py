@@ -95,9 +95,7 @@ def _gave_nothing(rendering: Rendering, path: Path, folder: Path) -> bool:
     real = real_path(path)
     if not real.is_relative_to(real_path(folder)):  # a root of another folder
         return False
-    names = {item.origin.root for item in rendering.objects} | {
-        job.origin.root for job in rendering.jobs if job.unjudged
-    }
+    names = {job.origin.root for job in rendering.jobs if job.objects or job.unjudged}
     return not any(real.is_relative_to(root) or root.is_relative_to(real) for root in map(real_path, names))
 
 
