@@ -5,6 +5,7 @@ import os
 import pty
 import signal
 import subprocess
+import sys
 
 import pytest
 import yaml
@@ -26,6 +27,7 @@ from tests.support.repositories import (
     write_files,
 )
 from tests.support.waiting import wait_for
+from userns_guard.sources.repository.repository import Repository
 
 CHART = chart("charts/web")
 ON_NFS = helm_release(values={"hostUsers": False, "volumes": [NFS_VOLUME]})
@@ -257,6 +259,20 @@ def test_a_terminal_shows_progress_and_an_interruption_leaves_nothing(repo, tmp_
         wait_for(lambda: process.poll() is not None, 20, "it to end, long before Helm would")
     os.close(ours)
     assert list(scratch.iterdir()) == []
+
+
+def test_waiting_for_renders_takes_no_lock_that_an_interruption_could_leave_held(repo):
+    called = []
+
+    def progress(*_):
+        if called:
+            sys.setprofile(None)
+            raise KeyboardInterrupt
+        sys.setprofile(lambda _, event, function: event == "c_call" and called.append(function.__name__))
+
+    with Repository(checkout(repo, SLOW)) as repository, pytest.raises(KeyboardInterrupt):
+        repository.render(progress=progress)
+    assert not {"acquire", "__enter__"} & set(called)
 
 
 def test_the_github_action_is_valid_and_its_script_runs_check(repo, tmp_path):

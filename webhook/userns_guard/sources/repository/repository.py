@@ -3,9 +3,11 @@
 import os
 import re
 from collections.abc import Callable, Collection, Mapping
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from typing import Self
 
 from msgspec.structs import replace
@@ -127,13 +129,7 @@ class _Rounds:
 
     def run(self) -> Rendering:
         while batch := self._next_batch():
-            kept = set(self._kept.values())
-            futures = [self._repository.pool.submit(_do, job) for job in batch if job not in kept]
-            total = len(self._jobs) + len(batch)
-            while running := wait(futures, _PROGRESS_SECONDS).not_done:
-                self._progress("Rendering", total - len(running), total + len(self._pending))
-            for future in futures:
-                future.result()
+            self._do_all(batch)
             self._done += batch
             for job in batch:
                 self._take(job)
@@ -146,6 +142,25 @@ class _Rounds:
                     del self._started[name]
             self._context.references.drop(started - self._started.keys())
         return self._result()
+
+    def _do_all(self, batch: list[Job]) -> None:
+        """Ctrl-C within `concurrent.futures.wait` can leave a future locked, and its worker then never ends."""
+        finished: SimpleQueue[Job] = SimpleQueue()
+
+        def do(job: Job) -> None:
+            try:
+                _do(job)
+            finally:
+                finished.put(job)
+
+        running, total = set(batch) - set(self._kept.values()), len(self._jobs) + len(batch)
+        futures = [self._repository.pool.submit(do, job) for job in batch if job in running]
+        while running:
+            with suppress(Empty):
+                running.remove(finished.get(timeout=_PROGRESS_SECONDS))
+            self._progress("Rendering", total - len(running), total + len(self._pending))
+        for future in futures:
+            future.result()
 
     def _next_batch(self) -> list[Job]:
         """Releases wait for every kustomization, as any may hold their values. Charts wait for what may use them."""
