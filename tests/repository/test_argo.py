@@ -187,3 +187,18 @@ def test_a_remote_file_that_only_describes_kinds_hides_no_workload(render, field
     files = {"web/kustomization.yaml": kustomization, "web/web.yaml": deployment(), "a.yaml": application(path="web")}
     result = render(files)
     assert (result.names, result.problem.failed) == (["shop/a-web"], False)
+
+
+def test_options_beside_the_manifests_win_and_take_the_build_environment(render):
+    files = {"base/kustomization.yaml": {"resources": ["web.yaml"]}, "base/web.yaml": deployment()}
+    options = {"commonLabels": {"of": "$ARGOCD_APP_NAME$OTHER"}, "labelWithoutSelector": True, "namePrefix": "own-"}
+    files["base/.argocd-source-web.yaml"] = {"kustomize": options, "path": "ignored"}
+    made = render(files | {"app.yaml": application(path="base", kustomize={"namePrefix": "app-"})}).only
+    assert (made.name, made.data["metadata"]["labels"]) == ("own-web", {"of": "web"})
+    assert made.data["spec"]["selector"] == {"matchLabels": {"app": "web"}}
+
+
+@pytest.mark.parametrize(("file", "reasons"), [("values.yaml", []), ("prod.yaml", ["the chart web has no prod.yaml"])])
+def test_a_values_file_of_a_remote_chart(render, server, file, reasons):
+    app = application(repoURL=server.repository, chart="web", helm={"valueFiles": [file]})
+    assert [entry.reason for entry in render({"app.yaml": app}).unjudged] == reasons
