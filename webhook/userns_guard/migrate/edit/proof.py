@@ -11,8 +11,8 @@ from userns_guard.documents.paths import Steps, dig
 from userns_guard.migrate.edit.changes import Change, edited_text
 from userns_guard.migrate.edit.values_file import ValuesFile
 from userns_guard.model.errors import InputError
-from userns_guard.sources.repository.job import Job
-from userns_guard.sources.repository.rendered import Origin, RenderedObject, Rendering
+from userns_guard.sources.repository.job import Job, Rendering
+from userns_guard.sources.repository.rendered import Origin, RenderedObject
 from userns_guard.sources.repository.repository import Repository
 from userns_guard.sources.unjudged import APPLICATION_SET
 

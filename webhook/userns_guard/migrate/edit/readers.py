@@ -19,9 +19,9 @@ from userns_guard.documents.reader import MIB
 from userns_guard.migrate.edit.scripts import PLACEHOLDER, helm_commands, other_releases, with_stars
 from userns_guard.model.errors import GuardError
 from userns_guard.sources.repository.argo import split_values_path
-from userns_guard.sources.repository.job import Job
+from userns_guard.sources.repository.job import Job, Rendering
 from userns_guard.sources.repository.kustomize import kustomization_in, named_paths, read_kustomization
-from userns_guard.sources.repository.rendered import RenderedObject, Rendering, group_kind, name_of, objects_in
+from userns_guard.sources.repository.rendered import RenderedObject, group_kind, name_of, objects_in
 from userns_guard.sources.repository.tree import Tree, alternatives, is_url, real_path
 from userns_guard.sources.unjudged import (
     APPLICATION,

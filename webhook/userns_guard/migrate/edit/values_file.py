@@ -11,8 +11,8 @@ from userns_guard.model.text import listed
 from userns_guard.sources.repository import helm
 from userns_guard.sources.repository.charts import Chart, ChartReference
 from userns_guard.sources.repository.errors import Place, RenderError
-from userns_guard.sources.repository.job import Job
-from userns_guard.sources.repository.rendered import Origin, RenderedObject, Rendering
+from userns_guard.sources.repository.job import Job, Rendering
+from userns_guard.sources.repository.rendered import Origin, RenderedObject
 from userns_guard.sources.repository.repository import Repository
 from userns_guard.sources.repository.tree import Tree, checkout_of, real_path
 

@@ -115,6 +115,21 @@ class Job(Struct, eq=False):
         self.unjudged.append(Unjudged(*place, self.kind, self.name, reason, failed, namespace))
 
 
+class Rendering(Struct):
+    objects: list[RenderedObject] = []
+    unjudged: list[Unjudged] = []
+    manifest_files: list[str] = []  # the roots that are plain manifests, and deployed just as they are written
+    other_files: list[str] = []  # what no root uses, and is no root itself: values files, broken YAML, READMEs
+    jobs: list[Job] = []
+    done: list[Job] = []  # those too whose root was dropped, so that a later rendering need not repeat them
+    edits: dict[Path, str] = {}  # the texts that it was made with, in place of those on disk
+
+    @property
+    def origins(self) -> list[Origin]:
+        """Every render that succeeded."""
+        return [origin for job in self.jobs for origin in job.origins]
+
+
 @contextmanager
 def blamed_on(item: RenderedObject, *steps: Step) -> Iterator[None]:
     """Gives an error that has no place of its own that of a field."""

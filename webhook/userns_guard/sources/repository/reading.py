@@ -10,7 +10,8 @@ from userns_guard.model.errors import GuardError
 from userns_guard.model.text import listed
 from userns_guard.sources.files import MANIFEST_ENDINGS, File, RenderOptions
 from userns_guard.sources.manifests import Repositories
-from userns_guard.sources.repository.rendered import Origin, RenderedObject, Rendering
+from userns_guard.sources.repository.job import Rendering
+from userns_guard.sources.repository.rendered import Origin, RenderedObject
 from userns_guard.sources.repository.repository import Repository
 from userns_guard.sources.repository.tree import real_path
 from userns_guard.sources.source import Progress

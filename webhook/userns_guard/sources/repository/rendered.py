@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -11,14 +11,10 @@ from msgspec import Struct
 from userns_guard.documents.paths import Step, dig, steps_of
 from userns_guard.documents.reader import Document
 from userns_guard.model.wire import without_nulls
+from userns_guard.sources.repository.charts import Chart
 from userns_guard.sources.repository.errors import Place, RenderError
 from userns_guard.sources.repository.lines import Snippet, follow, in_patches, in_values
 from userns_guard.sources.repository.supplied import NOTHING, Supplied
-from userns_guard.sources.unjudged import Unjudged
-
-if TYPE_CHECKING:
-    from userns_guard.sources.repository.charts import Chart
-    from userns_guard.sources.repository.job import Job
 
 T = TypeVar("T")
 
@@ -33,7 +29,7 @@ class Origin(Struct, eq=False):
     source: tuple[Step, ...] = ()  # which of an Application's sources, as in ("spec", "sources", 1)
     cluster: str = ""  # where a deployer names another than its own
     overlay: Path | None = None  # the folder that Kustomize built
-    chart: "Chart | None" = None
+    chart: Chart | None = None
     release: str = ""
     values: list[Snippet] = []  # the later win
     patches: list[Snippet] = []  # in the order in which they apply
@@ -123,21 +119,6 @@ class RenderedObject(Struct, eq=False):
             cause, _, path = str(error).partition(" - at `$")
             steps = (*steps, *steps_of(path.rstrip("`")))
             raise RenderError(f"{'.'.join(map(str, steps))} is not valid: {cause}", self.place(steps)) from None
-
-
-class Rendering(Struct):
-    objects: list[RenderedObject] = []
-    unjudged: list[Unjudged] = []
-    manifest_files: list[str] = []  # the roots that are plain manifests, and deployed just as they are written
-    other_files: list[str] = []  # what no root uses, and is no root itself: values files, broken YAML, READMEs
-    jobs: "list[Job]" = []
-    done: "list[Job]" = []  # those too whose root was dropped, so that a later rendering need not repeat them
-    edits: dict[Path, str] = {}  # the texts that it was made with, in place of those on disk
-
-    @property
-    def origins(self) -> list[Origin]:
-        """Every render that succeeded."""
-        return [origin for job in self.jobs for origin in job.origins]
 
 
 def objects_in(documents: Iterable[Document]) -> list[Document]:

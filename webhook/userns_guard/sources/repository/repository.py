@@ -19,11 +19,11 @@ from userns_guard.sources.files import RenderOptions
 from userns_guard.sources.repository import application_sets, argo, flux, helm
 from userns_guard.sources.repository.charts import ChartStore
 from userns_guard.sources.repository.errors import OutOfReachError, Place, RenderError
-from userns_guard.sources.repository.job import Job, RenderContext
+from userns_guard.sources.repository.job import Job, RenderContext, Rendering
 from userns_guard.sources.repository.kustomize import Build
 from userns_guard.sources.repository.programs import Programs
 from userns_guard.sources.repository.references import References
-from userns_guard.sources.repository.rendered import Origin, RenderedObject, Rendering, group_kind, name_of, objects_in
+from userns_guard.sources.repository.rendered import Origin, RenderedObject, group_kind, name_of, objects_in
 from userns_guard.sources.repository.roots import Contents, Root, RootKind
 from userns_guard.sources.repository.tree import Tree, real_path
 from userns_guard.sources.source import Progress, no_progress
