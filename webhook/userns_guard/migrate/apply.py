@@ -22,7 +22,7 @@ from userns_guard.rollout.actions import Outcome
 from userns_guard.rollout.annotation import UNFINISHED, record_on, state_of
 from userns_guard.rollout.checks import CHECK_SECONDS
 from userns_guard.rollout.driver import Move
-from userns_guard.rollout.field import by_field
+from userns_guard.rollout.field import record_before_change
 from userns_guard.workloads.controllers import Controller
 from userns_guard.workloads.names import Target
 
@@ -164,7 +164,7 @@ class Application:
         refusal = self._trials.why_fails(entry, live, self._preflight.state) or self._preflight.why_not_change(entry)
         if refusal or not (live := run.index.get(entry.key)).own:
             return Outcome("refused", refusal or GONE)
-        return run.move_of(entry.key, by_field(live), checks)
+        return run.move_of(entry.key, record_before_change(live), checks)
 
     def _why_not_now(self, entry: PlanEntry, move: Move | None = None) -> Outcome | None:
         """Asked up to the very write, which fails if the workload has changed since."""

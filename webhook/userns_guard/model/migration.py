@@ -22,8 +22,6 @@ MIGRATIONS = "migrations"
 EVERY_NAMESPACE = "*"
 
 Moment = Annotated[datetime, msgspec.Meta(tz=True)]
-# We write hostUsers: false, someone else delivers the change, or the webhook injects it.
-Method = Literal["field", "delivered", "injection"]
 Phase = Literal["waiting", "changed", "unverified", "migrated", "rolling-back", "rolled-back"]
 # Whether the user namespace is known to be why it failed, may be, or is not. Empty if a person asked for the rollback.
 Blame = Literal["", "known", "suspected", "unrelated"]
@@ -46,7 +44,8 @@ class Migration(Wire, kw_only=True):
     version: int = 0  # set where the record stands alone
     state: Phase = "waiting"
     time: str = ""  # of the last change of state
-    method: Method = "field"
+    # We write hostUsers: false, someone else delivers the change, or the webhook injects it.
+    method: Literal["field", "delivered", "injection"] = "field"
     detail: str = ""  # why it is unverified, or why it failed
 
     # Before the move. `spec` is a digest of the pod spec that the baseline was taken with.

@@ -24,9 +24,9 @@ from userns_guard.records.config_maps import HOLD_RECORDS, RecordStore
 from userns_guard.rollout import actions
 from userns_guard.rollout.actions import Action, Step
 from userns_guard.rollout.checks import UserChecks
-from userns_guard.rollout.field import Delivery, Field
+from userns_guard.rollout.field import ByDelivery, ByField
 from userns_guard.rollout.holds import with_hold, with_holds_ended
-from userns_guard.rollout.injection import Injection, Turn
+from userns_guard.rollout.injection import ByInjection, ByTurn
 from userns_guard.rollout.logs import read_log_errors
 from userns_guard.rollout.situation import Evidence, Limits, RefusedEviction, Situation
 from userns_guard.rollout.step import Method
@@ -36,7 +36,7 @@ from userns_guard.workloads.index import WorkloadIndex
 from userns_guard.workloads.live import LivePod
 from userns_guard.workloads.names import WorkloadKey
 
-_METHODS: dict[str, type[Method]] = {"field": Field, "delivered": Delivery, "injection": Injection}
+_METHODS: dict[str, type[Method]] = {"field": ByField, "delivered": ByDelivery, "injection": ByInjection}
 # A step that asks for no wait is followed by another at once, but never for ever.
 _STEPS_AT_ONCE = 12
 
@@ -94,7 +94,7 @@ class Driver(ABC):
         for _ in range(_STEPS_AT_ONCE):
             for kind in [kind for kind, future in move.gathering.items() if future.done()]:
                 move.gathering.pop(kind).result()()
-            method, live = Turn if move.record.turn else _METHODS[move.record.method], self.index.get(move.key)
+            method, live = ByTurn if move.record.turn else _METHODS[move.record.method], self.index.get(move.key)
             situation = method(move.record, live, self.cluster, self.policy(), move.evidence, limits, self.clock())
             with self.view.lock:
                 taken = situation.step()

@@ -22,7 +22,7 @@ _TAKEN_OUT = "someone else took hostUsers: false out again. If a GitOps tool did
 _MAX_DELETIONS_PER_POD = 3
 
 
-def by_field(live: LiveWorkload) -> Migration:
+def record_before_change(live: LiveWorkload) -> Migration:
     own = live.patchable
     return Migration(
         version=VERSION,
@@ -63,7 +63,7 @@ class _ByTemplate(Method):
         return f"its operator has left {counted(old, 'pod')} on host users; restart them" if old else "it has no pods"
 
 
-class Field(_ByTemplate):
+class ByField(_ByTemplate):
     """`migrate apply` sets hostUsers: false, and restores the old value if that fails."""
 
     def start(self) -> Step:
@@ -130,7 +130,7 @@ class Field(_ByTemplate):
         return f"It is healthy again, on {template}."
 
 
-class Delivery(_ByTemplate):
+class ByDelivery(_ByTemplate):
     """Someone else brings hostUsers: false or the inject label. Nothing is written, and nothing rolled back."""
 
     def step(self) -> Step:

@@ -86,7 +86,7 @@ class _ByWebhook(Fallback):
         return self.live.own.why_not_rolling if self.live.own else "" if self.moved else "it has no pods"
 
 
-class Injection(_ByWebhook):
+class ByInjection(_ByWebhook):
     """Nobody has set out to move it. Each pod is injected whenever something else replaces it."""
 
     def begin(self) -> Step:
@@ -154,7 +154,7 @@ class Injection(_ByWebhook):
         return "node" if failure.cause != "not-ready" and self._is_its_nodes_fault(failure) else "not-ready"
 
 
-class Turn(_ByWebhook):
+class ByTurn(_ByWebhook):
     """The autopilot, or `migrate retry --restart`, replaces its pods."""
 
     def interruption(self) -> Step | None:
