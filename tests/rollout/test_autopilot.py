@@ -253,6 +253,14 @@ def test_scaled_down_to_one_pod_outside_the_window_it_is_not_taken_down(cluster)
     assert (app.down_seconds, holds(cluster)) == (0, {})
 
 
+def test_a_drain_just_as_its_turn_begins_does_not_cost_it_the_baseline(cluster):
+    app = cluster.deploy(moved=h.healthy(log="EPERM"))
+    (controller := piloted(cluster)).run(60, lambda: started(cluster), step=1)
+    cluster.drain(app)
+    controller.run(300)
+    assert (holds(cluster)["web"].cause, app.runs(moved=False)) == ("permission-errors", True)
+
+
 def test_a_tenant_that_opts_out_during_its_turn_makes_no_other_back_off(cluster):
     app = cluster.deploy(moved=h.healthy(60))
     (controller := piloted(cluster)).run(60, lambda: app.created, step=1)

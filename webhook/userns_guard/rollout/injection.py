@@ -157,6 +157,11 @@ class ByInjection(_ByWebhook):
 class ByTurn(_ByWebhook):
     """The autopilot, or `migrate retry --restart`, replaces its pods."""
 
+    def start(self) -> Step:
+        if self.record.baseline is None and not self.live.runs_to_completion:
+            return self._interrupted("none of its pods was ready with host users, so it could not be compared")
+        return super().start()
+
     def interruption(self) -> Step | None:
         live = self.live
         if self.hold or live.runs_to_completion:
