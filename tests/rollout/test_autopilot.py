@@ -309,6 +309,38 @@ def test_a_verified_workload_that_an_outage_left_on_host_users_is_moved_again(cl
     assert controller.run(200, lambda: app.runs(moved=True))
 
 
+@pytest.mark.parametrize("past", [h.State("ready", 1, "OOMKilled"), h.State("ready", log="EPERM")], ids=["OOM", "log"])
+def test_what_its_verified_pods_have_met_does_not_count_in_that_turn(cluster, past):
+    app = cluster.deploy(kind="StatefulSet", replicas=3)
+    (controller := piloted(cluster)).run(200)
+    cluster.impose(app, [(0, past)], name="web-1")
+    controller.run(120)
+    cluster.webhook_is_up = False
+    cluster.drop("pods", "web-0", "shop")
+    controller.run(6)
+    cluster.webhook_is_up = True
+    controller.run(300)
+    assert (app.runs(moved=True), holds(cluster)) == (True, {})
+
+
+def test_a_rollback_that_outlasts_the_timeout_replaces_every_pod(make_cluster):
+    app = (cluster := make_cluster()).deploy("web", "StatefulSet", h.healthy(60), h.healthy(60), replicas=14)
+    assert (controller := piloted(cluster)).run(3000, lambda: app.runs(moved=True), step=10)
+    cluster.impose(app, [(30, h.State("ready", log="chown: data: Operation not permitted"))])
+    assert controller.run(1500, lambda: app.runs(moved=False), step=10)
+
+
+@pytest.mark.parametrize(("history", "phase"), [(h.SUCCEEDS, "migrated"), (h.FAILS, "rolled-back")])
+def test_a_job_that_is_deleted_as_soon_as_it_ends_still_counts(cluster, history, phase):
+    app = cluster.deploy(kind="CronJob", moved=history)
+    (controller := piloted(cluster)).run(30)
+    cluster.start_run(app)
+    (job,) = cluster.all("jobs")
+    cluster.at(10, lambda: (cluster.drop("jobs", job["metadata"]["name"], "shop"), cluster.drain(app)))
+    controller.run(30)
+    assert phases(cluster) == {"web": phase}
+
+
 @pytest.mark.parametrize(
     ("kind", "history", "tries"),
     [

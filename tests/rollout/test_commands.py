@@ -1,6 +1,7 @@
 """`apply`, `verify`, `rollback` and `retry`, with their default limits, in virtual time."""
 
 import itertools
+from datetime import timedelta
 
 import pytest
 
@@ -52,6 +53,60 @@ def test_a_pod_that_flapped_long_ago_does_not_lengthen_that(cluster):
     cluster.settle(1000)
     Command(cluster).apply(app)
     assert app.down_seconds <= 110
+
+
+@pytest.mark.parametrize(
+    "probe",
+    [{"startupProbe": {"failureThreshold": 15}}, {"readinessProbe": {"initialDelaySeconds": 115}}],
+    ids=["startup", "readiness"],
+)
+def test_where_a_flap_has_hidden_its_start_time_its_probes_tell_how_long_it_may_take(cluster, probe):
+    flapped, template = [*h.healthy(120), (900, h.UNREADY), (910, h.READY)], {"spec": objects.container(**probe)}
+    app = cluster.deploy(kind="StatefulSet", moved=h.healthy(120), unmoved=flapped, template=template)
+    cluster.settle(1000)
+    assert Command(cluster).apply(app).result == "migrated"
+
+
+def slow_to_roll_out(cluster):
+    return settled(cluster, kind="StatefulSet", replicas=12, moved=h.healthy(60), unmoved=h.healthy(60))
+
+
+def test_a_rollout_and_a_rollback_that_get_on_may_outlast_the_timeout(cluster):
+    app = slow_to_roll_out(cluster)
+    assert (Command(cluster).apply(app).result, app.runs(moved=True)) == ("migrated", True)
+    assert (Command(cluster).rollback(app).result, app.runs(moved=False)) == ("rolled-back", True)
+
+
+def test_one_that_would_outlast_the_window_is_rolled_back_and_not_held(cluster):
+    app = slow_to_roll_out(cluster)
+    outcome = Command(cluster).apply(app, until=cluster.now + timedelta(minutes=25))
+    assert (outcome.result, "the window ends" in outcome.detail, holds(cluster)) == ("rolled-back", True, {})
+
+
+def test_an_old_pod_whose_node_is_lost_stops_the_rollout_and_leaves_no_hold(cluster):
+    app = settled(cluster, kind="StatefulSet", replicas=3, moved=h.healthy(20))
+    cluster.at(10, lambda: cluster.impose(app, [(0, h.State("lost")), (700, h.READY)], name="web-0"))
+    assert (Command(cluster).apply(app).result, holds(cluster)) == ("rolled-back", {})
+
+
+def test_a_pod_that_keeps_flapping_is_no_progress(cluster):
+    flaps = [(250 * n + gap, state) for n in range(1, 100) for gap, state in ((0, h.UNREADY), (5, h.READY))]
+    app = settled(cluster, kind="StatefulSet", replicas=2, moved=h.healthy() + flaps)
+    cluster.namespace(inject="true")
+    cluster.refuse_eviction = lambda pod: BUDGET if pod["metadata"]["name"] == "web-0" else None
+    outcome, taken = seconds(cluster, lambda: Command(cluster).retry(app))
+    assert (outcome.result, taken < 1300) == ("unverified", True)
+
+
+def test_replicas_that_recover_from_one_blip_seconds_apart_have_flapped_once(cluster):
+    app = settled(cluster, kind="StatefulSet", replicas=3)
+
+    def blip():
+        for number in range(3):
+            cluster.impose(app, [(1, h.UNREADY), (10 + 4 * number, h.READY)], name=f"web-{number}")
+
+    cluster.at(60, blip)
+    assert Command(cluster).apply(app).result == "migrated"
 
 
 def test_a_workload_is_not_verified_before_its_soak_time_has_passed(cluster):

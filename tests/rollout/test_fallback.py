@@ -210,6 +210,43 @@ def test_a_release_before_the_hold_is_confirmed_ends_it_only_if_nothing_speaks_f
     assert bool(holds(cluster)) == worked_before
 
 
+def test_a_rolling_update_is_no_flapping_however_soon_each_pod_is_seen(cluster, controller, monkeypatch):
+    app = cluster.deploy(replicas=3)
+    inject(cluster, controller)
+    sync = cluster._sync
+    monkeypatch.setattr(cluster, "_sync", lambda app: (controller.one_round(), sync(app)))
+    cluster.change(app, metadata={"annotations": {"kubectl.kubernetes.io/restartedAt": cluster.stamp()}})
+    assert controller.run(700, lambda: phases(cluster) == {"web": "migrated"})
+    assert events(cluster) == []
+
+
+def test_what_has_always_restarted_often_may_go_on_doing_so(cluster, controller):
+    often = h.healthy() + [(100 * n, h.State("ready", n, "Error")) for n in range(1, 20)]
+    cluster.namespace(inject="true")
+    cluster.webhook_is_up = False
+    app = cluster.deploy(moved=often, unmoved=often)
+    controller.run(900, step=10)
+    cluster.webhook_is_up = True
+    cluster.drain(app)
+    assert controller.run(700, lambda: phases(cluster) == {"web": "migrated"}, step=10)
+
+
+def test_a_persons_rollback_after_a_lifted_hold_still_replaces_the_pods_that_fail(cluster, controller):
+    app = cluster.deploy(kind="StatefulSet", replicas=2, moved=h.crash_loop())
+    inject(cluster, controller)
+    app.unmoved = h.crash_loop()
+    cluster.drain(app, 1)
+    assert controller.run(200, lambda: "HoldLifted" in events(cluster))
+    controller.run(12)
+    app.moved = app.unmoved = h.healthy()
+    cluster.drain(app)
+    controller.run(60)
+    cluster.refuse_eviction = lambda pod: (429, "a budget forbids it")
+    assert Command(cluster, meanwhile=controller.one_round, timeout=60).rollback(app).result == "failed"
+    cluster.impose(app, h.crash_loop())
+    assert controller.run(60, lambda: app.runs(moved=False))
+
+
 def test_an_image_that_takes_two_minutes_to_pull(cluster, controller):
     inject(
         cluster, controller, app := cluster.deploy(moved=[(1, h.State("creating")), (120, h.UNREADY), (130, h.READY)])

@@ -14,6 +14,7 @@ TABLE = {
     "healthy": (h.healthy(), None, ""),
     "slow as before": (h.healthy(150), h.healthy(60), ""),
     "restarts as before": (h.restarting(), h.restarting(), ""),
+    "restarts far more than before": (h.restarting(), h.healthy(restarts=1), "crashed"),
     "restarts with its node": (h.restarting(reason="Unknown")[:3], None, ""),
     "flaps once": (h.flapping(1), None, ""),
     "logs what it logged before": (h.healthy(log=DENIED), h.healthy(log=DENIED), ""),

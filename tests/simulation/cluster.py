@@ -112,9 +112,9 @@ class SimulatedCluster(Api):
         for name in list(app.pods)[:count]:
             self.drop("pods", name, app.namespace)
 
-    def impose(self, app, history, count=None):
-        """What becomes of its present pods from now on."""
-        for pod in list(app.pods.values())[:count]:
+    def impose(self, app, history, count=None, *, name=None):
+        """What becomes of its present pods from now on, or of the one that is named."""
+        for pod in [app.pods[name]] if name else list(app.pods.values())[:count]:
             self._schedule(pod, history)
 
     def start_run(self, app):

@@ -52,7 +52,7 @@ def _duration_option(name: str, default: str, meaning: str) -> Callable[[options
 
 
 _yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask for confirmation.")
-_timeout_option = _duration_option("--timeout", "10m", "Time allowed for each rollout, including that of a rollback.")
+_timeout_option = _duration_option("--timeout", "10m", "How long a rollout, or a rollback, may go without progress.")
 
 
 def _watch_options(command: Callable[..., int]) -> Callable[..., int]:

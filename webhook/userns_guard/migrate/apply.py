@@ -65,6 +65,8 @@ class Application:
             # A slow rollout, a failure late in the soak time, and a slow rollback that waits for the others' checks
             rounds = ceil(sum(len(self.checks[entry.target]) for entry in entries) / AT_ONCE)
             self._seconds_needed = 2 * self.run.limits.timeout + self.run.limits.soak + CHECK_SECONDS * rounds
+            last_start = self.options.until and self.options.until - timedelta(seconds=self._seconds_needed)
+            self.run.limits = replace(self.run.limits, last_start=last_start)
             begins = {entry.target: partial(self._prepared, entry) for entry in entries}
             self.outcomes |= self.run.until_done(begins, lambda m: self._why_not_now(self._entries[m.key.target], m))
 
@@ -180,8 +182,7 @@ class Application:
         return Outcome("refused", why) if why else None
 
     def _why_too_late(self) -> str:
-        until = self.options.until
-        if until is None or self.run.clock() + timedelta(seconds=self._seconds_needed) <= until:
+        if self.run.limits.last_start is None or self.run.clock() <= self.run.limits.last_start:
             return ""
         needed = format_duration(self._seconds_needed)
         why = f"the window ends too soon for a rollout, its soak and a rollback ({needed} at worst)"

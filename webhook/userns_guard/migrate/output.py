@@ -57,7 +57,7 @@ def pending_waves(work: Application) -> str:
             lines.append(f"  {entry.target}" + (f" (an earlier run left it {state})" if state in UNFINISHED else ""))
             lines += [printable(f"    its check runs: {checks[entry.target].command}")] * bool(entry.check)
     timeout, soak = format_duration(limits.timeout), format_duration(limits.soak)
-    lines.append(f"Each wave has {timeout} to roll out, and is then watched for {soak}.")
+    lines.append(f"Each wave may go {timeout} without progress. Once it has rolled out, it is watched for {soak}.")
     allowed = f"the run goes on through {counted(options.max_failures, 'failure')}"
     lines.append(f"What fails is rolled back, and {allowed if options.max_failures else 'stops the run'}.")
     if options.until:

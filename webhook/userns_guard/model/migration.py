@@ -69,6 +69,7 @@ class Migration(Wire, kw_only=True):
     injected_jobs: tuple[str, ...] = ()  # the latest; a Job that fails may take its pods away
 
     began: Moment | None = None  # the timeout counts from here
+    done: int = 0  # the pods that had been replaced and were ready by then
     soak_began: Moment | None = None
     last_ready: str = ""  # when the last of its pods became ready before that, by the cluster's clock
     flaps: int = 0
@@ -103,6 +104,7 @@ class Migration(Wire, kw_only=True):
             detail=shorten(detail, _MAX_DETAIL),
             began=now if state in ("changed", "rolling-back") else None,
             injected_jobs=self.injected_jobs if state in IN_USER_NAMESPACE else (),
+            done=0,
             restarted=False,
             replace_at=None,
             newest_old_pod="",

@@ -124,7 +124,7 @@ class Driver(ABC):
         match action:
             case actions.PlaceHold(hold):
                 is_new = self._hold(move, lambda record: with_hold(record, hold))
-                move.evidence.held = hold.rollback
+                move.evidence.held.add((hold.owner, hold.rollback))
                 return is_new
             case actions.EndHold(hold):
                 return self._hold(move, lambda record: with_holds_ended(record, [hold], self.clock()))

@@ -27,8 +27,8 @@ class Fallback(Method):
         if record.not_before:
             return self._lift()
         was_retried = any(hold.ended for hold in self.holds.holds if hold.rollback == record.rollback)
-        is_new = record.state == "rolling-back" and record.replace_at is None and self.evidence.held != record.rollback
-        if is_new and not was_retried and (holds := missing_holds(self)):
+        is_new = record.state == "rolling-back" and record.replace_at is None
+        if is_new and not was_retried and (holds := self.not_yet_written(missing_holds(self))):
             return Step(record, [*map(PlaceHold, holds), Say("held on host users")], 0)
         if self.hold is None:
             again = self.entering("waiting", turn=False, blame="", provisional=False)

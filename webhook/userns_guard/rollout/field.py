@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from userns_guard.kube.resources import JOBS, PODS
 from userns_guard.model.hold import fingerprint
-from userns_guard.model.migration import Migration
+from userns_guard.model.migration import Blame, Migration
 from userns_guard.model.stored import VERSION
 from userns_guard.model.text import counted
 from userns_guard.rollout import actions
@@ -51,7 +51,10 @@ class _ByTemplate(Method):
         if not waiting_for:
             return self.begin_soak() if self.moved else self.unverified(staying)
         if self.has_timed_out:
-            return self.fail(Failure("not-ready", "suspected", self.after_timeout(waiting_for)))
+            # A moved pod that is not ready would have failed it by now.
+            is_held_up = self.moved or not all(pod.is_ready for pod in self.on_host_users)
+            blame: Blame = "unrelated" if is_held_up else "suspected"
+            return self.fail(Failure("not-ready", blame, self.after_timeout(waiting_for)))
         return Step(self.record, self.read_logs(self.ever_moved))
 
     def why_old_pods_stay(self) -> str:
@@ -102,8 +105,7 @@ class ByField(_ByTemplate):
     def _hold_against_injection(self) -> Iterator[Action]:
         """The controller does the same, but may be off or down. The rollback goes on whatever becomes of it."""
         hold = rollback_hold(self.live, self.record, self.now, trusted=self.evidence.rollback_asked)
-        if hold and self.evidence.can_hold and self.evidence.held != hold.rollback:
-            yield actions.PlaceHold(hold)
+        return map(actions.PlaceHold, self.not_yet_written([hold] if hold and self.evidence.can_hold else []))
 
     def _unstick(self, own: Controller) -> Iterator[Action]:
         """A StatefulSet never replaces a pod that is not ready, and under Forbid a stuck Job blocks the next."""

@@ -23,7 +23,7 @@ APPLICATION_CAUSES = ("crashed", "not-ready", "job-failed", PERMISSION_ERRORS, "
 
 TRIES = 3
 SHORTEST_TIME_TO_GET_READY = 90
-_BASELINE_FACTOR = 3
+_START_FACTOR, _RESTARTS_FACTOR = 3, 2  # times the baseline
 _FAILED_CHECKS = 2
 _FLAPS = 2
 # A rollout that is close to a quota is refused pods now and then, and still gets on.
@@ -33,12 +33,9 @@ _START_EVENTS = ("FailedCreatePodSandBox", "Failed")
 _RUNNING = ContainerState(running=RunningState())
 
 
-def signals(situation: Situation) -> list[Failure]:
-    """All that shows its moved pods to fail. An injected pod of an earlier revision may be held already."""
+def signals(situation: Situation, pods: Sequence[LivePod]) -> list[Failure]:
+    """All that shows a migration to fail, given the moved pods that it answers for."""
     record, evidence = situation.record, situation.evidence
-    pods = [
-        each for each in situation.ever_moved if record.method != "injection" or not situation.holds.on(each.workload)
-    ]
     found = [*failures(situation, pods, situation.moved_runs)]
     if evidence.failed_checks >= _FAILED_CHECKS:
         found.append(Failure("check-failed", "suspected", evidence.why_not_passed))
@@ -135,8 +132,11 @@ def _waits_for_its_node(pod: LivePod) -> bool:
 def time_to_get_ready(situation: Situation) -> float:
     if old_pods_serve(situation):
         return situation.limits.timeout
-    before = situation.baseline.start_seconds or 0
-    return min(max(SHORTEST_TIME_TO_GET_READY, _BASELINE_FACTOR * before), situation.limits.timeout)
+    if (before := situation.baseline.start_seconds) is None:
+        usual = max((each.longest_start for each in situation.live.controllers), default=0)
+    else:
+        usual = _START_FACTOR * before
+    return min(max(SHORTEST_TIME_TO_GET_READY, usual), situation.limits.timeout)
 
 
 def old_pods_serve(situation: Situation) -> bool:
@@ -195,11 +195,10 @@ def _failed_run(situation: Situation, pods: Sequence[LivePod], runs: Sequence[Jo
 
 
 def _restarts(situation: Situation, pods: Sequence[LivePod]) -> Failure | None:
-    if situation.baseline.restarts:
-        return None
+    allowed = situation.limits.max_restarts + _RESTARTS_FACTOR * situation.baseline.restarts
     for pod in pods:
         times = restarts_of(pod) - situation.record.earlier_restarts.get(pod.uid, 0)
-        if times > situation.limits.max_restarts:
+        if times > allowed:
             ends = (each.last_state.terminated for each in pod.status.containers)
             why = next((f" (exit code {end.exit_code}, {end.reason or 'Error'})" for end in ends if end), "")
             return Failure("crashed", "suspected", f"pod {pod.name} restarted {counted(times, 'time')}{why}", pod)

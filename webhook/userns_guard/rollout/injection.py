@@ -22,7 +22,7 @@ from userns_guard.rollout.fallback import INTERRUPTED, NOT_INJECTED, REDEPLOYED,
 from userns_guard.rollout.replace import left_over, replace_pods
 from userns_guard.rollout.step import Method
 from userns_guard.sources.watched import KNOWN_SECONDS
-from userns_guard.workloads.live import LiveWorkload
+from userns_guard.workloads.live import LivePod, LiveWorkload
 
 NOT_BEGUN = Migration(method="injection")
 
@@ -65,8 +65,14 @@ class _ByWebhook(Fallback):
         if hold := self.hold:
             turn = self.record.turn and hold.ends_with != "retry"  # whoever ran `migrate rollback` replaces the pods
             held = self.entering("rolling-back", hold.message, turn=turn, blame="known", cause=hold.cause)
-            return Step(replace(held, provisional=False, replace_at=self.after(KNOWN_SECONDS)), wait=0)
+            return Step(replace(held, provisional=False, not_before=None, replace_at=self.after(KNOWN_SECONDS)), wait=0)
         return self.after_deploy() if self.has_new_spec and self.record.state != "migrated" else None
+
+    @property
+    def judged(self) -> Sequence[LivePod]:
+        """A pod of an earlier revision may be held already. A turn does not answer for those that worked before it."""
+        earlier = self.record.earlier_restarts if self.record.turn else ()
+        return [pod for pod in self.ever_moved if pod.uid not in earlier and not self.holds.on(pod.workload)]
 
     def after_deploy(self) -> Step:
         """A baseline says nothing about another spec."""
@@ -96,9 +102,10 @@ class ByInjection(_ByWebhook):
             return self.start()
         if pods := healthy_pods(self):
             now, before = measure(self, pods), self.record.baseline
-            # The first start time is the best, as each flap would lengthen it. Only the first restart is worth a write.
-            if before is None or (now.restarts and not before.restarts):
-                return Step(replace(self.record, baseline=now, pods=len(self.live.serving_pods)), wait=None)
+            # The first start time is the best, as each flap would lengthen it. Not every restart is worth a write.
+            if before is None or now.restarts > 2 * before.restarts:
+                baseline = replace(before or now, restarts=now.restarts)
+                return Step(replace(self.record, baseline=baseline, pods=len(self.live.serving_pods)), wait=None)
         return Step(self.record, wait=None)
 
     def interruption(self) -> Step | None:
@@ -108,7 +115,7 @@ class ByInjection(_ByWebhook):
         return found
 
     def watch(self) -> Step:
-        record, failures = self.record, health.signals(self)
+        record, failures = self.record, health.signals(self, self.judged)
         if failure := next(filter(self._is_to_blame, failures), None):
             return self.fail(failure)
         if record.state == "changed":
@@ -123,7 +130,8 @@ class ByInjection(_ByWebhook):
     def roll_out(self) -> Step:
         if not self.moved:
             return Step(self.record, wait=None)
-        return self.begin_soak() if all(pod.is_ready for pod in self.moved) else Step(self.record)
+        is_rolling = any(not each.is_current and not each.why_not_rolling for each in self.live.controllers)
+        return Step(self.record) if is_rolling or not all(pod.is_ready for pod in self.moved) else self.begin_soak()
 
     def _is_to_blame(self, failure: Failure) -> bool:
         """An application that fails for reasons of its own, as while it waits for its database, keeps its isolation."""
@@ -160,7 +168,8 @@ class ByTurn(_ByWebhook):
     def start(self) -> Step:
         if self.record.baseline is None and not self.live.runs_to_completion:
             return self._interrupted("none of its pods was ready with host users, so it could not be compared")
-        return super().start()
+        working = {pod.uid: health.restarts_of(pod) for pod in self.moved if pod.is_ready}
+        return Step(self.entering("changed", earlier_restarts=working), wait=0)
 
     def interruption(self) -> Step | None:
         live = self.live
@@ -187,11 +196,9 @@ class ByTurn(_ByWebhook):
             return self.with_record(record).begin_soak() if self.moved else self.unverified(self.why_old_pods_stay())
         if self.limits.paused and not self.moved and not record.restarted:
             return self._interrupted("the autopilot was paused")
-        # A workload of many pods may take long. It is stuck when no pod has moved for the whole timeout. A pod that is
-        # not ready has a deadline of its own, unless something keeps replacing it.
-        ready = [self.seconds_since(pod.since) for pod in self.moved if pod.is_ready]
-        allowed = self.limits.timeout * (1 if len(ready) == len(self.moved) else 2)
-        if min([self.seconds_since(record.began), *ready]) >= allowed:
+        # A pod that is not ready has a deadline of its own, unless something keeps replacing it.
+        ready = [pod for pod in self.moved if pod.is_ready]
+        if self.seconds_since(record.began) >= self.limits.timeout * (1 if ready == self.moved else 2):
             why = self.after_timeout(f"{waiting_for}, with {counted(len(outdated), 'pod')} still to replace")
             return self.unverified(why) if ready else self.fail(Failure("stuck", "unrelated", why))
         return Step(record, [*(() if self.limits.paused else actions), *self.read_logs(self.ever_moved)], wait)

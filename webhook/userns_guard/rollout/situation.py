@@ -14,6 +14,7 @@ from userns_guard.model.cluster import Cluster
 from userns_guard.model.hold import Hold, NamespaceHolds
 from userns_guard.model.migration import Baseline, Migration
 from userns_guard.model.text import format_duration
+from userns_guard.model.workload import Owner
 from userns_guard.policy.policy import Policy
 from userns_guard.policy.settings import Settings
 from userns_guard.workloads.controllers import JobController
@@ -23,11 +24,14 @@ DEFAULT_TIMEOUT = 600.0
 
 
 class Limits(Struct, frozen=True):
-    timeout: float = DEFAULT_TIMEOUT  # seconds for a rollout, and as many for its rollback
+    timeout: float = DEFAULT_TIMEOUT  # seconds for which a rollout, or its rollback, may make no progress
     soak: float = 0
     max_restarts: int = 0
     allows_downtime: bool = True  # a workload's only pod may be evicted to move it
     paused: bool = False  # no further pod is moved; a rollback goes on
+    last_start: datetime | None = (
+        None  # after this, another timeout, the soak time and a rollback do not fit the window
+    )
 
 
 class RefusedEviction(NamedTuple):
@@ -52,8 +56,8 @@ class Evidence(Struct):
     deletions: Counter[str] = field(default_factory=Counter)  # by the pod's name
     knows_policy: bool = True
     can_hold: bool = True
-    held: str = ""  # the rollback whose holds have been written
-    not_held: str = ""  # why they could not be
+    held: set[tuple[Owner, str]] = set()  # the holds that have been written, each with its rollback
+    not_held: str = ""  # why one could not be
 
     def note_logs(self, errors: dict[str, dict[str, int]], began: datetime) -> None:
         self.log_errors, self.logs_read_at = errors, began

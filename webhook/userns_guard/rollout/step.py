@@ -14,6 +14,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from userns_guard.model.hold import Hold
 from userns_guard.model.migration import ROLLING_BACK, Migration, Phase
 from userns_guard.model.text import format_duration
 from userns_guard.model.wire import timestamp
@@ -27,6 +28,8 @@ from userns_guard.workloads.live import LivePod
 NOT_ALL_MOVED = "its pods do not all have hostUsers: false"
 
 _SECONDS_BETWEEN_LOOKS = 15  # at the user's checks, and at logs
+# Replicas that stop being ready together recover one by one, each at its next probe.
+_ONE_FLAP_SECONDS = 30
 # A pod that was ready with a restart older than this has shown that it works.
 _OLD_RESTART_SECONDS = 3600
 
@@ -35,6 +38,8 @@ class Method(Situation, ABC):
     """A way to move a workload. All of them watch it alike, and differ in how its pods are replaced and put back."""
 
     def step(self) -> Step:
+        if extended := self._more_time():
+            return extended
         if self.record.state in ROLLING_BACK:
             return self.roll_back()
         if self.evidence.rollback_asked:
@@ -42,6 +47,24 @@ class Method(Situation, ABC):
         if self.record.state == "waiting":
             return self.begin()
         return self.interruption() or (self.resume() if self.record.state == "unverified" else self.watch())
+
+    def _more_time(self) -> Step | None:
+        """A workload of many pods may take long, so the timeout counts from when the last of them got ready."""
+        record, is_forward = self.record, self.record.state == "changed"
+        is_replacing = record.is_deliberate and (
+            record.state == "rolling-back" or (is_forward and not record.soak_began)
+        )
+        if not (is_replacing and record.began and self.has_timed_out) or self.live.runs_to_completion:
+            return None
+        done = [
+            self.seconds_since(pod.since) for pod in (self.moved if is_forward else self.on_host_users) if pod.is_ready
+        ]
+        if len(done) <= record.done:  # a pod that flaps, or comes and goes, is no progress
+            return None
+        began = max(record.began, self.after(-max(min(done), 0)))
+        if is_forward and self.limits.last_start and began > self.limits.last_start:
+            return self.fail(Failure("window", "unrelated", "the window ends too soon for the rest of its rollout"))
+        return Step(replace(record, done=len(done), began=began), wait=0)
 
     @abstractmethod
     def interruption(self) -> Step | None:
@@ -75,9 +98,13 @@ class Method(Situation, ABC):
             return Step(self.record, wait=None, outcome=Outcome("unverified", why))
         return Step(self.entering("changed", earlier_restarts=self.restarts_so_far()), wait=0)
 
+    @property
+    def judged(self) -> Sequence[LivePod]:
+        return self.ever_moved
+
     def watch(self) -> Step:
         """What host users would meet too can stop a rollout, but says nothing in the soak time."""
-        failures = health.signals(self)
+        failures = health.signals(self, self.judged)
         if self.record.soak_began:
             failure = next((each for each in failures if each.blame != "unrelated"), None)
         else:
@@ -113,8 +140,9 @@ class Method(Situation, ABC):
     def _soak(self) -> Step:
         record, evidence, is_run = self.record, self.evidence, self.live.runs_to_completion
         # A pod's Ready time moves whenever it flaps. Restarts are a signal of their own.
-        soaking = [pod for pod in self.moved if pod.created <= record.last_ready and not is_run]
-        if any(pod.is_ready and pod.since > record.last_ready and not health.restarts_of(pod) for pod in soaking):
+        soaking = [pod for pod in self.moved if pod.is_ready and pod.created < record.last_ready and not is_run]
+        steady_for = self.seconds_since(record.last_ready) - (_ONE_FLAP_SECONDS if record.flaps else 0)
+        if any(self.seconds_since(pod.since) < steady_for and not health.restarts_of(pod) for pod in soaking):
             return self.noting(flaps=record.flaps + 1).begin_soak()
         overtime = self.seconds_since(record.soak_began) - (0 if is_run else self.limits.soak)
         looks = [*self._run_checks(overtime), *self.read_logs(self.ever_moved, overtime)]
@@ -191,6 +219,10 @@ class Method(Situation, ABC):
             return Step(self.record, [*actions, *said], wait)
         text = f"{done}, but it is NOT healthy: {self.after_timeout(waiting_for)}. Run this again to go on.{refusal}"
         return Step(self.record, actions, outcome=Outcome("failed", self.with_cause(text)))
+
+    def not_yet_written(self, holds: Sequence[Hold]) -> list[Hold]:
+        """A rollback goes on once it has written a hold, whether or not that changed the record."""
+        return [hold for hold in holds if (hold.owner, hold.rollback) not in self.evidence.held]
 
     def with_cause(self, text: str) -> str:
         return f"{text} Cause: {self.record.detail}" if self.record.detail else text

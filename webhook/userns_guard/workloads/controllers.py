@@ -174,6 +174,17 @@ class Controller:
         return template
 
     @property
+    def longest_start(self) -> int:
+        """The seconds that its probes give a container to start."""
+
+        def seconds(probe: Json | None) -> int:
+            tries = probe.get("failureThreshold", 3) * probe.get("periodSeconds", 10) if probe else 0
+            return int((probe or {}).get("initialDelaySeconds", 0) + tries)
+
+        containers = self.template["spec"]["containers"]
+        return max(seconds(each.get(probe)) for each in containers for probe in ("startupProbe", "readinessProbe"))
+
+    @property
     def is_observed(self) -> bool:
         """False while the status, and any new pod, may still belong to an earlier template."""
         return self._status.observed_generation >= self.meta.generation

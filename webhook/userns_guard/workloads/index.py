@@ -11,13 +11,19 @@ from msgspec.structs import replace
 
 from userns_guard.catalog.kinds import Kinds
 from userns_guard.catalog.node_errors import recognise
-from userns_guard.kube.resources import JOBS
+from userns_guard.kube.resources import CRON_JOBS, JOBS
 from userns_guard.model import keys, wire
 from userns_guard.model.resource import Resource
 from userns_guard.model.status import Event, PodWithStatus
 from userns_guard.model.wire import Meta, Object
 from userns_guard.model.workload import Owner
-from userns_guard.workloads.controllers import PATCHABLE, ControllerObject, JobController, controller_of
+from userns_guard.workloads.controllers import (
+    PATCHABLE,
+    ControllerObject,
+    JobController,
+    controller_of,
+    runs_on_schedule,
+)
 from userns_guard.workloads.live import LivePod, LiveWorkload
 from userns_guard.workloads.names import WorkloadKey
 
@@ -151,6 +157,10 @@ class WorkloadIndex:
         self.controllers = {
             resource: ObjectStore(ControllerObject, self._owners_by(resource)) for resource in INDEXED_CONTROLLERS
         }
+        # A Job may be deleted the moment that it ends, by its TTL or its CronJob's history limit.
+        self._last_runs: dict[WorkloadKey, JobController] = {}
+        self.controllers[JOBS].listeners.append(self._note_run)
+        self.controllers[CRON_JOBS].listeners.append(self._forget_run)
 
     def get(self, key: WorkloadKey) -> LiveWorkload:
         namespace, owners, controllers = key.namespace, [key.owner], {}
@@ -164,6 +174,8 @@ class WorkloadIndex:
         items = {item.metadata.uid: item for owner in set(owners) for item in self.pods.under(namespace, owner.key)}
         pods = sorted(filter(None, map(self.live_pod, items.values())), key=lambda pod: (pod.created, pod.name))
         jobs = [each for each in controllers.values() if isinstance(each, JobController)]
+        if (last := self._last_runs.get(key)) and last.identity not in controllers:
+            jobs.append(last)
         subjects = [each.meta.uid for each in controllers.values()] + [pod.uid for pod in pods]
         return LiveWorkload(
             key,
@@ -191,6 +203,19 @@ class WorkloadIndex:
     def live_pod(self, item: PodWithStatus) -> LivePod | None:
         workload = self.kinds.pod_workload(item, item.metadata.namespace)
         return LivePod(item, workload, is_replaced=self.kinds.is_replaced(item.metadata)) if workload else None
+
+    def _note_run(self, item: ControllerObject) -> None:
+        meta, job = item.metadata, JobController(JOBS, item)
+        if job.has_finished and meta.controller and runs_on_schedule(owner := self.kinds.owner(meta.controller)):
+            last = self._last_runs.get(key := WorkloadKey(meta.namespace, owner), job)
+            is_latest = (meta.creation_timestamp or "") >= (last.meta.creation_timestamp or "")
+            if is_latest and self.controllers[CRON_JOBS].get(meta.namespace, owner.name):
+                self._last_runs[key] = job
+
+    def _forget_run(self, item: ControllerObject) -> None:
+        meta = item.metadata
+        if self.controllers[CRON_JOBS].get(meta.namespace, meta.name) is None:
+            self._last_runs.pop(WorkloadKey(meta.namespace, Owner(CRON_JOBS.kind, meta.name, CRON_JOBS.group)), None)
 
     def _owners_of_pod(self, item: PodWithStatus) -> tuple[str, ...]:
         if (pod := self.kinds.pod_workload(item, item.metadata.namespace)) is None:
