@@ -11,7 +11,7 @@ from userns_guard.model.stored import UnreadableRecordError
 from userns_guard.policy.settings import Settings
 from userns_guard.rollout import holds
 from userns_guard.rollout.actions import PlaceHold
-from userns_guard.rollout.annotation import record_on, state_of
+from userns_guard.rollout.annotation import record_in
 from userns_guard.rollout.driver import Driver, Move
 from userns_guard.workloads.live import LiveWorkload
 
@@ -27,7 +27,9 @@ class HoldKeeper:
 
     def tend(self, live: LiveWorkload, followed: Migration | None, settings: Settings) -> Iterator[float]:
         """Holds what is known to fail, in audit mode too, so that the hold is there when the namespace is labelled."""
-        driver, now, rolled_back = self._driver, self._driver.clock(), _rollback_on(live)
+        driver, now, rolled_back = self._driver, self._driver.clock(), None
+        with suppress(UnreadableRecordError):
+            rolled_back = record_in(ROLLING_BACK, live.own)  # by `migrate`
         if (record := live.holds_in(driver.cluster)).unreadable:
             return
         answer = holds.rollback_time(rolled_back) if rolled_back else None
@@ -54,10 +56,3 @@ class HoldKeeper:
             log.info("a hold has ended", extra=events.about(live.key))
         if own:
             yield _GRACE if unused else BETWEEN_LOOKS_AT_HOLDS
-
-
-def _rollback_on(live: LiveWorkload) -> Migration | None:
-    """The record of `migrate`, if that has rolled the workload back."""
-    with suppress(UnreadableRecordError):
-        return record_on(live.own.meta) if live.own and state_of(live.own) in ROLLING_BACK else None
-    return None

@@ -19,7 +19,7 @@ from userns_guard.model.errors import GuardError
 from userns_guard.model.stored import UnreadableRecordError
 from userns_guard.model.text import format_duration, listed
 from userns_guard.rollout.actions import Outcome
-from userns_guard.rollout.annotation import UNFINISHED, record_on, state_of
+from userns_guard.rollout.annotation import UNFINISHED, record_in, state_of
 from userns_guard.rollout.checks import CHECK_SECONDS
 from userns_guard.rollout.driver import Move
 from userns_guard.rollout.field import record_before_change
@@ -155,11 +155,11 @@ class Application:
             self.met_a_lock = True
             return Outcome("refused", str(error))
         live = run.index.get(entry.key)
-        if live.own and (state := state_of(live.own)) in UNFINISHED and (record := record_on(live.own.meta)):
+        if record := record_in(UNFINISHED, live.own):
             # Watching it again may end in a rollback, which must fit the window too.
-            if state == "unverified" and (reason := self._why_too_late()):
+            if record.state == "unverified" and (reason := self._why_too_late()):
                 return Outcome("not-started", reason)
-            run.tell(f"{entry.target}: resuming from {state}")
+            run.tell(f"{entry.target}: resuming from {record.state}")
             return run.move_of(entry.key, replace(record, began=run.clock()), checks)
         if outcome := self._why_not_now(entry):
             return outcome

@@ -11,14 +11,14 @@ from userns_guard.model.cluster import CLAIMS, NAMESPACES
 from userns_guard.model.errors import GuardError
 from userns_guard.model.stored import UnreadableRecordError
 from userns_guard.rollout.actions import Outcome
-from userns_guard.rollout.annotation import record_on, state_of
+from userns_guard.rollout.annotation import UNFINISHED, record_in
 from userns_guard.rollout.checks import UserChecks
 from userns_guard.rollout.driver import Move
 from userns_guard.rollout.injection import NOT_BEGUN, with_turn
 from userns_guard.workloads.live import LiveWorkload
 from userns_guard.workloads.names import Target, WorkloadKey
 
-_NOTHING_TO_UNDO = ("untouched", "rolled-back", "superseded")
+_TO_UNDO = (*UNFINISHED, "migrated", "undone")
 
 
 def workloads_to_roll_back(run: Run, names: Sequence[str]) -> list[WorkloadKey]:
@@ -48,7 +48,7 @@ def _begin(run: Run, key: WorkloadKey) -> Move | Outcome:
     live = run.index.get(key)
     if not live.exists:
         return Outcome("left", GONE)
-    if live.own and state_of(live.own) not in _NOTHING_TO_UNDO and (record := record_on(live.own.meta)):
+    if record := record_in(_TO_UNDO, live.own):
         return run.move_of(key, replace(record, began=run.clock()), UserChecks(), roll_back=True)
     if not _is_injected(run, live):
         return Outcome("left", "it has no change to undo")
@@ -64,7 +64,7 @@ def _has_record(live: LiveWorkload) -> bool:
 def _changed_at(live: LiveWorkload) -> str | None:
     """None if it has no change to undo."""
     try:
-        record = record_on(live.own.meta) if live.own and state_of(live.own) not in _NOTHING_TO_UNDO else None
+        record = record_in(_TO_UNDO, live.own)
     except UnreadableRecordError:  # it fails in its turn, and holds up no other
         return ""
     return record.time if record else None

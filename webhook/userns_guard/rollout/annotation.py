@@ -1,5 +1,6 @@
 """The record that `migrate apply` keeps on a workload, so that any machine can resume or undo the change."""
 
+from collections.abc import Collection
 from typing import Literal
 
 import msgspec
@@ -38,6 +39,11 @@ def state_of(controller: Controller) -> FieldState:
     if record.expects_user_namespace == controller.workload.asks:
         return record.state
     return "superseded" if controller.workload.asks else "undone"
+
+
+def record_in(states: Collection[str], controller: Controller | None) -> Migration | None:
+    """Its record, if it is in one of these states."""
+    return record_on(controller.meta) if controller and state_of(controller) in states else None
 
 
 def patch_for(controller: Controller, record: Migration, change: SetHostUsers | None) -> Json | None:

@@ -50,15 +50,12 @@ class Method(Situation, ABC):
 
     def _more_time(self) -> Step | None:
         """A workload of many pods may take long, so the timeout counts from when the last of them got ready."""
-        record, is_forward = self.record, self.record.state == "changed"
-        is_replacing = record.is_deliberate and (
-            record.state == "rolling-back" or (is_forward and not record.soak_began)
-        )
-        if not (is_replacing and record.began and self.has_timed_out) or self.live.runs_to_completion:
+        record, is_forward = self.record, self.record.state == "changed" and not self.record.soak_began
+        is_replacing = (is_forward or record.state == "rolling-back") and not self.live.runs_to_completion
+        if not (is_replacing and record.is_deliberate and record.began and self.has_timed_out):
             return None
-        done = [
-            self.seconds_since(pod.since) for pod in (self.moved if is_forward else self.on_host_users) if pod.is_ready
-        ]
+        wanted = self.moved if is_forward else self.on_host_users
+        done = [self.seconds_since(pod.since) for pod in wanted if pod.is_ready]
         if len(done) <= record.done:  # a pod that flaps, or comes and goes, is no progress
             return None
         began = max(record.began, self.after(-max(min(done), 0)))
