@@ -218,7 +218,7 @@ def test_max_failures(cluster, allowed, moved):
 def test_a_second_attempt_that_fails_alike_is_rolled_back_and_held_until_one_retry(cluster):
     app = settled(cluster, moved=h.crash_loop())
     assert [Command(cluster).apply(app, retry=True).result for _ in range(2)] == ["rolled-back"] * 2
-    assert (app.runs(moved=False), set(holds(cluster))) == (True, {"web"})
+    assert (app.runs(moved=False), holds(cluster)["web"].message[-1]) == (True, ".")
     Command(cluster).retry(app, restart=False)
     Controller(cluster).run(30)
     assert holds(cluster) == {}

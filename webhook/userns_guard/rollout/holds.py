@@ -59,7 +59,7 @@ def rollback_hold(live: LiveWorkload, record: Migration, now: datetime, *, trust
         return None
     if live.own is None or (ends_with != "retry" and record.fingerprint not in ((), fingerprint(live.own.workload))):
         return None  # it has changed since it was tried
-    message = f"`migrate` rolled it back. {record.detail}".rstrip()
+    message = sentence(f"`migrate` rolled it back. {record.detail}".rstrip())
     workloads = [live.own.workload, *(pod.workload for pod in live.serving_pods)]
     return _hold(workloads, replace(record, rollback=rollback_time(record)), ROLLED_BACK, message, now, ends_with)
 
