@@ -148,6 +148,24 @@ def test_a_user_who_could_not_free_a_stateful_set(site):
     refused(site, 1, "you may not delete pods", kubeconfig=kubeconfig)
 
 
+def test_a_rollback_says_which_kinds_its_user_may_not_list(site):
+    site.deploy("web")
+    site.deploy("db", "StatefulSet")
+    site.settle()
+    assert site.apply("--no-rehearse").status == 0
+    groups = ("", "batch", "coordination.k8s.io")
+    rules = [{"apiGroups": groups, "resources": ["*"], "verbs": ["*"]}]
+    rules.append({"apiGroups": ["apps"], "resources": ["deployments", "daemonsets"], "verbs": ["*"]})
+    site.api.create({"kind": "ClusterRole", "metadata": {"name": site.namespace}, "rules": rules})
+    objects.grant(site.api, site.namespace, site.namespace)
+    kubeconfig = site.plane.user_kubeconfig(site.namespace)
+
+    named, every = (site.migrate("rollback", each, "-y", kubeconfig=kubeconfig) for each in ("statefulset/db", "--all"))
+
+    assert (named.status, every.status, site.host_users("web"), site.host_users("db")) == (2, 1, None, False)
+    assert all("not allowed to list statefulsets" in each.output for each in (named, every))
+
+
 def test_a_window_that_is_too_short_for_a_rollback_too(pair):
     until = (datetime.now(UTC) + timedelta(minutes=25)).isoformat()
     refused(pair, 1, "the window ends too soon", "--timeout", "10m", "--soak", "10m", "--until", until)

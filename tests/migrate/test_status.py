@@ -201,6 +201,36 @@ def test_it_says_what_stops_whole_namespaces_and_how_to_go_on():
     assert backs_off.startswith("The autopilot backs off until 2100-")
 
 
+def test_it_says_that_the_mutating_webhook_is_gone():
+    cluster = make_cluster(inject="auto")
+    cluster.deploy()
+    cluster.settle()
+    (controller := Controller(cluster, autopilot=True)).run(60, lambda: phases(cluster).get("web") == "changed")
+    cluster.webhook_is_registered = False
+    controller.run(15)
+    (obstacle,) = status(cluster).autopilot.obstacles()
+    assert obstacle.startswith("The MutatingWebhookConfiguration is missing")
+    assert shown(cluster)["web"].detail.endswith("the MutatingWebhookConfiguration is missing")
+
+
+@pytest.mark.parametrize(
+    ("host_users", "advice"), [(False, "remove hostUsers: false where it is set"), (None, "delete the pod")]
+)
+@pytest.mark.parametrize("was_rolled_back", [True, False])
+def test_it_names_no_rollback_that_would_do_nothing(was_rolled_back, host_users, advice):
+    cluster = make_cluster()
+    app = cluster.deploy(kind="StatefulSet", moved=h.HIGH_ID)
+    cluster.settle()
+    if was_rolled_back:
+        Command(cluster).apply(app)
+    for value in (False, host_users):
+        cluster.change(app, spec={"hostUsers": value})
+        cluster.settle(20)
+    found = status(cluster)
+    row = next(row for row in (*found.workloads, *found.observed) if row.failure)
+    assert advice in row.next
+
+
 def test_a_disruption_budget_and_an_operator_keep_a_workload_waiting():
     cluster = make_cluster(inject="auto")
     cluster.deploy(replicas=2)

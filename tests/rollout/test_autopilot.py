@@ -203,8 +203,9 @@ def test_under_a_full_quota_the_restart_is_taken_back_with_no_hold_and_no_failur
         lambda cluster, app: cluster.scale(app, 0),
         lambda cluster, app: cluster.edit("deployments", "a", "shop", {"spec": {"paused": True}}),
         lambda cluster, app: cluster.change(app, spec=objects.container(image="app:2")),
+        lambda cluster, app: cluster.change(app, metadata={"annotations": {"userns-guard.io/restarted-at": None}}),
     ],
-    ids=["deleted", "scaled to zero", "paused", "redeployed"],
+    ids=["deleted", "scaled to zero", "paused", "redeployed", "undone"],
 )
 def test_what_others_do_during_its_turn_holds_nothing_up(cluster, act):
     first, second = cluster.deploy("a", moved=h.NEVER_READY), cluster.deploy("b")

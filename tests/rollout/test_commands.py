@@ -89,13 +89,63 @@ def test_an_old_pod_whose_node_is_lost_stops_the_rollout_and_leaves_no_hold(clus
     assert (Command(cluster).apply(app).result, holds(cluster)) == ("rolled-back", {})
 
 
-def test_a_pod_that_keeps_flapping_is_no_progress(cluster):
-    flaps = [(250 * n + gap, state) for n in range(1, 100) for gap, state in ((0, h.UNREADY), (5, h.READY))]
-    app = settled(cluster, kind="StatefulSet", replicas=2, moved=h.healthy() + flaps)
+@pytest.mark.parametrize(("flaps", "result"), [(1, "unverified"), (30, "rolled-back")])
+def test_flaps_count_while_the_rollout_is_held_up_and_are_no_progress(cluster, flaps, result):
+    history = [(250 * n + gap, state) for n in range(1, flaps + 1) for gap, state in ((0, h.UNREADY), (5, h.READY))]
+    app = settled(cluster, kind="StatefulSet", replicas=2, moved=h.healthy() + history)
     cluster.namespace(inject="true")
     cluster.refuse_eviction = lambda pod: BUDGET if pod["metadata"]["name"] == "web-0" else None
     outcome, taken = seconds(cluster, lambda: Command(cluster).retry(app))
-    assert (outcome.result, taken < 1300) == ("unverified", True)
+    assert (outcome.result, taken < 900) == (result, True)
+
+
+def test_a_flap_and_then_a_pod_that_is_slow_to_start_are_one_flap(cluster):
+    app = settled(cluster, moved=h.healthy(60), unmoved=h.healthy(60))
+    cluster.at(90, lambda: (cluster.impose(app, [(0, h.UNREADY), (6, h.READY)]), cluster.scale(app, 2)))
+    assert Command(cluster).apply(app).result == "migrated"
+
+
+def test_a_rollout_that_never_made_a_pod_leaves_no_hold(cluster, monkeypatch):
+    app = settled(cluster, kind="StatefulSet")
+    sync, resumes = cluster._sync, cluster.stamp(610)
+    monkeypatch.setattr(cluster, "_sync", lambda app: cluster.stamp() > resumes and sync(app))
+    cluster.at(620, lambda: sync(app))
+    assert (Command(cluster).apply(app).result, holds(cluster)) == ("rolled-back", {})
+
+
+def test_a_run_whose_job_is_not_seen_is_waited_for_only_until_the_timeout(cluster):
+    app = cluster.deploy(kind="CronJob", moved=h.NEVER_READY)
+    assert Command(cluster).apply(app).result == "unverified"
+    cluster.start_run(app)
+    cluster.drop("jobs", cluster.all("jobs")[0]["metadata"]["name"], "shop")
+    outcome, taken = seconds(cluster, lambda: Command(cluster).apply(app))
+    assert (outcome.result, taken <= 610) == ("unverified", True)
+
+
+@pytest.mark.parametrize("way_on", ["--retry", "migrate retry"])
+def test_apply_does_not_undo_a_persons_rollback_unasked(cluster, way_on):
+    Command(cluster).apply(app := settled(cluster))
+    Command(cluster).rollback(app)
+    outcome = Command(cluster).apply(app)
+    assert (outcome.result, "--retry" in outcome.detail, app.runs(moved=False)) == ("refused", True, True)
+    if way_on == "migrate retry":
+        Command(cluster).retry(app, restart=False)
+    assert Command(cluster).apply(app, retry=way_on == "--retry").result == "migrated"
+
+
+def test_a_rollback_sees_at_once_that_the_workload_has_been_deleted(cluster):
+    app = injected(cluster)
+    cluster.at(4, lambda: cluster.remove(app))
+    outcome, taken = seconds(cluster, lambda: Command(cluster).rollback(app))
+    assert (outcome.detail, taken < 20) == ("It was deleted while it was being watched.", True)
+
+
+def test_a_rollback_whose_restart_is_undone_says_so_at_once_and_can_be_run_again(cluster):
+    app = injected(cluster, replicas=2, unmoved=h.healthy(60))
+    cluster.at(30, lambda: cluster.change(app, metadata={"annotations": {"userns-guard.io/restarted-at": None}}))
+    outcome, taken = seconds(cluster, lambda: Command(cluster).rollback(app))
+    assert (outcome.result, "taken the restart back" in outcome.detail, taken < 40) == ("failed", True, True)
+    assert (Command(cluster).rollback(app).result, app.runs(moved=False)) == ("rolled-back", True)
 
 
 def test_replicas_that_recover_from_one_blip_seconds_apart_have_flapped_once(cluster):

@@ -40,9 +40,11 @@ from userns_guard.rollout.checks import UserChecks
 from userns_guard.rollout.situation import Limits
 from userns_guard.sources.live import read_namespace
 from userns_guard.sources.policies import ChosenPolicy
+from userns_guard.sources.source import not_allowed
+from userns_guard.workloads.controllers import PATCHABLE
 from userns_guard.workloads.names import Target, namespace_in, resolve
 
-_INTERRUPTED = "`migrate status` shows where each workload stands; `migrate apply` or `migrate rollback` completes it."
+_INTERRUPTED = "`migrate status` shows where each workload stands; run this again to go on, or `migrate rollback`."
 _UNVERIFIED = 3
 
 
@@ -231,7 +233,9 @@ def rollback(
         with _changing(run):
             outcomes = roll_back(run, workloads)
     show(text.outcomes(outcomes))
-    return int(any(outcome.result == "failed" for outcome in outcomes.values()))
+    if unseen := [each.plural for each in PATCHABLE.values() if everything and not run.watches.sees(each)]:
+        complain("warning", f"{not_allowed(unseen)}, so none of those was rolled back")
+    return int(bool(unseen) or any(outcome.result == "failed" for outcome in outcomes.values()))
 
 
 @command.command("retry")

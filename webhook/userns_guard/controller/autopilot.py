@@ -57,9 +57,16 @@ class Autopilot:
 
     @property
     def is_driving(self) -> bool:
-        """After the emergency exit nothing injects, so a pod would be replaced for nothing."""
         state = self._view.cluster.autopilot_state
         return state.driver == self._identity and self._age(state) < _DRIVING_SECONDS and self._has_webhook()
+
+    def why_paused(self, namespace: str) -> str:
+        """Why a turn that has begun moves no further pod."""
+        if not self._has_webhook():  # as after the emergency exit, when a pod would be replaced for nothing
+            return "the MutatingWebhookConfiguration is missing"
+        if self._view.cluster.autopilot_state.why_paused(namespace):
+            return "the autopilot was paused"
+        return "" if self.is_driving else "the controller could not renew its claim to drive the autopilot"
 
     @property
     def is_driven_elsewhere(self) -> bool:
@@ -141,7 +148,8 @@ class Autopilot:
     def _renewed(self, state: AutopilotState) -> AutopilotState:
         if self._is_claimed(state):
             return state
-        return replace(self._with_results(state), driver=self._identity, renewed=self._clock())
+        state = replace(self._with_results(state), unregistered=not self._has_webhook())
+        return replace(state, driver=self._identity, renewed=self._clock())
 
     def _with_results(self, state: AutopilotState) -> AutopilotState:
         open_turns = (turns.key_of(turn) for turn in state.turns if not turn.result)

@@ -156,9 +156,7 @@ class Reconciler(Driver):
             move = self._moves[key] = Move(key, record)
         has_logs = record.turn or (record.baseline is not None and record.baseline.log_errors is not None)
         move.record, move.evidence.reads_logs = record, bool(pilot and pilot.reads_logs and has_logs)
-        # Without its claim, as while its record cannot be written, it moves no more pods, but still rolls back.
-        paused = not (pilot and pilot.is_driving) or bool(self.cluster.autopilot_state.why_paused(key.namespace))
-        chosen = self.policy().autopilot
+        chosen, paused = self.policy().autopilot, pilot.why_paused(key.namespace) if pilot else ""
         limits = Limits(soak=chosen.soak_seconds, allows_downtime=chosen.is_within_window(self.clock()), paused=paused)
         try:
             taken = self.advance(move, limits)

@@ -108,7 +108,7 @@ class Application:
     def _why_untouched(self, target: Target, own: Controller) -> Outcome | None:
         if (tool := Ownership.of_controller(own).managed_by) and not self.options.in_place:
             return Outcome("left", f"{tool} manages it; use `migrate edit`, or --in-place")
-        refusal = "" if self.options.retry else self._preflight.why_needs_retry(target, own)
+        refusal = "" if self.options.retry else self._preflight.why_needs_retry(self._entries[target], own)
         refusal = refusal or self._preflight.why_not_change(self._entries[target])
         return Outcome("refused", refusal) if refusal else None
 

@@ -22,6 +22,7 @@ from userns_guard.rollout.annotation import record_on, state_of
 from userns_guard.rollout.checks import UserChecks
 from userns_guard.rollout.eligibility import Eligibility
 from userns_guard.rollout.field import host_users_after_rollback
+from userns_guard.rollout.holds import rollback_time
 from userns_guard.sources.source import ClusterState
 from userns_guard.workloads.controllers import Controller, ControllerObject, controller_of
 from userns_guard.workloads.live import LiveWorkload
@@ -54,12 +55,16 @@ class Preflight:
             self._run.watches.catch_up()
             self._use(self._run.watches.source.read())
 
-    def why_needs_retry(self, target: Target, own: Controller) -> str:
+    def why_needs_retry(self, entry: PlanEntry, own: Controller) -> str:
         """Says how an earlier attempt ended, if it failed or someone undid it."""
-        record, skip = record_on(own.meta), f"go on with --skip {target.argument}."
+        record, skip = record_on(own.meta), f"go on with --skip {entry.target.argument}."
         if record and record.state == "rolled-back" and record.detail:
             ways = f"Fix it and give --retry, or {skip}"
             return f"it failed at {record.time}, and was rolled back. {ways} Cause: {record.detail}"
+        if record and record.state == "rolled-back":
+            holds = self._run.index.get(entry.key).holds_in(self._run.cluster).holds
+            if not any(hold.ended and hold.rollback == rollback_time(record) for hold in holds):  # by `migrate retry`
+                return f"someone rolled it back at {record.time}. Give --retry, or {skip}"
         if state_of(own) == "undone" or (record is None and self._had_a_record(own)):
             return f"it was changed before, and someone took hostUsers: false out again. Give --retry, or {skip}"
         return ""

@@ -9,16 +9,17 @@ from userns_guard.migrate.run import GONE, Run
 from userns_guard.model import keys
 from userns_guard.model.cluster import CLAIMS, NAMESPACES
 from userns_guard.model.errors import GuardError
+from userns_guard.model.migration import Migration
 from userns_guard.model.stored import UnreadableRecordError
 from userns_guard.rollout.actions import Outcome
-from userns_guard.rollout.annotation import UNFINISHED, record_in
+from userns_guard.rollout.annotation import UNFINISHED, record_in, state_of
 from userns_guard.rollout.checks import UserChecks
 from userns_guard.rollout.driver import Move
 from userns_guard.rollout.injection import NOT_BEGUN, with_turn
+from userns_guard.sources.source import not_allowed
+from userns_guard.workloads.controllers import PATCHABLE, is_patchable
 from userns_guard.workloads.live import LiveWorkload
 from userns_guard.workloads.names import Target, WorkloadKey
-
-_TO_UNDO = (*UNFINISHED, "migrated", "undone")
 
 
 def workloads_to_roll_back(run: Run, names: Sequence[str]) -> list[WorkloadKey]:
@@ -27,6 +28,10 @@ def workloads_to_roll_back(run: Run, names: Sequence[str]) -> list[WorkloadKey]:
     keys_ = run.watches.named(names) if names else run.index.keys_annotated(keys.MIGRATION)
     changed, injected = [], []
     for live in map(run.index.get, keys_):
+        if is_patchable(live.key.owner) and not run.watches.sees(resource := PATCHABLE[live.key.owner.kind]):
+            raise GuardError(f"{not_allowed([resource.plural])}, so {live.target} cannot be rolled back")
+        if names and live.own and state_of(live.own) == "superseded":
+            raise GuardError(f"someone else has set hostUsers: false on {live.target}; remove it where it is set")
         if (time := _changed_at(live)) is not None:
             changed.append((time, live.key))
         elif names and _is_injected(run, live):
@@ -48,13 +53,19 @@ def _begin(run: Run, key: WorkloadKey) -> Move | Outcome:
     live = run.index.get(key)
     if not live.exists:
         return Outcome("left", GONE)
-    if record := record_in(_TO_UNDO, live.own):
+    if record := _to_undo(live):
         return run.move_of(key, replace(record, began=run.clock()), UserChecks(), roll_back=True)
     if not _is_injected(run, live):
         return Outcome("left", "it has no change to undo")
     if not run.policy().allow_rollback:
         return Outcome("failed", "Nothing was changed, as the policy has allowRollback: false. Grant an exception.")
     return run.move_of(key, with_turn(NOT_BEGUN, live), UserChecks(), roll_back=True)
+
+
+def _to_undo(live: LiveWorkload) -> Migration | None:
+    """A pod that kept its user namespace through a rollback, as with OnDelete, may have failed since."""
+    is_stuck = any(pod.asks and not pod.is_injected and not pod.is_ready for pod in live.serving_pods)
+    return record_in((*UNFINISHED, "migrated", "undone", *["rolled-back"] * is_stuck), live.own)
 
 
 def _has_record(live: LiveWorkload) -> bool:
@@ -64,7 +75,7 @@ def _has_record(live: LiveWorkload) -> bool:
 def _changed_at(live: LiveWorkload) -> str | None:
     """None if it has no change to undo."""
     try:
-        record = record_in(_TO_UNDO, live.own)
+        record = _to_undo(live)
     except UnreadableRecordError:  # it fails in its turn, and holds up no other
         return ""
     return record.time if record else None

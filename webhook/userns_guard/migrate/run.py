@@ -107,7 +107,8 @@ class Run(Driver):
         if move.record.state == "waiting" and (outcome := veto(move)):
             return outcome
         own = self.index.get(move.key).own
-        if move.record.method == "field" and (own is None or move.uid not in ("", own.meta.uid)):
+        is_gone = move.uid not in ("", own.meta.uid) if own else move.uid or move.record.method == "field"
+        if is_gone and move.record.method != "delivered":  # a GitOps tool may replace the object
             return Outcome("failed", "It was deleted while it was being watched.")
         move.uid = own.meta.uid if own else ""
         taken = self.advance(move, self.limits)

@@ -30,13 +30,13 @@ from userns_guard.workloads.names import WorkloadKey
 
 _ROLL_BACK = "If the user namespace is why, run `migrate rollback {name}`."
 _TAKE_OUT = "If the user namespace is why, remove hostUsers: false where it is set."
+_DELETE = "Its template has host users again, so delete the pod."
 _NEXT = {
     "changed": "Not yet watched to the end. `migrate apply` resumes it, and `migrate rollback` undoes it.",
     "unverified": "`migrate apply` looks at it again.",
     "rolling-back": "Not yet seen to be healthy again. `migrate apply` or `migrate rollback` finishes that.",
     "undone": "Someone else has taken hostUsers: false out again.",
     "superseded": "Someone else has set hostUsers: false since the rollback.",
-    "failing": _ROLL_BACK,
 }
 
 
@@ -131,9 +131,12 @@ def _recorded_row(live: LiveWorkload, row: OwnerRow | None, state: ClusterState)
     except UnreadableRecordError as error:
         return made(state="unreadable", detail=str(error))
     since, detail = (record.time if record.state == shown else "", record.detail) if record else ("", "")
+    way_on = _NEXT.get(shown, "")
     if failure and own.workload.asks:
+        way_on = _TAKE_OUT if shown == "superseded" else _ROLL_BACK.format(name=live.target.argument)
         shown, since, detail = "failing", "", failure
-    way_on = _NEXT.get(shown, "").format(name=live.target.argument)
+    elif failure and not live.has_injected_pods:
+        way_on = way_on or _DELETE
     return made(state=shown, since=since, detail=detail, rollout=own.why_not_rolled_out, next=way_on)
 
 
@@ -158,7 +161,8 @@ def _observed_row(live: LiveWorkload, row: OwnerRow | None, state: ClusterState,
     if row is None or (live.own and row.asks and keys.MIGRATION in live.own.meta.annotations):
         return None
     if failure:
-        way_out = (_TAKE_OUT if row.asks else _ROLL_BACK).format(name=name)
+        is_left_over = live.own and live.pods and not is_injected
+        way_out = _TAKE_OUT if row.asks else _DELETE if is_left_over else _ROLL_BACK.format(name=name)
         return made(state="failing", cause=cause, detail=failure, next=way_out)
     if not _is_worth_a_row(live, row):
         return None

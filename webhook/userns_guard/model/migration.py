@@ -71,7 +71,9 @@ class Migration(Wire, kw_only=True):
     began: Moment | None = None  # the timeout counts from here
     done: int = 0  # the pods that had been replaced and were ready by then
     soak_began: Moment | None = None
-    last_ready: str = ""  # when the last of its pods became ready before that, by the cluster's clock
+    # By the cluster's clock. A pod that is older than the first, and becomes ready after the second, has flapped.
+    all_ready: str = ""
+    last_ready: str = ""
     flaps: int = 0
 
     # After a failure
@@ -109,6 +111,7 @@ class Migration(Wire, kw_only=True):
             replace_at=None,
             newest_old_pod="",
             soak_began=None,
+            all_ready="",
             last_ready="",
             flaps=0,
         )
@@ -153,6 +156,7 @@ class AutopilotState(msgspec.Struct, rename="camel", frozen=True, omit_defaults=
     paused: dict[str, str] = {}  # why, by namespace or EVERY_NAMESPACE
     back_offs: int = 0  # in a row
     back_off_until: Moment | None = None
+    unregistered: bool = False  # the MutatingWebhookConfiguration is missing
     unreadable: str = ""
 
     def why_paused(self, namespace: str) -> str:

@@ -59,6 +59,7 @@ class Forecast(JsonRecord, kw_only=True):
     is_known: bool = True  # False where its records or the policy were not read, so that it has no workloads
     paused: dict[str, str] = {}  # why, by namespace or "*"
     back_off_until: str = ""
+    unregistered: bool = False  # the MutatingWebhookConfiguration is missing
     not_enforced: tuple[str, ...] = ()  # namespaces in audit mode, which are shown as if they enforced
     notes: tuple[str, ...] = ()  # what could not be taken into account
     totals: dict[AutopilotPhase, int] = {}
@@ -91,6 +92,8 @@ class Forecast(JsonRecord, kw_only=True):
                 "No controller runs the autopilot, so nothing moves. "
                 "Install the chart with controller.autopilot.enabled=true, or read the controller's log."
             )
+        elif self.unregistered:
+            yield "The MutatingWebhookConfiguration is missing, so nothing moves. `helm upgrade` brings it back."
         if self.not_enforced:
             names = listed(self.not_enforced, limit=_NAMES_IN_A_ROW)
             yield f"Nothing moves in {names} before enforce mode; this shows what will happen then."

@@ -41,7 +41,9 @@ class Fallback(Method):
             is_stuck = any(not pod.is_ready for pod in self.moved)
             return Step(self._ended(self.record), outcome=failed, trouble="rollback-forbidden" if is_stuck else "")
         outdated = [pod for pod in self.moved if self.holds.on(pod.workload)]
-        record, actions, waiting_for, wait, came_back = replace_pods(self, outdated, ready_too=self.record.turn)
+        record, actions, waiting_for, wait, came_back, undone = replace_pods(self, outdated, ready_too=self.record.turn)
+        if undone:
+            return Step(self._ended(record), outcome=self._failed(f"It is held, but {waiting_for}. Run this again."))
         if came_back:
             text = f"It is held, but the new pod {came_back.name} was injected all the same"
             text += " (does the webhook read holds from the release namespace?), so no more were replaced."
@@ -110,7 +112,7 @@ class Fallback(Method):
 
     def _withdraw(self) -> Step:
         """Nothing is held, and pods that are ready stay."""
-        record, actions, waiting_for, wait, _ = replace_pods(self, self.moved, ready_too=False)
+        record, actions, waiting_for, wait, *_ = replace_pods(self, self.moved, ready_too=False)
         if not waiting_for and record.cause not in (REDEPLOYED, NOT_INJECTED):
             actions = self._take_back()
             waiting_for = "its restart" if actions else self.live.why_unsettled() if self.moved else ""

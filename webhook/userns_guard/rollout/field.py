@@ -51,9 +51,8 @@ class _ByTemplate(Method):
         if not waiting_for:
             return self.begin_soak() if self.moved else self.unverified(staying)
         if self.has_timed_out:
-            # A moved pod that is not ready would have failed it by now.
-            is_held_up = self.moved or not all(pod.is_ready for pod in self.on_host_users)
-            blame: Blame = "unrelated" if is_held_up else "suspected"
+            # A moved pod that is not ready would have failed it by now, but not one that ends as soon as it is made.
+            blame: Blame = "suspected" if not self.moved and any(p.asks for p in self.live.all_pods) else "unrelated"
             return self.fail(Failure("not-ready", blame, self.after_timeout(waiting_for)))
         return Step(self.record, self.read_logs(self.ever_moved))
 

@@ -47,6 +47,7 @@ def autopilot_of(state: ClusterState, now: datetime, *, is_live: bool = True) ->
         running=bool(pilot.renewed and now - pilot.renewed < _RENEWED_WITHIN) if is_known else None,
         paused={name: why for name, why in sorted(pilot.paused.items()) if name in modes or name == EVERY_NAMESPACE},
         back_off_until=timestamp(pilot.back_off_until) if turns.is_backing_off(pilot, now) else "",
+        unregistered=pilot.unregistered,
         not_enforced=tuple(name for name, mode in modes.items() if mode != "enforce"),
     )
 

@@ -77,7 +77,7 @@ class _ByWebhook(Fallback):
     def after_deploy(self) -> Step:
         """A baseline says nothing about another spec."""
         anew = replace(self.record, spec=self.live.spec_key, baseline=None, attempts=0)
-        return Step(replace(anew, not_before=None, soak_began=None), wait=0)
+        return Step(replace(anew, not_before=None, soak_began=None, all_ready=""), wait=0)
 
     def resume(self) -> Step:
         return Step(self.entering("changed"), wait=0) if self.moved or self.moved_runs else Step(self.record, wait=None)
@@ -122,7 +122,7 @@ class ByInjection(_ByWebhook):
             if not failures:
                 return self.go_on()
             # It must last a whole soak time without failing.
-            record = replace(record, soak_began=None, flaps=0, earlier_restarts=self.restarts_so_far())
+            record = replace(record, soak_began=None, all_ready="", flaps=0, earlier_restarts=self.restarts_so_far())
         is_unready = any(not pod.is_ready for pod in self.moved)
         wait = _WHILE_LEFT_FAILING if is_unready else SOON if record != self.record else None
         return Step(record, wait=wait, trouble=next(filter(None, map(self._trouble, failures)), ""))
@@ -186,7 +186,9 @@ class ByTurn(_ByWebhook):
 
     def roll_out(self) -> Step:
         outdated = [pod for pod in self.on_host_users if pod.workload.spec.host_users is None]
-        record, actions, waiting_for, wait, came_back = replace_pods(self, outdated, ready_too=True)
+        record, actions, waiting_for, wait, came_back, was_undone = replace_pods(self, outdated, ready_too=True)
+        if was_undone:
+            return self.fail(Failure("undone", "unrelated", waiting_for))
         if came_back:
             text = f"its new pod {came_back.name} was not injected"
             if why := why_not_injected([came_back.workload], self.cluster, self.policy, self.now):
@@ -195,7 +197,7 @@ class ByTurn(_ByWebhook):
         if not waiting_for:
             return self.with_record(record).begin_soak() if self.moved else self.unverified(self.why_old_pods_stay())
         if self.limits.paused and not self.moved and not record.restarted:
-            return self._interrupted("the autopilot was paused")
+            return self._interrupted(self.limits.paused)
         # A pod that is not ready has a deadline of its own, unless something keeps replacing it.
         ready = [pod for pod in self.moved if pod.is_ready]
         if self.seconds_since(record.began) >= self.limits.timeout * (1 if ready == self.moved else 2):

@@ -29,6 +29,7 @@ class Replacing(NamedTuple):
     waiting_for: str = ""  # empty once all that can be replaced has been, and is ready
     wait: float = SOON
     came_back: LivePod | None = None  # a replacement that is as the old pods were, which ends the attempt
+    was_undone: bool = False  # and so does this
 
 
 def replace_pods(situation: Situation, outdated: Sequence[LivePod], *, ready_too: bool) -> Replacing:
@@ -78,7 +79,7 @@ def _restart(situation: Situation, record: Migration, own: Controller, outdated:
         waiting_for = situation.live.why_unsettled() or (_UNDER_WAY if outdated else _why_not_gone(situation))
         return Replacing(replace(record, restarted=True), (), waiting_for)
     if record.restarted:
-        return Replacing(record, (), "someone else has taken the restart back")
+        return Replacing(record, (), "someone else has taken the restart back", was_undone=True)
     return Replacing(record, [Restart(own, timestamp(situation.now))], _UNDER_WAY)
 
 

@@ -28,7 +28,7 @@ class Limits(Struct, frozen=True):
     soak: float = 0
     max_restarts: int = 0
     allows_downtime: bool = True  # a workload's only pod may be evicted to move it
-    paused: bool = False  # no further pod is moved; a rollback goes on
+    paused: str = ""  # why no further pod is moved; a rollback goes on
     last_start: datetime | None = (
         None  # after this, another timeout, the soak time and a rollback do not fit the window
     )

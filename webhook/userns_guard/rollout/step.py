@@ -109,19 +109,33 @@ class Method(Situation, ABC):
         return self.fail(failure) if failure else self.go_on()
 
     def go_on(self) -> Step:
-        if self.record.soak_began:
-            return self._soak()
-        return self.await_run() if self.live.runs_to_completion else self.roll_out()
+        if self.live.runs_to_completion:
+            return self._soak() if self.record.soak_began else self.await_run()
+        return self._note_flaps() or (self._soak() if self.record.soak_began else self.roll_out())
+
+    def _note_flaps(self) -> Step | None:
+        """A pod's Ready time moves whenever it flaps. Restarts are a signal of their own."""
+        record, pods = self.record, [pod for pod in self.judged if not pod.has_ended]
+        ready = [pod for pod in pods if pod.is_ready]
+        latest = max((pod.since for pod in ready), default="")
+        if not record.all_ready:
+            are_all_ready = latest and len(ready) == len(pods)
+            return Step(replace(record, all_ready=latest, last_ready=latest), wait=0) if are_all_ready else None
+        steady_for = self.seconds_since(record.last_ready) - (_ONE_FLAP_SECONDS if record.flaps else 0)
+        watched = (pod for pod in ready if pod.created < record.all_ready and not health.restarts_of(pod))
+        if any(self.seconds_since(pod.since) < steady_for for pod in watched):
+            again = record.soak_began and self.now
+            return Step(replace(record, flaps=record.flaps + 1, last_ready=latest, soak_began=again), wait=0)
+        return None
 
     def await_run(self) -> Step:
         """One good run verifies it."""
         if any(job.has_finished and not job.has_failed for job in self.moved_runs):
             return self.begin_soak()
-        if running := next((job for job in self.moved_runs if not job.has_finished), None):
-            why = f"Job {running.meta.name} is still running"
+        # A pod may be seen before its Job, or by a user who may not list Jobs.
+        if running := [job.meta.name for job in self.moved_runs if not job.has_finished] + [p.job for p in self.moved]:
+            why = f"Job {running[0]} is still running"
             return self.unverified(why) if self.is_overdue else Step(self.record, self.read_logs(self.ever_moved))
-        if self.moved:  # its Job has not been seen yet
-            return Step(self.record)
         own = self.live.own
         runs_often = own and own.last_scheduled and self.seconds_since(own.last_scheduled) < self.limits.timeout
         if runs_often and self.record.method != "injection" and not self.has_timed_out:
@@ -129,18 +143,12 @@ class Method(Situation, ABC):
         return self.unverified(own.why_idle if own else "it has not run since the change")
 
     def begin_soak(self) -> Step:
-        is_news = not self.live.runs_to_completion and not self.record.soak_began
-        said = [Say(f"rolled out; watching it for {format_duration(self.limits.soak)}")] if is_news else []
-        last_ready = max((pod.since for pod in self.moved), default="")
-        return Step(replace(self.record, soak_began=self.now, last_ready=last_ready), said, 0)
+        said = Say(f"rolled out; watching it for {format_duration(self.limits.soak)}")
+        record = replace(self.record, soak_began=self.now, all_ready="")  # from now on, the flaps of all its pods count
+        return Step(record, [] if self.live.runs_to_completion else [said], 0)
 
     def _soak(self) -> Step:
         record, evidence, is_run = self.record, self.evidence, self.live.runs_to_completion
-        # A pod's Ready time moves whenever it flaps. Restarts are a signal of their own.
-        soaking = [pod for pod in self.moved if pod.is_ready and pod.created < record.last_ready and not is_run]
-        steady_for = self.seconds_since(record.last_ready) - (_ONE_FLAP_SECONDS if record.flaps else 0)
-        if any(self.seconds_since(pod.since) < steady_for and not health.restarts_of(pod) for pod in soaking):
-            return self.noting(flaps=record.flaps + 1).begin_soak()
         overtime = self.seconds_since(record.soak_began) - (0 if is_run else self.limits.soak)
         looks = [*self._run_checks(overtime), *self.read_logs(self.ever_moved, overtime)]
         is_starting = not is_run and any(not pod.is_ready for pod in self.moved)
