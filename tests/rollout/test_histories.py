@@ -30,6 +30,7 @@ TABLE = {
     "never ready": (h.NEVER_READY, None, "not-ready"),
     "ready, and then not": ([*h.healthy(), (30, h.UNREADY)], None, "not-ready"),
     "keeps flapping": (h.flapping(4), None, "not-ready"),
+    "is ready at once, and keeps flapping": ([(0, h.READY), *h.flapping(4)[2:]], None, "not-ready"),
     "a crash loop": (h.crash_loop(), None, "crashed"),
     "ready, and restarts": (h.restarting(), None, "crashed"),
     "is killed for its memory": (h.restarting(reason="OOMKilled"), None, "crashed"),

@@ -71,9 +71,9 @@ class Migration(Wire, kw_only=True):
     began: Moment | None = None  # the timeout counts from here
     done: int = 0  # the pods that had been replaced and were ready by then
     soak_began: Moment | None = None
-    # By the cluster's clock. A pod that is older than the first, and becomes ready after the second, has flapped.
-    all_ready: str = ""
-    last_ready: str = ""
+    # The creation time of its newest pod at a moment when all were ready. A newer one may still be starting.
+    newest_steady_pod: str = ""
+    last_ready: str = ""  # by the nodes' clocks; one of those pods that becomes ready later has flapped
     flaps: int = 0
 
     # After a failure
@@ -111,7 +111,7 @@ class Migration(Wire, kw_only=True):
             replace_at=None,
             newest_old_pod="",
             soak_began=None,
-            all_ready="",
+            newest_steady_pod="",
             last_ready="",
             flaps=0,
         )

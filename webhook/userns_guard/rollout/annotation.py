@@ -52,6 +52,8 @@ def patch_for(controller: Controller, record: Migration, change: SetHostUsers | 
     is_set = change is None or controller.workload.spec.host_users == change.value
     if is_set and stored and (stored.state, stored.detail) == (record.state, record.detail):
         return None
-    text = msgspec.json.encode(replace(record, began=None, soak_began=None, all_ready="", last_ready="")).decode()
+    text = msgspec.json.encode(
+        replace(record, began=None, soak_began=None, newest_steady_pod="", last_ready="")
+    ).decode()
     metadata = {"resourceVersion": controller.meta.resource_version, "annotations": {keys.MIGRATION: text}}
     return {"metadata": metadata} | (controller.template_patch({"spec": {"hostUsers": change.value}}) if change else {})

@@ -77,7 +77,7 @@ class _ByWebhook(Fallback):
     def after_deploy(self) -> Step:
         """A baseline says nothing about another spec."""
         anew = replace(self.record, spec=self.live.spec_key, baseline=None, attempts=0)
-        return Step(replace(anew, not_before=None, soak_began=None, all_ready=""), wait=0)
+        return Step(replace(anew, not_before=None, soak_began=None, newest_steady_pod=""), wait=0)
 
     def resume(self) -> Step:
         return Step(self.entering("changed"), wait=0) if self.moved or self.moved_runs else Step(self.record, wait=None)
@@ -122,7 +122,9 @@ class ByInjection(_ByWebhook):
             if not failures:
                 return self.go_on()
             # It must last a whole soak time without failing.
-            record = replace(record, soak_began=None, all_ready="", flaps=0, earlier_restarts=self.restarts_so_far())
+            record = replace(
+                record, soak_began=None, newest_steady_pod="", flaps=0, earlier_restarts=self.restarts_so_far()
+            )
         is_unready = any(not pod.is_ready for pod in self.moved)
         wait = _WHILE_LEFT_FAILING if is_unready else SOON if record != self.record else None
         return Step(record, wait=wait, trouble=next(filter(None, map(self._trouble, failures)), ""))

@@ -118,11 +118,12 @@ class Method(Situation, ABC):
         record, pods = self.record, [pod for pod in self.judged if not pod.has_ended]
         ready = [pod for pod in pods if pod.is_ready]
         latest = max((pod.since for pod in ready), default="")
-        if not record.all_ready:
-            are_all_ready = latest and len(ready) == len(pods)
-            return Step(replace(record, all_ready=latest, last_ready=latest), wait=0) if are_all_ready else None
+        if not record.newest_steady_pod:
+            if not ready or len(ready) < len(pods):
+                return None
+            return Step(replace(record, newest_steady_pod=pods[-1].created, last_ready=latest), wait=0)
         steady_for = self.seconds_since(record.last_ready) - (_ONE_FLAP_SECONDS if record.flaps else 0)
-        watched = (pod for pod in ready if pod.created < record.all_ready and not health.restarts_of(pod))
+        watched = (pod for pod in ready if pod.created <= record.newest_steady_pod and not health.restarts_of(pod))
         if any(self.seconds_since(pod.since) < steady_for for pod in watched):
             again = record.soak_began and self.now
             return Step(replace(record, flaps=record.flaps + 1, last_ready=latest, soak_began=again), wait=0)
@@ -144,7 +145,7 @@ class Method(Situation, ABC):
 
     def begin_soak(self) -> Step:
         said = Say(f"rolled out; watching it for {format_duration(self.limits.soak)}")
-        record = replace(self.record, soak_began=self.now, all_ready="")  # from now on, the flaps of all its pods count
+        record = replace(self.record, soak_began=self.now, newest_steady_pod="")  # all its pods are watched for flaps
         return Step(record, [] if self.live.runs_to_completion else [said], 0)
 
     def _soak(self) -> Step:
