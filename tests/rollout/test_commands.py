@@ -9,6 +9,7 @@ from tests.simulation import histories as h
 from tests.simulation.api import Killed
 from tests.simulation.drivers import Checks, Command, Controller, holds
 from tests.support import objects
+from userns_guard.model.errors import GuardError
 
 BUDGET = 429, "Cannot evict pod as it would violate the pod's disruption budget."
 DRAIN_CLEANER = 500, 'admission webhook "strimzi-drain-cleaner.strimzi.io" denied the request: The pod will be rolled'
@@ -97,6 +98,16 @@ def test_flaps_count_while_the_rollout_is_held_up_and_are_no_progress(cluster, f
     cluster.refuse_eviction = lambda pod: BUDGET if pod["metadata"]["name"] == "web-0" else None
     outcome, taken = seconds(cluster, lambda: Command(cluster).retry(app))
     assert (outcome.result, taken < 900) == (result, True)
+
+
+def test_a_pod_that_is_replaced_again_and_again_is_no_progress(cluster):
+    app = settled(cluster, kind="StatefulSet", replicas=2)
+    cluster.namespace(inject="true")
+    cluster.refuse_eviction = lambda pod: BUDGET if pod["metadata"]["name"] == "web-0" else None
+    for delay in range(250, 5000, 250):
+        cluster.at(delay, lambda: cluster.drop("pods", "web-1", "shop"))
+    outcome, taken = seconds(cluster, lambda: Command(cluster).retry(app))
+    assert (outcome.result, taken < 1300) == ("unverified", True)
 
 
 def test_a_flap_and_then_a_pod_that_is_slow_to_start_are_one_flap(cluster):
@@ -293,6 +304,18 @@ def test_a_rollback_takes_over_from_a_run_at_once(cluster):
     outcome = Command(cluster, meanwhile=meanwhile).apply(app)
     assert (taken_over, outcome.result, "lost its lock" in outcome.detail) == (["rolled-back"], "failed", True)
     assert (app.runs(moved=False), holds(cluster)["web"].ends_with) == (True, "retry")
+
+
+def test_a_run_whose_lease_is_deleted_stops_at_its_next_renewal(cluster):
+    app, command = settled(cluster), Command(cluster, soak=1200)
+
+    def renew():
+        with pytest.raises(GuardError):
+            command.run.locks.renew(next(iter(command.run.moves)))
+
+    cluster.at(30, lambda: (cluster.objects["leases"].clear(), renew()))
+    outcome, taken = seconds(cluster, lambda: command.apply(app))
+    assert ("lost its lock" in outcome.detail, taken < 40) == (True, True)
 
 
 def test_a_rollback_that_was_cut_short_is_still_a_persons(cluster):
