@@ -318,6 +318,14 @@ def test_a_run_whose_lease_is_deleted_stops_at_its_next_renewal(cluster):
     assert ("lost its lock" in outcome.detail, taken < 40) == (True, True)
 
 
+def test_a_damaged_record_holds_up_no_other_workload_that_a_rollback_names(cluster):
+    damaged, other = cluster.deploy("a"), settled(cluster, name="b")
+    Command(cluster).apply([damaged, other])
+    cluster.edit("deployments", "a", "shop", {"metadata": {"annotations": {"userns-guard.io/migration": "{"}}})
+    outcomes = Command(cluster).rollback(damaged, other)
+    assert (outcomes["a"].result, outcomes["b"].result, other.runs(moved=False)) == ("failed", "rolled-back", True)
+
+
 def test_a_rollback_that_was_cut_short_is_still_a_persons(cluster):
     Command(cluster).apply(app := settled(cluster))
     cluster.writes_until_death = 1

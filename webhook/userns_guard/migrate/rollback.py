@@ -30,10 +30,10 @@ def workloads_to_roll_back(run: Run, names: Sequence[str]) -> list[WorkloadKey]:
     for live in map(run.index.get, keys_):
         if is_patchable(live.key.owner) and not run.watches.sees(resource := PATCHABLE[live.key.owner.kind]):
             raise GuardError(f"{not_allowed([resource.plural])}, so {live.target} cannot be rolled back")
-        if names and live.own and state_of(live.own) == "superseded":
-            raise GuardError(f"someone else has set hostUsers: false on {live.target}; remove it where it is set")
         if (time := _changed_at(live)) is not None:
             changed.append((time, live.key))
+        elif names and live.own and state_of(live.own) == "superseded":
+            raise GuardError(f"someone else has set hostUsers: false on {live.target}; remove it where it is set")
         elif names and _is_injected(run, live):
             injected.append(live.key)
         elif names and not _has_record(live) and not live.hold_among(run.cluster.holds_in(live.namespace)):
