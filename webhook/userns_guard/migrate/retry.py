@@ -54,9 +54,7 @@ def _retry(run: Run, key: WorkloadKey, checks: UserChecks, restart: bool) -> Out
     if withheld:
         return Outcome("retried", f"Its hold has ended, but it is still not injected, because {withheld}.")
     if restart and any(pod.is_replaced for pod in waiting):
-        (outcome,) = run.until_done(
-            {key.target: partial(run.move_of, key, with_turn(NOT_BEGUN, live), checks)}
-        ).values()
+        outcome = run.move_alone(key.target, partial(run.move_of, key, with_turn(NOT_BEGUN, live), checks))
         return Outcome("retried", "It works in a user namespace.") if outcome.result == "migrated" else outcome
     how = _how_to_restart(live, waiting)
     if not ended:

@@ -45,7 +45,7 @@ def workloads_to_roll_back(run: Run, names: Sequence[str]) -> list[WorkloadKey]:
 
 def roll_back(run: Run, workloads: Sequence[WorkloadKey]) -> dict[Target, Outcome]:
     """Takes one at a time, so that a whole cluster never restarts at once. One that fails does not stop the rest."""
-    return {key.target: run.until_done({key.target: partial(_begin, run, key)})[key.target] for key in workloads}
+    return {key.target: run.move_alone(key.target, partial(_begin, run, key)) for key in workloads}
 
 
 def _begin(run: Run, key: WorkloadKey) -> Move | Outcome:

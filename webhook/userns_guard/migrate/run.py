@@ -99,6 +99,9 @@ class Run(Driver):
                 raise error
             self.watches.wait(min(self._pause, 0.2) if error else self._pause)
 
+    def move_alone(self, target: Target, begin: Begin) -> Outcome:
+        return self.until_done({target: begin})[target]
+
     def _poll(self, target: Target, begin: Begin, veto: Callable[[Move], Outcome | None]) -> Outcome | None:
         if not isinstance(move := self.moves.get(target) or begin(), Move):
             return move

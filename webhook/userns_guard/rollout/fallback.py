@@ -32,22 +32,22 @@ class Fallback(Method):
             return Step(record, [*map(PlaceHold, holds), Say("held on host users")], 0)
         if self.hold is None:
             again = self.entering("waiting", turn=False, blame="", provisional=False)
-            return Step(again, wait=0, outcome=self._failed("Its hold has ended meanwhile."))
+            return Step(again, wait=0, outcome=self.failed("Its hold has ended meanwhile."))
         return (record.provisional and self._try_the_hold()) or self._replace_held()
 
     def _replace_held(self) -> Step:
         if not self.policy.allow_rollback:
-            failed = self._failed("It is held, but no pod is replaced, as the policy has allowRollback: false.")
+            failed = self.failed("It is held, but no pod is replaced, as the policy has allowRollback: false.")
             is_stuck = any(not pod.is_ready for pod in self.moved)
             return Step(self._ended(self.record), outcome=failed, trouble="rollback-forbidden" if is_stuck else "")
         outdated = [pod for pod in self.moved if self.holds.on(pod.workload)]
         record, actions, waiting_for, wait, came_back, undone = replace_pods(self, outdated, ready_too=self.record.turn)
         if undone:
-            return Step(self._ended(record), outcome=self._failed(f"It is held, but {waiting_for}. Run this again."))
+            return Step(self._ended(record), outcome=self.failed(f"It is held, but {waiting_for}. Run this again."))
         if came_back:
             text = f"It is held, but the new pod {came_back.name} was injected all the same"
             text += " (does the webhook read holds from the release namespace?), so no more were replaced."
-            return Step(self._ended(record), outcome=self._failed(text), trouble="came-back")
+            return Step(self._ended(record), outcome=self.failed(text), trouble="came-back")
         actions = [*actions, *self._read_replacements_logs()]
         if record.turn and record.newest_old_pod and self.live.own:
             # It can never start, and under Forbid it would block every later run.
@@ -69,9 +69,6 @@ class Fallback(Method):
         if record.state == "rolled-back":
             return record
         return replace(record, state="rolled-back", time=timestamp(self.now), turn=False, began=None)
-
-    def _failed(self, text: str) -> Outcome:
-        return Outcome("failed", self.with_cause(text))
 
     def _try_the_hold(self) -> Step | None:
         """A provisional hold stays only if the pods that replace the failed ones work with host users."""
@@ -108,7 +105,7 @@ class Fallback(Method):
         if actions := [*map(EndHold, self.holds.placed_by(self.record.rollback)), *self._take_back()]:
             return Step(self.record, actions, 0)
         waiting = self.entering("waiting", self.record.detail, turn=False, provisional=False)
-        return Step(waiting, outcome=self._failed("It is not held."))
+        return Step(waiting, outcome=self.failed("It is not held."))
 
     def _withdraw(self) -> Step:
         """Nothing is held, and pods that are ready stay."""
@@ -122,7 +119,7 @@ class Fallback(Method):
         back_off = min(_AFTER_WITHDRAWAL * 2 ** min(record.attempts - 1, 9), _LONGEST_DELAY)
         later = self.after(_AFTER_INTERRUPTION if is_brief else back_off)
         again = self.entering("waiting", record.detail, turn=False, attempts=record.attempts - is_brief)
-        failed = self._failed("It is not held, as the user namespace is not why.")
+        failed = self.failed("It is not held, as the user namespace is not why.")
         return Step(replace(again, not_before=later), actions, 0, failed)
 
     def _take_back(self) -> list[Action]:

@@ -85,7 +85,7 @@ class ByField(_ByTemplate):
         record, evidence, own = self.record, self.evidence, self.live.patchable
         if own.workload.asks:
             text = "Someone else has set hostUsers: false again since the rollback."
-            return Step(record, outcome=Outcome("failed", self.with_cause(text)))
+            return Step(record, outcome=self.failed(text))
         due = [*self._hold_against_injection(), *self._unstick(own)]
         remaining = [pod for pod in self.moved if not pod.job]
         updating = any(own.updates(pod.name) for pod in remaining)

@@ -23,7 +23,7 @@ APPLICATION_CAUSES = ("crashed", "not-ready", "job-failed", PERMISSION_ERRORS, "
 
 TRIES = 3
 SHORTEST_TIME_TO_GET_READY = 90
-_START_FACTOR, _RESTARTS_FACTOR = 3, 2  # times the baseline
+_START_FACTOR, RESTARTS_FACTOR = 3, 2  # times the baseline
 _FAILED_CHECKS = 2
 _FLAPS = 2
 # A rollout that is close to a quota is refused pods now and then, and still gets on.
@@ -195,7 +195,7 @@ def _failed_run(situation: Situation, pods: Sequence[LivePod], runs: Sequence[Jo
 
 
 def _restarts(situation: Situation, pods: Sequence[LivePod]) -> Failure | None:
-    allowed = situation.limits.max_restarts + _RESTARTS_FACTOR * situation.baseline.restarts
+    allowed = situation.limits.max_restarts + RESTARTS_FACTOR * situation.baseline.restarts
     for pod in pods:
         times = restarts_of(pod) - situation.record.earlier_restarts.get(pod.uid, 0)
         if times > allowed:

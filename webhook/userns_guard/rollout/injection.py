@@ -103,7 +103,7 @@ class ByInjection(_ByWebhook):
         if pods := healthy_pods(self):
             now, before = measure(self, pods), self.record.baseline
             # The first start time is the best, as each flap would lengthen it. Not every restart is worth a write.
-            if before is None or now.restarts > 2 * before.restarts:
+            if before is None or now.restarts > health.RESTARTS_FACTOR * before.restarts:
                 baseline = replace(before or now, restarts=now.restarts)
                 return Step(replace(self.record, baseline=baseline, pods=len(self.live.serving_pods)), wait=None)
         return Step(self.record, wait=None)

@@ -29,9 +29,8 @@ class Limits(Struct, frozen=True):
     max_restarts: int = 0
     allows_downtime: bool = True  # a workload's only pod may be evicted to move it
     paused: str = ""  # why no further pod is moved; a rollback goes on
-    last_start: datetime | None = (
-        None  # after this, another timeout, the soak time and a rollback do not fit the window
-    )
+    # After this, another timeout, the soak time and a rollback do not fit the window.
+    last_start: datetime | None = None
 
 
 class RefusedEviction(NamedTuple):

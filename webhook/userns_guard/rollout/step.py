@@ -224,11 +224,14 @@ class Method(Situation, ABC):
             said = [Say(f"waiting, but its pods are REFUSED.{refusal}")] if refusal else []
             return Step(self.record, [*actions, *said], wait)
         text = f"{done}, but it is NOT healthy: {self.after_timeout(waiting_for)}. Run this again to go on.{refusal}"
-        return Step(self.record, actions, outcome=Outcome("failed", self.with_cause(text)))
+        return Step(self.record, actions, outcome=self.failed(text))
 
     def not_yet_written(self, holds: Sequence[Hold]) -> list[Hold]:
         """A rollback goes on once it has written a hold, whether or not that changed the record."""
         return [hold for hold in holds if (hold.owner, hold.rollback) not in self.evidence.held]
+
+    def failed(self, text: str) -> Outcome:
+        return Outcome("failed", self.with_cause(text))
 
     def with_cause(self, text: str) -> str:
         return f"{text} Cause: {self.record.detail}" if self.record.detail else text
